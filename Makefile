@@ -1,0 +1,35 @@
+# Static binaries, and one set of flags so that everything shares Go's build cache.
+export CGO_ENABLED := 0
+
+GEN := go tool -modfile=tools/gen/go.mod controller-gen
+
+.PHONY: build demo test setup generate lint fuzz
+
+build: ## bin/tec and bin/tec-agent
+	go build -ldflags '-s -w' -o bin/ ./cmd/...
+
+setup: ## Find or install the real parts that the demo and the tests run on
+	@hack/setup.sh >/dev/null
+
+demo: setup ## Run the whole flow on this machine; KEEP=1 stays up
+	@echo "Building; the first time takes a few minutes." >&2
+	@go build -ldflags '-s -w' -o bin/ ./cmd/... ./test/demo
+	@bin/demo $(if $(filter-out 0,$(KEEP)),--keep)
+
+test: setup ## Run the tests
+	go test -timeout 20m ./...
+
+generate: ## Rewrite the generated files
+	$(GEN) object crd paths=./api/... output:crd:dir=internal/manifests/crds
+
+lint:
+	go vet ./...
+	lint=$$(hack/setup.sh lint) && "$$lint" run ./...
+
+FUZZTIME ?= 10s
+fuzz: setup ## Run each fuzz target for FUZZTIME
+	@set -e; for dir in $$(grep -rl --include='*_test.go' '^func Fuzz' . | xargs -n1 dirname | sort -u); do \
+		for target in $$(grep -hoE '^func Fuzz\w+' $$dir/*_test.go | cut -c6-); do \
+			go test $$dir -run '^$$' -fuzz "^$$target$$" -fuzztime $(FUZZTIME); \
+		done; \
+	done

@@ -1,0 +1,82 @@
+package v1alpha1
+
+import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+// ApprovedImage lets nodes that boot one OS image have their disk keys.
+// Deleting it withdraws that approval at once.
+//
+// +kubebuilder:object:root=true
+// +kubebuilder:subresource:status
+// +kubebuilder:resource:shortName=aimg,categories=tec
+// +kubebuilder:printcolumn:name="Committed",type=string,JSONPath=`.status.conditions[?(@.type=="Committed")].status`
+// +kubebuilder:printcolumn:name="Reason",type=string,JSONPath=`.status.conditions[?(@.type=="Committed")].reason`
+// +kubebuilder:printcolumn:name="Source",type=string,JSONPath=`.status.source`
+// +kubebuilder:printcolumn:name="Image",type=string,JSONPath=`.spec.image`
+// +kubebuilder:printcolumn:name="Message",type=string,JSONPath=`.status.conditions[?(@.type=="Committed")].message`,priority=1
+// +kubebuilder:printcolumn:name="Age",type=date,JSONPath=`.metadata.creationTimestamp`
+type ApprovedImage struct {
+	metav1.TypeMeta `json:",inline"`
+	// +optional
+	metav1.ObjectMeta `json:"metadata,omitzero"`
+
+	// +required
+	Spec ApprovedImageSpec `json:"spec"`
+	// +optional
+	Status ApprovedImageStatus `json:"status,omitzero"`
+}
+
+// ApprovedImageList is a list of ApprovedImages.
+//
+// +kubebuilder:object:root=true
+type ApprovedImageList struct {
+	metav1.TypeMeta `json:",inline"`
+	metav1.ListMeta `json:"metadata,omitzero"`
+	Items           []ApprovedImage `json:"items"`
+}
+
+// ApprovedImageSpec names the image.
+type ApprovedImageSpec struct {
+	// The bootable container image, by digest: registry/name@sha256:HEX.
+	// +required
+	// +kubebuilder:validation:XValidation:rule="self == oldSelf",message="Value is immutable"
+	// +kubebuilder:validation:XValidation:rule="self.contains('@sha256:')",message="Image must be provided with a digest"
+	Image string `json:"image"`
+}
+
+// MeasurementSource says where an image's measurements came from.
+type MeasurementSource string
+
+// The sources of measurements.
+const (
+	// SourceLabel is the image's org.coreos.pcrs label.
+	SourceLabel MeasurementSource = "Label"
+	// SourceLayers is the boot files in the image.
+	SourceLayers MeasurementSource = "Layers"
+	// SourceInherited is an entry that another operator left in image-pcrs.
+	SourceInherited MeasurementSource = "Inherited"
+)
+
+// ApprovedImageStatus is written by the operator.
+type ApprovedImageStatus struct {
+	// Committed is true once nodes may boot this image.
+	// +optional
+	// +listType=map
+	// +listMapKey=type
+	Conditions []metav1.Condition `json:"conditions,omitempty"`
+
+	// +optional
+	Measurements *Measurements `json:"measurements,omitempty"`
+
+	// Where the measurements came from: Label, Layers or Inherited.
+	// +optional
+	Source MeasurementSource `json:"source,omitempty"`
+
+	// When the image was first measured.
+	// +optional
+	FirstSeen *metav1.Time `json:"firstSeen,omitempty"`
+}
+
+// Approves reports whether nodes may boot the image now.
+func (a *ApprovedImage) Approves() bool {
+	return a.DeletionTimestamp == nil && a.Status.Measurements != nil
+}

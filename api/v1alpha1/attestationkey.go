@@ -1,0 +1,60 @@
+package v1alpha1
+
+import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+// AttestationKey is the public half of the key that a node's TPM signs quotes
+// with. Deleting it stops that node's attestations until the same key is
+// registered again; it does not free the Machine for another key.
+//
+// +kubebuilder:object:root=true
+// +kubebuilder:subresource:status
+// +kubebuilder:resource:shortName=ak,categories=tec
+// +kubebuilder:printcolumn:name="Approved",type=string,JSONPath=`.status.conditions[?(@.type=="Approved")].status`
+// +kubebuilder:printcolumn:name="Reason",type=string,JSONPath=`.status.conditions[?(@.type=="Approved")].reason`
+// +kubebuilder:printcolumn:name="Machine ID",type=string,JSONPath=`.spec.uuid`
+// +kubebuilder:printcolumn:name="Fingerprint",type=string,JSONPath=`.status.fingerprint`,priority=1
+// +kubebuilder:printcolumn:name="Age",type=date,JSONPath=`.metadata.creationTimestamp`
+type AttestationKey struct {
+	metav1.TypeMeta `json:",inline"`
+	// +optional
+	metav1.ObjectMeta `json:"metadata,omitzero"`
+
+	// +required
+	Spec AttestationKeySpec `json:"spec"`
+	// +optional
+	Status AttestationKeyStatus `json:"status,omitzero"`
+}
+
+// AttestationKeyList is a list of AttestationKeys.
+//
+// +kubebuilder:object:root=true
+type AttestationKeyList struct {
+	metav1.TypeMeta `json:",inline"`
+	metav1.ListMeta `json:"metadata,omitzero"`
+	Items           []AttestationKey `json:"items"`
+}
+
+// AttestationKeySpec holds the key and the Machine that it claims.
+type AttestationKeySpec struct {
+	// The RSA public key, as a PEM SubjectPublicKeyInfo.
+	// +required
+	PublicKey string `json:"publicKey"`
+
+	// The spec.id of the Machine that the key belongs to. Without it the key
+	// waits.
+	// +optional
+	UUID string `json:"uuid,omitempty"`
+}
+
+// AttestationKeyStatus is written by the operator.
+type AttestationKeyStatus struct {
+	// Approved is true while the key is bound to its Machine.
+	// +optional
+	// +listType=map
+	// +listMapKey=type
+	Conditions []metav1.Condition `json:"conditions,omitempty"`
+
+	// The key's fingerprint, as a Machine's binding records it.
+	// +optional
+	Fingerprint Fingerprint `json:"fingerprint,omitempty"`
+}

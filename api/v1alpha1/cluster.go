@@ -1,0 +1,116 @@
+package v1alpha1
+
+import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+// TrustedExecutionCluster installs the key broker and the two registration
+// servers in its namespace. Only one is active there. Deleting it deletes every
+// Machine and so every disk key, unless --cascade=orphan is given.
+//
+// +kubebuilder:object:root=true
+// +kubebuilder:subresource:status
+// +kubebuilder:resource:shortName=tecluster,categories=tec
+// +kubebuilder:printcolumn:name="Installed",type=string,JSONPath=`.status.conditions[?(@.type=="Installed")].status`
+// +kubebuilder:printcolumn:name="Reason",type=string,JSONPath=`.status.conditions[?(@.type=="Installed")].reason`
+// +kubebuilder:printcolumn:name="Broker",type=string,JSONPath=`.spec.publicTrusteeAddr`
+// +kubebuilder:printcolumn:name="Hardened",type=string,JSONPath=`.status.conditions[?(@.type=="Hardened")].status`
+// +kubebuilder:printcolumn:name="Age",type=date,JSONPath=`.metadata.creationTimestamp`
+type TrustedExecutionCluster struct {
+	metav1.TypeMeta `json:",inline"`
+	// +optional
+	metav1.ObjectMeta `json:"metadata,omitzero"`
+
+	// +required
+	Spec TrustedExecutionClusterSpec `json:"spec"`
+	// +optional
+	Status TrustedExecutionClusterStatus `json:"status,omitzero"`
+}
+
+// TrustedExecutionClusterList is a list of TrustedExecutionClusters.
+//
+// +kubebuilder:object:root=true
+type TrustedExecutionClusterList struct {
+	metav1.TypeMeta `json:",inline"`
+	metav1.ListMeta `json:"metadata,omitzero"`
+	Items           []TrustedExecutionCluster `json:"items"`
+}
+
+// TrustedExecutionClusterSpec says where nodes reach the servers. A node keeps
+// the broker's address, scheme and CA in its LUKS header for life, so addresses,
+// ports and Secret names never change once set.
+//
+// +kubebuilder:validation:XValidation:rule="!has(oldSelf.publicTrusteeAddr) || has(self.publicTrusteeAddr)",message="Value is required once set"
+// +kubebuilder:validation:XValidation:rule="!has(oldSelf.publicAttestationKeyRegisterAddr) || has(self.publicAttestationKeyRegisterAddr)",message="Value is required once set"
+// +kubebuilder:validation:XValidation:rule="has(oldSelf.publicAttestationKeyRegisterAddr) == has(self.publicAttestationKeyRegisterAddr)",message="Value must be set at creation"
+// +kubebuilder:validation:XValidation:rule="!has(oldSelf.trusteeSecret) || has(self.trusteeSecret)",message="Value is required once set"
+// +kubebuilder:validation:XValidation:rule="has(oldSelf.trusteeSecret) == has(self.trusteeSecret)",message="Value must be set at creation"
+// +kubebuilder:validation:XValidation:rule="!has(oldSelf.attestationKeyRegisterSecret) || has(self.attestationKeyRegisterSecret)",message="Value is required once set"
+// +kubebuilder:validation:XValidation:rule="has(oldSelf.attestationKeyRegisterSecret) == has(self.attestationKeyRegisterSecret)",message="Value must be set at creation"
+// +kubebuilder:validation:XValidation:rule="!has(oldSelf.registerServerSecret) || has(self.registerServerSecret)",message="Value is required once set"
+// +kubebuilder:validation:XValidation:rule="has(oldSelf.registerServerSecret) == has(self.registerServerSecret)",message="Value must be set at creation"
+// +kubebuilder:validation:XValidation:rule="!has(oldSelf.trusteeKbsPort) || has(self.trusteeKbsPort)",message="Value is required once set"
+// +kubebuilder:validation:XValidation:rule="has(oldSelf.trusteeKbsPort) == has(self.trusteeKbsPort)",message="Value must be set at creation"
+// +kubebuilder:validation:XValidation:rule="!has(oldSelf.registerServerPort) || has(self.registerServerPort)",message="Value is required once set"
+// +kubebuilder:validation:XValidation:rule="has(oldSelf.registerServerPort) == has(self.registerServerPort)",message="Value must be set at creation"
+// +kubebuilder:validation:XValidation:rule="!has(oldSelf.attestationKeyRegisterPort) || has(self.attestationKeyRegisterPort)",message="Value is required once set"
+// +kubebuilder:validation:XValidation:rule="has(oldSelf.attestationKeyRegisterPort) == has(self.attestationKeyRegisterPort)",message="Value must be set at creation"
+type TrustedExecutionClusterSpec struct {
+	// The key broker's address as nodes see it: host[:port], with no scheme.
+	// No node can enrol until it is set. It may be added after creation.
+	// +optional
+	// +kubebuilder:validation:XValidation:rule="self == oldSelf",message="Value is immutable"
+	PublicTrusteeAddr string `json:"publicTrusteeAddr,omitempty"`
+
+	// The attestation key registration server's address as nodes see it:
+	// host[:port], with no scheme. Without it, nodes are not told to register a
+	// key, and an administrator creates each AttestationKey.
+	// +optional
+	// +kubebuilder:validation:XValidation:rule="self == oldSelf",message="Value is immutable"
+	PublicAttestationKeyRegisterAddr string `json:"publicAttestationKeyRegisterAddr,omitempty"`
+
+	// A Secret with tls.crt, tls.key and ca.crt. The key broker then serves TLS,
+	// and nodes are given ca.crt to trust.
+	// +optional
+	// +kubebuilder:validation:XValidation:rule="self == oldSelf",message="Value is immutable"
+	TrusteeSecret string `json:"trusteeSecret,omitempty"`
+
+	// A Secret with tls.crt, tls.key and ca.crt. The attestation key
+	// registration server then serves TLS, and nodes are given ca.crt to trust.
+	// +optional
+	// +kubebuilder:validation:XValidation:rule="self == oldSelf",message="Value is immutable"
+	AttestationKeyRegisterSecret string `json:"attestationKeyRegisterSecret,omitempty"`
+
+	// A Secret with tls.crt and tls.key. The registration server, which answers
+	// Ignition, then serves TLS.
+	// +optional
+	// +kubebuilder:validation:XValidation:rule="self == oldSelf",message="Value is immutable"
+	RegisterServerSecret string `json:"registerServerSecret,omitempty"`
+
+	// The key broker's Service port. Defaults to 8080.
+	// +optional
+	// +kubebuilder:validation:XValidation:rule="self == oldSelf",message="Value is immutable"
+	TrusteeKbsPort int32 `json:"trusteeKbsPort,omitempty"`
+
+	// The registration server's Service port. Defaults to 8000.
+	// +optional
+	// +kubebuilder:validation:XValidation:rule="self == oldSelf",message="Value is immutable"
+	RegisterServerPort int32 `json:"registerServerPort,omitempty"`
+
+	// The attestation key registration server's Service port. Defaults to 8001.
+	// +optional
+	// +kubebuilder:validation:XValidation:rule="self == oldSelf",message="Value is immutable"
+	AttestationKeyRegisterPort int32 `json:"attestationKeyRegisterPort,omitempty"`
+}
+
+// TrustedExecutionClusterStatus is written by the operator.
+type TrustedExecutionClusterStatus struct {
+	// Installed, KnownTrusteeAddress and Hardened.
+	// +optional
+	// +listType=map
+	// +listMapKey=type
+	Conditions []metav1.Condition `json:"conditions,omitempty"`
+
+	// True once this object has its finalizer and its first child. From then on
+	// an orphaning delete leaves a trace, so it is safe to give it Machines.
+	// +optional
+	Established bool `json:"established,omitempty"`
+}

@@ -1,0 +1,70 @@
+package v1alpha1
+
+// ConditionType names a status condition.
+type ConditionType string
+
+// Reason is the machine-readable cause of a condition.
+type Reason string
+
+// Conditions of a TrustedExecutionCluster, and their reasons.
+const (
+	// Installed is true once the workloads exist. It does not say they are ready.
+	Installed                   ConditionType = "Installed"
+	ReasonInstallationCompleted Reason        = "InstallationCompleted"
+	ReasonInstalling            Reason        = "Installing"
+	ReasonNonUnique             Reason        = "NonUnique"
+	ReasonUninstalling          Reason        = "Uninstalling"
+
+	// KnownTrusteeAddress is true once nodes can be told where the broker is.
+	KnownTrusteeAddress  ConditionType = "KnownTrusteeAddress"
+	ReasonAddressFound   Reason        = "AddressFound"
+	ReasonNoAddressFound Reason        = "NoAddressFound"
+
+	// Hardened lists each protection that is off.
+	Hardened             ConditionType = "Hardened"
+	ReasonProtectionsOff Reason        = "ProtectionsOff"
+)
+
+// The condition of an ApprovedImage, and its reasons.
+const (
+	// Committed is true once nodes may boot the image.
+	Committed               ConditionType = "Committed"
+	ReasonImageCommitted    Reason        = "ImageCommitted"
+	ReasonComputing         Reason        = "Computing"
+	ReasonPodPending        Reason        = "PodPending"
+	ReasonNoDigestGiven     Reason        = "NoDigestGiven"
+	ReasonComputationFailed Reason        = "ComputationFailed"
+)
+
+// The condition of an AttestationKey, and its reasons.
+const (
+	// Approved is true while the key is bound to its Machine.
+	Approved             ConditionType = "Approved"
+	ReasonMachineCreated Reason        = "MachineCreated"
+	// ReasonRegistration: the key waits for a Machine with its id.
+	ReasonRegistration Reason = "Registration"
+	// ReasonNeedsAdministrator: its Machine is not open to this key.
+	ReasonNeedsAdministrator Reason = "NeedsAdministrator"
+	ReasonInvalidKey         Reason = "InvalidKey"
+)
+
+// Conditions of a Machine, and their reasons.
+const (
+	// KeyReady is true while the Machine's key Secret holds its key.
+	KeyReady          ConditionType = "KeyReady"
+	ReasonKeyPresent  Reason        = "KeyPresent"
+	ReasonKeyLost     Reason        = "KeyLost"
+	ReasonKeyConflict Reason        = "KeyConflict"
+	ReasonInvalidID   Reason        = "InvalidID"
+
+	// Attested is the outcome of the node's last request for its key.
+	Attested                  ConditionType = "Attested"
+	ReasonKeyReleased         Reason        = "KeyReleased"
+	ReasonNoApprovedImage     Reason        = "NoApprovedImage"
+	ReasonBootNotApproved     Reason        = "BootNotApproved"
+	ReasonMOKNotApproved      Reason        = "MOKNotApproved"
+	ReasonSecureBootOff       Reason        = "SecureBootOff"
+	ReasonAKNotApproved       Reason        = "AttestationKeyNotApproved"
+	ReasonForeignKeyRequested Reason        = "ForeignKeyRequested"
+	ReasonKeyUnavailable      Reason        = "KeyUnavailable"
+)

@@ -1,0 +1,123 @@
+package v1alpha1
+
+import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+// Machine is one node's encrypted disk. It owns the Secret that holds the disk
+// key: deleting the Machine destroys that key.
+//
+// +kubebuilder:object:root=true
+// +kubebuilder:subresource:status
+// +kubebuilder:resource:shortName=tecm,categories=tec
+// +kubebuilder:printcolumn:name="Key",type=string,JSONPath=`.status.conditions[?(@.type=="KeyReady")].reason`
+// +kubebuilder:printcolumn:name="Attested",type=string,JSONPath=`.status.conditions[?(@.type=="Attested")].status`
+// +kubebuilder:printcolumn:name="Reason",type=string,JSONPath=`.status.conditions[?(@.type=="Attested")].reason`
+// +kubebuilder:printcolumn:name="Image",type=string,JSONPath=`.status.image`
+// +kubebuilder:printcolumn:name="Last attested",type=date,JSONPath=`.status.lastAttestationTime`
+// +kubebuilder:printcolumn:name="Message",type=string,JSONPath=`.status.conditions[?(@.type=="Attested")].message`,priority=1
+// +kubebuilder:printcolumn:name="Age",type=date,JSONPath=`.metadata.creationTimestamp`
+type Machine struct {
+	metav1.TypeMeta `json:",inline"`
+	// +optional
+	metav1.ObjectMeta `json:"metadata,omitzero"`
+
+	// +required
+	Spec MachineSpec `json:"spec"`
+	// +optional
+	Status MachineStatus `json:"status,omitzero"`
+}
+
+// MachineList is a list of Machines.
+//
+// +kubebuilder:object:root=true
+type MachineList struct {
+	metav1.TypeMeta `json:",inline"`
+	metav1.ListMeta `json:"metadata,omitzero"`
+	Items           []Machine `json:"items"`
+}
+
+// Fingerprint is "sha256:" and the hex SHA-256 of a public key's DER
+// SubjectPublicKeyInfo.
+//
+// +kubebuilder:validation:Pattern=`^sha256:[0-9a-f]{64}$`
+type Fingerprint string
+
+// MachineSpec identifies the node.
+type MachineSpec struct {
+	// The node's id, usually a UUID. Its disk key is in the Secret of this name,
+	// and is served as default/ID/root.
+	// +required
+	// +kubebuilder:validation:XValidation:rule="self == oldSelf",message="Value is immutable"
+	ID string `json:"id"`
+
+	// The administrator's choice of attestation key: the status.fingerprint of
+	// an AttestationKey that names this Machine. It replaces any earlier binding,
+	// and gives that TPM this disk. Unset, the first key to register is bound.
+	// +optional
+	AttestationKeyFingerprint Fingerprint `json:"attestationKeyFingerprint,omitempty"`
+}
+
+// MachineStatus is written by the operator and the servers, each field by one.
+type MachineStatus struct {
+	// KeyReady says whether the disk key exists. Attested is the outcome of the
+	// node's last request for it.
+	// +optional
+	// +listType=map
+	// +listMapKey=type
+	Conditions []metav1.Condition `json:"conditions,omitempty"`
+
+	// The record that this Machine has a disk key. It is never given another.
+	// +optional
+	Key *KeyRecord `json:"key,omitempty"`
+
+	// The one attestation key that may ask for the disk key. This record
+	// outlives the AttestationKey.
+	// +optional
+	Binding *Binding `json:"binding,omitempty"`
+
+	// The ApprovedImage whose kernel the node ran when it last got its key.
+	// +optional
+	Image string `json:"image,omitempty"`
+
+	// The ApprovedImage whose boot loaders it ran then, if that is another.
+	// +optional
+	LoaderImage string `json:"loaderImage,omitempty"`
+
+	// When the node last got its key. While the outcome stays the same, this is
+	// refreshed at most every ten minutes.
+	// +optional
+	LastAttestationTime *metav1.Time `json:"lastAttestationTime,omitempty"`
+}
+
+// KeyRecord identifies a disk key without revealing it.
+type KeyRecord struct {
+	// A one-way checksum, which tells the right key from any other.
+	Checksum string `json:"checksum"`
+
+	// True if the key was made for this very object. False if it was found, as
+	// after a restore or a takeover: a disk may then depend on it already.
+	// +optional
+	Generated bool `json:"generated,omitempty"`
+}
+
+// Binding ties a Machine to a TPM's attestation key.
+type Binding struct {
+	// The bound key.
+	Fingerprint Fingerprint `json:"fingerprint"`
+
+	// When it was bound.
+	Time metav1.Time `json:"time"`
+}
+
+// Pending reports whether the Machine carries the registration server's mark,
+// which says that its key has never left the cluster.
+func (m *Machine) Pending() bool {
+	return m.Labels[PendingLabel] == "true"
+}
+
+// BoundTo reports whether the Machine is bound to the given key.
+func (m *Machine) BoundTo(key Fingerprint) bool {
+	return m.Status.Binding != nil && m.Status.Binding.Fingerprint == key
+}
+
+// MachineName is the name that the registration server gives a Machine.
+func MachineName(id string) string { return "machine-" + id }

@@ -1,0 +1,57 @@
+package v1alpha1
+
+// Finalizers. All but the cluster object's have upstream's names, so that they
+// are released on inherited objects.
+const (
+	ClusterFinalizer              = Group + "/uninstall"
+	MachineFinalizer              = "finalizer.machine." + Group
+	ApprovedImageFinalizer        = "finalizer.approved-image." + Group
+	AttestationKeySecretFinalizer = Group + "/attestationkey-secret-finalizer"
+)
+
+// Labels and annotations.
+const (
+	// PendingLabel marks a Machine whose key has never left the cluster. The
+	// registration server sets it, and the broker removes it before the first
+	// release. Only such a Machine can expire.
+	PendingLabel = Group + "/pending"
+
+	// RoleLabel is on each Secret and ConfigMap of ours, and holds a Role.
+	RoleLabel = Group + "/role"
+
+	// ClusterUIDAnnotation is written with each reference to a cluster object.
+	// An object that has it but lacks the reference was orphaned.
+	ClusterUIDAnnotation = Group + "/cluster-uid"
+
+	// GeneratedForAnnotation holds the UID of the Machine that a key was made for.
+	GeneratedForAnnotation = Group + "/generated-for"
+
+	// ClaimAnnotation is on an AttestationKey that a node filed and that could
+	// not be bound there and then. It holds a Claim.
+	ClaimAnnotation = Group + "/claim"
+)
+
+// Role says what a Secret or ConfigMap of ours is for.
+type Role string
+
+// The values of RoleLabel.
+const (
+	RoleDiskKey        Role = "disk-key"
+	RoleAttestationKey Role = "attestation-key"
+	RoleSessionKey     Role = "session-key"
+	RoleProjection     Role = "projection"
+)
+
+// Claim says why a node's AttestationKey was left waiting.
+type Claim string
+
+// The values of ClaimAnnotation.
+const (
+	// ClaimEarly: its Machine was not there yet. It may still be the first key.
+	ClaimEarly Claim = "early"
+	// ClaimContested: its Machine was closed to it. Only an administrator binds it.
+	ClaimContested Claim = "contested"
+)
+
+// DefaultNamespace is where the operator is installed unless told otherwise.
+const DefaultNamespace = "trusted-execution-clusters"

@@ -1,0 +1,13 @@
+// Command tec-agent is the clevis pin "trustee": the node's side of the exchange.
+package main
+
+import (
+	"context"
+	"os"
+
+	"github.com/tecoperator/tec-operator/internal/agent"
+)
+
+func main() {
+	os.Exit(agent.Main(context.Background(), os.Args, os.Getenv, os.Stdin, os.Stdout, os.Stderr))
+}

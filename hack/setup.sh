@@ -1,0 +1,160 @@
+#!/usr/bin/env bash
+# Finds or installs the real parts that the tests and the demo run on, and
+# prints NAME=PATH for each. Progress goes to stderr. It is quick once done.
+#
+#   setup.sh          control plane, system packages and boot files
+#   setup.sh lint     golangci-lint
+#
+# Everything but the system packages is kept under TEC_CACHE.
+set -euo pipefail
+
+root=$(cd "$(dirname "$0")/.." && pwd)
+cache=${TEC_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/tec-operator}
+export PATH=$PATH:/usr/sbin:/sbin CGO_ENABLED=0
+mkdir -p "$cache"
+
+# Test packages run side by side, and each asks.
+exec 9>"$cache/lock"
+flock 9
+
+say() { echo "setup: $*" >&2; }
+die() { say "$*"; exit 1; }
+have() { command -v "$1" >/dev/null; }
+
+# system_packages COMMAND:PACKAGE...
+system_packages() {
+	local missing=() pair sudo=()
+	for pair in "$@"; do
+		have "${pair%%:*}" || [ -e "${pair%%:*}" ] || missing+=("${pair#*:}")
+	done
+	[ ${#missing[@]} -gt 0 ] || return 0
+	[ "$(id -u)" = 0 ] || sudo=(sudo -n)
+	if ! have apt-get || ! "${sudo[@]}" true 2>/dev/null; then
+		die "these packages are missing, and cannot be installed from here: ${missing[*]}
+       On Debian: sudo apt-get install --no-install-recommends ${missing[*]}"
+	fi
+	say "installing ${missing[*]}"
+	"${sudo[@]}" apt-get -qq update >&2
+	"${sudo[@]}" env DEBIAN_FRONTEND=noninteractive \
+		apt-get -qq install -y --no-install-recommends "${missing[@]}" >/dev/null
+}
+
+# conda_forge DIR SPEC...: fails if there is no conda, or it lacks a package.
+conda_forge() {
+	local dir=$1 conda
+	shift
+	[ ! -e "$dir/.done" ] || return 0
+	conda=$(command -v micromamba || command -v conda) || return 1
+	say "installing $* from conda-forge"
+	rm -rf "$dir"
+	"$conda" create -y -q -p "$dir" --override-channels -c conda-forge "$@" >&2 || return 1
+	touch "$dir/.done"
+}
+
+# given NAME: a binary that the user supplies.
+given() {
+	if [ -x "${KUBEBUILDER_ASSETS:-/nonexistent}/$1" ]; then
+		echo "$KUBEBUILDER_ASSETS/$1"
+	else
+		command -v "$1"
+	fi
+}
+
+# built MODULE NAME PACKAGE HOW_LONG [LDFLAGS]: builds once for each go.sum.
+built() {
+	local out
+	out=$cache/$1-$(sha256sum "$root/tools/$1/go.sum" | cut -c1-12)/$2
+	if [ ! -x "$out" ]; then
+		say "building $2 from Go modules; this happens once and takes $4"
+		go build -C "$root/tools/$1" -ldflags "-s -w ${5:-}" -o "$out.tmp" "$3" >&2 || return 1
+		mv "$out.tmp" "$out"
+	fi
+	echo "$out"
+}
+
+kubernetes() {
+	local version minor pkg=k8s.io/component-base/version
+	given "$1" && return
+	if conda_forge "$cache/conda-kubernetes" kubernetes-server=1.34; then
+		echo "$cache/conda-kubernetes/bin/$1"
+		return
+	fi
+	version=$(go list -C "$root/tools/kubernetes" -m -f '{{.Version}}' k8s.io/kubernetes)
+	minor=$(cut -d. -f2 <<<"$version")
+	built kubernetes "$1" "k8s.io/kubernetes/cmd/$1" "about 15 minutes on two cores for both servers" \
+		"-X $pkg.gitVersion=$version -X $pkg.gitMajor=1 -X $pkg.gitMinor=$minor"
+}
+
+# Debian's signed loaders and two kernels, unpacked and never installed. apt gets
+# package lists of its own, so this needs no root.
+boot_files() {
+	local dir=$cache/boot-files-1 work apt kernels n=0 deb
+	if [ -n "${TEC_BOOT_FILES:-}" ]; then echo "$TEC_BOOT_FILES"; return; fi
+	if [ ! -d "$dir" ]; then
+		have apt-get || die "the boot files come from Debian's packages, and there is no apt-get; see TEC_BOOT_FILES in CONTRIBUTING.md"
+		say "downloading Debian's signed shim, GRUB and two kernels (60 MB)"
+		work=$cache/boot-files.tmp
+		rm -rf "$work"
+		mkdir -p "$work"/{lists/partial,apt,debs,out}
+		apt=(-o "Dir::State::Lists=$work/lists" -o "Dir::Cache=$work/apt" -o Debug::NoLocking=1
+			-o "APT::Sandbox::User=$(id -un)")
+		apt-get "${apt[@]}" -qq update >&2
+		# The archive drops old kernels, so take the newest two that it has.
+		mapfile -t kernels < <(apt-cache "${apt[@]}" pkgnames linux-image- |
+			grep -E '^linux-image-[0-9][^-]*(-[0-9]+)?-cloud-amd64$' | grep -E '[0-9]\.[0-9]+\.[0-9]' |
+			sort -V | tail -n 2)
+		[ ${#kernels[@]} = 2 ] || die "apt offers no two Debian cloud kernels; see TEC_BOOT_FILES in CONTRIBUTING.md"
+		(cd "$work/debs" && apt-get "${apt[@]}" -qq download shim-signed grub-efi-amd64-signed "${kernels[@]}" >&2)
+		for deb in "$work"/debs/*.deb; do dpkg-deb -x "$deb" "$work/root"; done
+		cp "$work/root/usr/lib/shim/shimx64.efi.signed" "$work/out/shimx64.efi"
+		cp "$work/root/usr/lib/grub/x86_64-efi-signed/grubx64.efi.signed" "$work/out/grubx64.efi"
+		for deb in "${kernels[@]}"; do
+			n=$((n + 1))
+			cp "$work/root/boot/vmlinuz-${deb#linux-image-}" "$work/out/vmlinuz-$n"
+		done
+		mv "$work/out" "$dir"
+		rm -rf "$work"
+	fi
+	echo "$dir"
+}
+
+# report NAME COMMAND...: unlike a substitution inside echo, this stops on failure.
+report() {
+	local name=$1 path
+	shift
+	path=$("$@")
+	echo "$name=$path"
+}
+shopt -s inherit_errexit
+
+find_etcd() { given etcd || built etcd etcd go.etcd.io/etcd/server/v3 "a minute or two"; }
+
+golangci_lint() {
+	local version=2.12.2
+	if conda_forge "$cache/conda-lint-$version" "golangci-lint=$version"; then
+		echo "$cache/conda-lint-$version/bin/golangci-lint"
+		return
+	fi
+	if [ ! -x "$cache/lint-$version/golangci-lint" ]; then
+		say "building golangci-lint; this happens once and takes a few minutes"
+		GOBIN=$cache/lint-$version go install "github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$version" >&2
+	fi
+	echo "$cache/lint-$version/golangci-lint"
+}
+
+case ${1:-} in
+lint)
+	golangci_lint
+	;;
+'')
+	system_packages swtpm:swtpm cryptsetup:cryptsetup-bin clevis:clevis clevis-luks-bind:clevis-luks \
+		jose:jose ignition-validate:ignition
+	report ETCD find_etcd
+	report KUBE_APISERVER kubernetes kube-apiserver
+	report KUBE_CONTROLLER_MANAGER kubernetes kube-controller-manager
+	report BOOT_FILES boot_files
+	;;
+*)
+	die "usage: setup.sh [lint]"
+	;;
+esac

@@ -1,0 +1,68 @@
+package boot
+
+import (
+	"crypto/sha256"
+	"fmt"
+	"io"
+)
+
+// Content is what we know of a file after reading it once.
+type Content struct {
+	SHA256 Digest
+
+	pe    *PE
+	notPE error
+}
+
+// Scan reads a file of the given size. It fails only if reading does: a file
+// that is no EFI program says so when it is used as one.
+func Scan(r io.Reader, size int64) (*Content, error) {
+	whole, scanner := sha256.New(), newPEScanner(size)
+	if _, err := io.CopyN(io.MultiWriter(whole, scanner), r, size); err != nil {
+		if err == io.EOF { //nolint:errorlint // CopyN returns it bare
+			err = io.ErrUnexpectedEOF
+		}
+		return nil, err
+	}
+	c := &Content{SHA256: digestOf(whole)}
+	c.pe, c.notPE = scanner.finish()
+	return c, nil
+}
+
+// Footprint estimates the bytes of memory that c holds.
+func (c *Content) Footprint() int {
+	n := 256
+	if c.pe != nil {
+		for _, s := range c.pe.Sections {
+			n += 128 + len(s.Name) + cap(s.Data)
+		}
+	}
+	return n
+}
+
+// File is a boot file and where it was found.
+type File struct {
+	Path string
+	*Content
+}
+
+// PE returns the file as an EFI program.
+func (f File) PE() (*PE, error) {
+	if f.notPE != nil {
+		return nil, fmt.Errorf("%q is not a valid EFI program: %w", f.Path, f.notPE)
+	}
+	return f.pe, nil
+}
+
+// KernelFiles are the files of one kernel version.
+type KernelFiles struct {
+	Version string
+	Kernel  File
+}
+
+// Files are the boot files of one image.
+type Files struct {
+	Shims   []File
+	GRUBs   []File
+	Kernels []KernelFiles
+}

@@ -1,0 +1,138 @@
+// Package broker releases disk keys, over Trustee's key broker protocol.
+package broker
+
+import (
+	"context"
+	"log/slog"
+	"net/http"
+	"time"
+
+	"github.com/tecoperator/tec-operator/api/v1alpha1"
+	"github.com/tecoperator/tec-operator/internal/fleet"
+	"github.com/tecoperator/tec-operator/internal/kbs"
+	"github.com/tecoperator/tec-operator/internal/kube"
+	"github.com/tecoperator/tec-operator/internal/serve"
+)
+
+// Options configure a broker.
+type Options struct {
+	// MaxStale is how long it serves on when cut off from the API server.
+	MaxStale time.Duration
+	Log      *slog.Logger
+	// Now is the clock for sessions and status. Nil means the real one.
+	Now func() time.Time
+}
+
+// Broker is an http.Handler.
+type Broker struct {
+	http.Handler
+	index    *fleet.Index
+	recorder *recorder
+	log      *slog.Logger
+	now      func() time.Time
+}
+
+// Start makes a broker that follows the cluster until ctx ends. It answers 503
+// until its caches have synced.
+func Start(ctx context.Context, target kube.Target, options Options) (*Broker, error) {
+	c, err := target.NewClient(kube.BrokerManager)
+	if err != nil {
+		return nil, err
+	}
+	b := &Broker{index: fleet.Watch(ctx, c, options.MaxStale), log: options.Log, now: options.Now}
+	if b.now == nil {
+		b.now = time.Now
+	}
+	b.recorder = startRecorder(ctx, c, b.index, b.log)
+
+	mux := serve.NewMux(func(context.Context) error {
+		_, err := b.index.SessionKey()
+		return err
+	})
+	mux.Handle("POST "+kbs.BasePath+"/auth", b.step(b.auth))
+	mux.Handle("POST "+kbs.BasePath+"/attest", b.step(b.attest))
+	mux.Handle("GET "+kbs.BasePath+"/resource/{path...}", b.step(b.resource))
+	b.Handler = mux
+	return b, nil
+}
+
+// Drain waits until the outcomes so far are on their Machines. Call it last.
+func (b *Broker) Drain() { b.recorder.drain() }
+
+// exchange is one request of the three.
+type exchange struct {
+	w          http.ResponseWriter
+	r          *http.Request
+	sessionKey *fleet.SessionKey
+}
+
+// refusal is any answer but 200.
+type refusal struct {
+	status int
+	kind   kbs.ProblemKind
+	detail string
+
+	// These are set once a fresh quote has shown who is asking. Until then nothing
+	// is recorded on any Machine, so a stranger cannot change a status.
+	ak       v1alpha1.Fingerprint
+	reason   v1alpha1.Reason
+	machines []*fleet.Machine
+}
+
+func unauthorized(kind kbs.ProblemKind, detail string) *refusal {
+	return &refusal{status: http.StatusUnauthorized, kind: kind, detail: detail}
+}
+
+func unavailable(detail string) *refusal {
+	return &refusal{status: http.StatusServiceUnavailable, kind: kbs.Unavailable, detail: detail}
+}
+
+func (r *refusal) by(ak v1alpha1.Fingerprint, reason v1alpha1.Reason, machines ...*fleet.Machine) *refusal {
+	r.ak, r.reason, r.machines = ak, reason, machines
+	return r
+}
+
+func (b *Broker) step(handle func(exchange) *refusal) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		key, err := b.index.SessionKey()
+		if err != nil {
+			b.refuse(w, r, unavailable("the broker is not ready: "+err.Error()))
+		} else if refused := handle(exchange{w, r, key}); refused != nil {
+			b.refuse(w, r, refused)
+		}
+	})
+}
+
+func (b *Broker) refuse(w http.ResponseWriter, r *http.Request, refused *refusal) {
+	reason := string(refused.reason)
+	if reason == "" {
+		reason = string(refused.kind)
+	}
+	names := make([]string, len(refused.machines))
+	for i, m := range refused.machines {
+		names[i] = m.Name
+		b.recorder.record(m, outcome{at: b.now(), reason: refused.reason, message: refused.detail})
+	}
+	b.log.LogAttrs(r.Context(), slog.LevelWarn, "refused",
+		slog.String("reason", reason), slog.Any("machines", names), slog.String("ak", string(refused.ak)),
+		slog.String("remote", r.RemoteAddr), slog.String("detail", refused.detail))
+	serve.WriteJSON(w, refused.status, kbs.NewProblem(refused.kind, refused.detail))
+}
+
+// answer sends a 200 that carries the session on.
+func answer[T any](x exchange, s session, body T) *refusal {
+	cookie, err := s.cookie(x.sessionKey, x.r.TLS != nil)
+	if err != nil {
+		return unavailable("sealing the session: " + err.Error())
+	}
+	http.SetCookie(x.w, cookie)
+	serve.WriteJSON(x.w, http.StatusOK, body)
+	return nil
+}
+
+func readBody[T any](x exchange, limit int64, into *T) *refusal {
+	if bad := serve.ReadJSON(x.w, x.r, limit, into); bad != nil {
+		return &refusal{status: bad.Status, kind: kbs.InvalidRequest, detail: bad.Message}
+	}
+	return nil
+}

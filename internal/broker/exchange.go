@@ -1,0 +1,194 @@
+package broker
+
+import (
+	"context"
+	"crypto/rand"
+	"encoding/base64"
+	"encoding/json"
+	"fmt"
+	"log/slog"
+	"net/http"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/tecoperator/tec-operator/api/v1alpha1"
+	"github.com/tecoperator/tec-operator/internal/evidence"
+	"github.com/tecoperator/tec-operator/internal/fleet"
+	"github.com/tecoperator/tec-operator/internal/kbs"
+	"github.com/tecoperator/tec-operator/internal/serve"
+)
+
+const (
+	maxAuthBody   = 16 << 10
+	maxAttestBody = 1 << 20
+
+	// enrolmentLag is how long a request waits for our watches to deliver what the
+	// node has just registered, so that its first try succeeds.
+	enrolmentLag = 500 * time.Millisecond
+)
+
+// auth issues a challenge.
+func (b *Broker) auth(x exchange) *refusal {
+	var req kbs.AuthRequest
+	if refused := readBody(x, maxAuthBody, &req); refused != nil {
+		return refused
+	}
+	if req.Version != kbs.Version {
+		return unauthorized(kbs.AttestationError, fmt.Sprintf("protocol version %.20q is not supported; use %s", req.Version, kbs.Version))
+	}
+	if req.TEE != kbs.TEETPM {
+		return unauthorized(kbs.AttestationError, fmt.Sprintf(
+			"evidence of kind %.20q is not accepted, only %q; check that the node has a TPM and that its attester found it", req.TEE, kbs.TEETPM))
+	}
+	random := make([]byte, 32)
+	_, _ = rand.Read(random) // it never fails
+	s := session{Expires: b.now().Add(SessionLifetime).Unix(), Nonce: base64.StdEncoding.EncodeToString(random)}
+	return answer(x, s, kbs.Challenge{Nonce: s.Nonce, ExtraParams: json.RawMessage(`""`)})
+}
+
+// attest verifies the answer to it, and judges the boot.
+func (b *Broker) attest(x exchange) *refusal {
+	var req kbs.AttestRequest
+	if refused := readBody(x, maxAttestBody, &req); refused != nil {
+		return refused
+	}
+	s, err := openSession(x.r, x.sessionKey, b.now())
+	if err != nil {
+		return unauthorized(kbs.AttestationError, err.Error())
+	}
+	if req.RuntimeData.Nonce != s.Nonce {
+		return unauthorized(kbs.AttestationError, "the evidence is stale: its nonce is not this session's challenge")
+	}
+	if _, err := req.RuntimeData.Key.Recipient(); err != nil {
+		return unauthorized(kbs.AttestationError, err.Error())
+	}
+	quote, err := evidence.Verify(req.Evidence.Primary, kbs.ReportData(kbs.DefaultHash, req.RuntimeData, req.Evidence.Additional))
+	if err != nil {
+		return unauthorized(kbs.AttestationError, err.Error())
+	}
+
+	ak := quote.Signer()
+	b.awaitEnrolment(x, func() bool {
+		approved, revoked := b.index.MachinesOf(ak)
+		return len(approved) > 0 || slices.ContainsFunc(revoked, func(m *fleet.Machine) bool { return !m.Pending })
+	})
+	machines, revoked := b.index.MachinesOf(ak)
+	if len(machines) == 0 {
+		return notApproved(ak, revoked)
+	}
+	verdict := b.index.Policy().Judge(quote)
+	if !verdict.Allowed() {
+		return unauthorized(kbs.PolicyDeny, verdict.Message).by(ak, verdict.Reason, machines...)
+	}
+
+	// The session keeps the challenge's deadline, or it could be renewed for ever
+	// by sending the same quote again.
+	s.Attested = &attested{AK: ak, Key: req.RuntimeData.Key, Loaders: verdict.Loaders.UID, Kernel: verdict.Kernel.UID}
+	return answer(x, s, kbs.AttestAnswer{Token: token(s.Expires)})
+}
+
+// resource releases a key, if everything that the session rests on still holds.
+func (b *Broker) resource(x exchange) *refusal {
+	s, err := openSession(x.r, x.sessionKey, b.now())
+	if err != nil {
+		return unauthorized(kbs.TokenNotFound, err.Error())
+	}
+	if s.Attested == nil {
+		return unauthorized(kbs.TokenNotFound, "this session has not attested")
+	}
+	path := x.r.PathValue("path")
+	parts := strings.Split(path, "/")
+	if len(parts) != 3 || path != kbs.ResourcePath(parts[1]) {
+		return &refusal{status: http.StatusNotFound, kind: kbs.InvalidPath, detail: "the only resources are default/<machine id>/root"}
+	}
+
+	ak := s.Attested.AK
+	m, key, refused := b.ownKey(ak, parts[1])
+	if refused != nil {
+		b.awaitEnrolment(x, func() bool {
+			m, key, refused = b.ownKey(ak, parts[1])
+			return refused == nil
+		})
+	}
+	if refused != nil {
+		return refused
+	}
+	approvals := b.index.Policy()
+	loaders, kernel := approvals.Image(s.Attested.Loaders), approvals.Image(s.Attested.Kernel)
+	if loaders == nil || kernel == nil {
+		// Not recorded: another image may cover the boot, and the node attests again.
+		return unauthorized(kbs.PolicyDeny, "an image that this session attested with has been withdrawn; attest again").by(ak, "")
+	}
+	if m.Pending {
+		if err := b.recorder.clearPending(x.r.Context(), m); err != nil {
+			b.log.Error("cannot record a first release", "machine", m.Name, "error", err)
+			return unavailable("the broker cannot record this key's first release, so it keeps the key; try again").by(ak, "")
+		}
+	}
+
+	recipient, err := s.Attested.Key.Recipient()
+	if err != nil {
+		return unauthorized(kbs.AttestationError, err.Error())
+	}
+	sealed, err := recipient.Encrypt(key.Resource())
+	if err != nil {
+		return unauthorized(kbs.AttestationError, "encrypting to tee-pubkey: "+err.Error())
+	}
+	b.log.LogAttrs(x.r.Context(), slog.LevelInfo, "released",
+		slog.String("machine", m.Name), slog.String("ak", string(ak)), slog.String("image", kernel.Name),
+		slog.String("loaderImage", loaders.Name), slog.String("remote", x.r.RemoteAddr))
+	b.recorder.record(m, released(b.now(), loaders.Name, kernel.Name))
+	serve.WriteJSON(x.w, http.StatusOK, sealed)
+	return nil
+}
+
+// ownKey returns a disk key only to the attestation key bound to its Machine.
+func (b *Broker) ownKey(ak v1alpha1.Fingerprint, id string) (*fleet.Machine, kbs.DiskKey, *refusal) {
+	machines, revoked := b.index.MachinesOf(ak)
+	hasID := func(m *fleet.Machine) bool { return m.ID == id }
+	if i := slices.IndexFunc(revoked, hasID); i >= 0 {
+		return nil, kbs.DiskKey{}, notApproved(ak, revoked[i:i+1])
+	} else if len(machines) == 0 {
+		return nil, kbs.DiskKey{}, notApproved(ak, nil)
+	}
+	// The same answer whether or not that Machine exists.
+	refused := unauthorized(kbs.PolicyDeny, fmt.Sprintf(
+		"This node asked for the key of machine %.64q, which is not bound to its TPM. "+
+			"Check that it has its own disk; a node gets no key but its own.", id)).by(ak, v1alpha1.ReasonForeignKeyRequested, machines...)
+	for _, m := range machines {
+		if !hasID(m) {
+			continue
+		}
+		if key, ok := b.index.DiskKey(m); ok {
+			return m, key, nil
+		}
+		refused = unavailable("The boot is approved, but the Secret "+m.ID+" does not hold this Machine's key. "+
+			"Its KeyReady condition says why.").by(ak, v1alpha1.ReasonKeyUnavailable, m)
+	}
+	return nil, kbs.DiskKey{}, refused
+}
+
+func notApproved(ak v1alpha1.Fingerprint, revoked []*fleet.Machine) *refusal {
+	detail := fmt.Sprintf("The attestation key %s is not approved for any Machine. "+
+		"Register it, or see why its AttestationKey waits.", ak)
+	if len(revoked) > 0 {
+		detail = fmt.Sprintf("The attestation key %s is not approved: its AttestationKey is gone. Register the same key again.", ak)
+	}
+	return unauthorized(kbs.PolicyDeny, detail).by(ak, v1alpha1.ReasonAKNotApproved, revoked...)
+}
+
+func (b *Broker) awaitEnrolment(x exchange, arrived func() bool) {
+	if b.index.Enrolling() {
+		ctx, cancel := context.WithTimeout(x.r.Context(), enrolmentLag)
+		defer cancel()
+		b.index.Await(ctx, arrived)
+	}
+}
+
+// token is a JWT because the client parses one. It is unsigned and grants
+// nothing: the cookie is the session.
+func token(expires int64) string {
+	encode := base64.RawURLEncoding.EncodeToString
+	return encode([]byte(`{"alg":"none","typ":"JWT"}`)) + "." + encode(fmt.Appendf(nil, `{"exp":%d}`, expires)) + "."
+}

@@ -1,0 +1,186 @@
+package broker
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync"
+	"time"
+
+	"k8s.io/apimachinery/pkg/api/equality"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/resourceversion"
+	"k8s.io/client-go/util/workqueue"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/tecoperator/tec-operator/api/v1alpha1"
+	"github.com/tecoperator/tec-operator/internal/fleet"
+	"github.com/tecoperator/tec-operator/internal/kube"
+)
+
+const (
+	// refreshInterval is how often an unchanged success is written again.
+	refreshInterval = 10 * time.Minute
+	writeTimeout    = 5 * time.Second
+	recorderWorkers = 4
+)
+
+// outcome is what happened to one request for a key.
+type outcome struct {
+	uid                types.UID
+	at                 time.Time
+	reason             v1alpha1.Reason
+	message            string
+	image, loaderImage string
+}
+
+func released(at time.Time, loaderImage, image string) outcome {
+	o := outcome{at: at, reason: v1alpha1.ReasonKeyReleased, image: image, message: "The node booted " + image + " and got its key."}
+	if loaderImage != image {
+		o.loaderImage = loaderImage
+		o.message = "The node booted the kernel of " + image + " with the loaders of " + loaderImage + ", and got its key."
+	}
+	return o
+}
+
+// status returns the broker's fields of m's status, and whether they need writing.
+func (o outcome) status(m *fleet.Machine) (v1alpha1.MachineStatus, bool) {
+	ok := o.reason == v1alpha1.ReasonKeyReleased
+	want := m.Reported // a refusal keeps the last success's image and time
+	_, want.Conditions = kube.Conditions(want.Conditions, m.Generation,
+		kube.Finding{Type: v1alpha1.Attested, OK: ok, Reason: o.reason, Message: o.message})
+	changed := !equality.Semantic.DeepEqual(m.Reported.Conditions, want.Conditions)
+	if ok {
+		last := m.Reported.LastAttestationTime
+		changed = changed || last == nil || o.at.Sub(last.Time) >= refreshInterval
+		want.Image, want.LoaderImage, want.LastAttestationTime = o.image, o.loaderImage, &metav1.Time{Time: o.at}
+	}
+	return want, changed
+}
+
+// recorder writes outcomes to Machines, out of the node's way. Only the latest
+// outcome for each is kept.
+type recorder struct {
+	client  *kube.Client
+	index   *fleet.Index
+	log     *slog.Logger
+	queue   workqueue.TypedRateLimitingInterface[string]
+	workers sync.WaitGroup
+
+	mu sync.Mutex
+	// latest holds an outcome until it has been written and is in the index.
+	latest map[string]outcome
+}
+
+func startRecorder(ctx context.Context, c *kube.Client, index *fleet.Index, log *slog.Logger) *recorder {
+	r := &recorder{
+		client: c, index: index, log: log, latest: map[string]outcome{},
+		queue: workqueue.NewTypedRateLimitingQueue(
+			workqueue.NewTypedItemExponentialFailureRateLimiter[string](100*time.Millisecond, time.Minute)),
+	}
+	for range recorderWorkers {
+		r.workers.Go(func() {
+			for r.next(ctx) {
+			}
+		})
+	}
+	context.AfterFunc(ctx, r.queue.ShutDown)
+	return r
+}
+
+func (r *recorder) drain() {
+	r.queue.ShutDown() // the workers finish what is queued
+	r.workers.Wait()
+}
+
+func (r *recorder) record(m *fleet.Machine, o outcome) {
+	o.uid = m.UID
+	r.mu.Lock()
+	r.latest[m.Name] = o
+	r.mu.Unlock()
+	r.queue.Add(m.Name)
+}
+
+func (r *recorder) next(ctx context.Context) bool {
+	name, stopped := r.queue.Get()
+	if stopped {
+		return false
+	}
+	defer r.queue.Done(name)
+	r.mu.Lock()
+	o, waiting := r.latest[name]
+	r.mu.Unlock()
+	if !waiting {
+		return true
+	}
+	if err := r.write(ctx, name, o); err != nil {
+		if ctx.Err() == nil {
+			r.log.Error("cannot record an outcome; will try again", "machine", name, "error", err)
+			r.queue.AddRateLimited(name)
+		}
+		return true
+	}
+	r.queue.Forget(name)
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.latest[name] == o {
+		delete(r.latest, name)
+	}
+	return true
+}
+
+func (r *recorder) write(ctx context.Context, name string, o outcome) error {
+	m := r.index.Machine(name)
+	if m == nil || m.UID != o.uid {
+		return nil
+	}
+	status, changed := o.status(m)
+	if !changed {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, writeTimeout)
+	defer cancel()
+	written := r.object(m)
+	if err := kube.ApplyStatus(ctx, r.client, kube.BrokerManager, written, status); err != nil {
+		return client.IgnoreNotFound(err)
+	}
+	if o.reason != v1alpha1.ReasonKeyReleased {
+		if err := r.client.Warn(ctx, written, o.reason, o.message); err != nil {
+			r.log.Error("cannot record an event", "machine", name, "error", err)
+		}
+	}
+	// The next outcome is compared with the index, so that must show this one.
+	r.index.Await(ctx, func() bool {
+		now := r.index.Machine(name)
+		if now == nil {
+			return true
+		}
+		order, err := resourceversion.CompareResourceVersion(now.ResourceVersion, written.ResourceVersion)
+		return err != nil || order >= 0
+	})
+	return nil
+}
+
+func (r *recorder) object(m *fleet.Machine) *v1alpha1.Machine {
+	return &v1alpha1.Machine{ObjectMeta: metav1.ObjectMeta{Name: m.Name, Namespace: r.client.Namespace}}
+}
+
+// clearPending durably takes a Machine out of expiry's reach. The key may leave
+// only after this has succeeded. Expiry deletes with a resourceVersion
+// precondition, so exactly one of the two wins.
+func (r *recorder) clearPending(ctx context.Context, m *fleet.Machine) error {
+	ctx, cancel := context.WithTimeout(ctx, writeTimeout)
+	defer cancel()
+	// The UID cannot change, so the patch fails on a later Machine of this name.
+	patch := fmt.Appendf(nil, `{"metadata":{"uid":%q,"labels":{%q:null}}}`, m.UID, v1alpha1.PendingLabel)
+	patched := r.object(m)
+	if err := r.client.Patch(ctx, patched, client.RawPatch(types.MergePatchType, patch)); err != nil {
+		return err
+	}
+	if patched.DeletionTimestamp != nil {
+		return errors.New("the Machine is being deleted")
+	}
+	return nil
+}

@@ -1,0 +1,151 @@
+// Package cli is the command line of tec.
+package cli
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"slices"
+	"strings"
+
+	"github.com/go-logr/logr"
+	"github.com/spf13/cobra"
+	"k8s.io/klog/v2"
+	ctrllog "sigs.k8s.io/controller-runtime/pkg/log"
+	"sigs.k8s.io/yaml"
+
+	"github.com/tecoperator/tec-operator/internal/component"
+	"github.com/tecoperator/tec-operator/internal/kube"
+	"github.com/tecoperator/tec-operator/internal/text"
+	"github.com/tecoperator/tec-operator/internal/version"
+)
+
+// The exit statuses.
+const (
+	exitFailure = 1
+	exitUsage   = 2
+)
+
+// Main runs tec and returns its exit status.
+func Main(ctx context.Context, args []string, stdout, stderr io.Writer) int {
+	root := newRoot()
+	root.SetArgs(args)
+	root.SetOut(stdout)
+	root.SetErr(stderr)
+	cmd, err := root.ExecuteContextC(ctx)
+	if err == nil {
+		return 0
+	}
+	fmt.Fprintln(stderr, "tec:", text.Line(err.Error(), 4000))
+	if _, failed := errors.AsType[failure](err); failed {
+		return exitFailure
+	}
+	fmt.Fprintf(stderr, "See '%s --help'.\n", cmd.CommandPath())
+	return exitUsage
+}
+
+func newRoot() *cobra.Command {
+	root := &cobra.Command{
+		Use:   "tec",
+		Short: "Release disk keys only to nodes that prove what they booted",
+		Long: "tec is the operator for Trusted Execution Clusters, its three servers,\n" +
+			"and the administrator's commands.",
+		Version:       version.Version,
+		SilenceUsage:  true,
+		SilenceErrors: true,
+	}
+	root.AddCommand(pcrsCommand(), manifestsCommand(), operatorCommand())
+	for _, server := range component.Servers {
+		root.AddCommand(serverCommand(server))
+	}
+	return root
+}
+
+// failure marks an error that came from doing the work. Any other is wrong usage.
+type failure struct{ error }
+
+func (f failure) Unwrap() error { return f.error }
+
+// work makes a command's RunE. Checks of its usage go in PreRunE.
+func work(run func(cmd *cobra.Command, args []string) error) func(*cobra.Command, []string) error {
+	return func(cmd *cobra.Command, args []string) error {
+		if err := run(cmd, args); err != nil {
+			return failure{err}
+		}
+		return nil
+	}
+}
+
+// clusterFlags say which cluster and namespace a command works in.
+type clusterFlags struct{ kubeconfig, namespace string }
+
+func (f *clusterFlags) add(cmd *cobra.Command) {
+	cmd.Flags().StringVar(&f.kubeconfig, "kubeconfig", "", "the kubeconfig `file` (default: as kubectl finds it)")
+	cmd.Flags().StringVarP(&f.namespace, "namespace", "n", "", "the `namespace` (default: the context's or the pod's, else trusted-execution-clusters)")
+}
+
+func (f *clusterFlags) connect() (kube.Target, error) { return kube.Connect(f.kubeconfig, f.namespace) }
+
+// choice is a flag with a fixed set of values. The first is its default.
+type choice struct {
+	value   string
+	allowed []string
+}
+
+func addChoice(cmd *cobra.Command, name, short, usage string, allowed ...string) *choice {
+	c := &choice{value: allowed[0], allowed: allowed}
+	cmd.Flags().VarP(c, name, short, usage+": "+strings.Join(allowed, ", "))
+	_ = cmd.RegisterFlagCompletionFunc(name, cobra.FixedCompletions(allowed, cobra.ShellCompDirectiveNoFileComp))
+	return c
+}
+
+func (c *choice) String() string { return c.value }
+func (c *choice) Type() string   { return "string" }
+
+func (c *choice) Set(value string) error {
+	if !slices.Contains(c.allowed, value) {
+		return fmt.Errorf("it must be one of %s", strings.Join(c.allowed, ", "))
+	}
+	c.value = value
+	return nil
+}
+
+func addOutput(cmd *cobra.Command) *choice {
+	return addChoice(cmd, "output", "o", "the output's format", "text", "json", "yaml")
+}
+
+// printResult writes a result in the chosen format. asText writes the one for people.
+func printResult[T any](cmd *cobra.Command, format *choice, result T, asText func(io.Writer)) error {
+	out := cmd.OutOrStdout()
+	switch format.value {
+	case "json":
+		encoder := json.NewEncoder(out)
+		encoder.SetIndent("", "  ")
+		return encoder.Encode(result)
+	case "yaml":
+		encoded, err := yaml.Marshal(result)
+		if err == nil {
+			_, err = out.Write(encoded)
+		}
+		return err
+	}
+	asText(out)
+	return nil
+}
+
+// addLogging returns a function that sends our logs, and the libraries', to stderr.
+func addLogging(cmd *cobra.Command) func() *slog.Logger {
+	format := addChoice(cmd, "log-format", "", "the log's format", "text", "json")
+	return func() *slog.Logger {
+		var handler slog.Handler = slog.NewTextHandler(cmd.ErrOrStderr(), nil)
+		if format.value == "json" {
+			handler = slog.NewJSONHandler(cmd.ErrOrStderr(), nil)
+		}
+		ctrllog.SetLogger(logr.FromSlogHandler(handler))
+		klog.SetSlogLogger(slog.New(handler))
+		return slog.New(handler)
+	}
+}

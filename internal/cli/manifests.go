@@ -1,0 +1,43 @@
+package cli
+
+import (
+	"fmt"
+
+	"github.com/spf13/cobra"
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/tecoperator/tec-operator/api/v1alpha1"
+	"github.com/tecoperator/tec-operator/internal/manifests"
+	"github.com/tecoperator/tec-operator/internal/version"
+)
+
+func manifestsCommand() *cobra.Command {
+	var crdsOnly bool
+	var namespace, image string
+	cmd := &cobra.Command{
+		Use:     "manifests",
+		Short:   "Print the manifests that install the operator",
+		Example: "  tec manifests | kubectl apply -f -\n  tec manifests --crds | kubectl apply -f -",
+		Args:    cobra.NoArgs,
+		PreRunE: func(*cobra.Command, []string) error {
+			if len(validation.IsDNS1123Label(namespace)) > 0 {
+				return fmt.Errorf("%q cannot name a namespace", namespace)
+			}
+			return nil
+		},
+		RunE: work(func(cmd *cobra.Command, _ []string) error {
+			out, err := manifests.CRDs()
+			if !crdsOnly {
+				out, err = manifests.Install(namespace, image)
+			}
+			if err == nil {
+				_, err = cmd.OutOrStdout().Write(out)
+			}
+			return err
+		}),
+	}
+	cmd.Flags().BoolVar(&crdsOnly, "crds", false, "print the CustomResourceDefinitions alone")
+	cmd.Flags().StringVarP(&namespace, "namespace", "n", v1alpha1.DefaultNamespace, "the `namespace` to install in")
+	cmd.Flags().StringVar(&image, "image", version.Image(), "the container `image` of tec")
+	return cmd
+}

@@ -1,0 +1,54 @@
+package cli
+
+import (
+	"github.com/spf13/cobra"
+
+	"github.com/tecoperator/tec-operator/internal/component"
+	"github.com/tecoperator/tec-operator/internal/fleet"
+	"github.com/tecoperator/tec-operator/internal/server"
+)
+
+func serverCommand(which *component.Server) *cobra.Command {
+	var where clusterFlags
+	var host, certPath, keyPath string
+	var port uint16
+	o := server.Options{MaxStale: fleet.DefaultMaxStale}
+	cmd := &cobra.Command{Use: which.Command, Args: cobra.NoArgs, Example: "  tec " + which.Command + " --listen-host 127.0.0.1 --port 9000"}
+	where.add(cmd)
+	logger := addLogging(cmd)
+	flags := cmd.Flags()
+	flags.StringVar(&host, "listen-host", "", "the `address` to listen on (default: all)")
+	flags.Uint16VarP(&port, "port", "p", uint16(which.Port), "the port to listen on") //nolint:gosec // a constant
+	flags.StringVar(&certPath, "cert-path", "", "serve TLS with the certificate in this `file`")
+	flags.StringVar(&keyPath, "key-path", "", "the `file` with that certificate's key")
+	switch which {
+	case component.Broker:
+		cmd.Short = "Run the key broker"
+		addMaxStale(cmd, &o.MaxStale)
+	case component.Register:
+		cmd.Short = "Run the server that answers a new node's Ignition"
+		flags.StringVar(&o.CADir, "ca-dir", "", "read the CAs that nodes must trust from SECRET/ca.crt in this `directory`, not from the API")
+	case component.AKRegister:
+		cmd.Short = "Run the server that takes a new node's attestation key"
+	}
+	cmd.MarkFlagsRequiredTogether("cert-path", "key-path")
+
+	cmd.PreRunE = func(*cobra.Command, []string) error { return checkMaxStale(o.MaxStale) }
+	cmd.RunE = work(func(cmd *cobra.Command, _ []string) (err error) {
+		o.Log = logger()
+		if o.Target, err = where.connect(); err != nil {
+			return err
+		}
+		if flags.Changed("cert-path") {
+			if o.Certificate, err = server.FileCertificate(certPath, keyPath, o.Log); err != nil {
+				return err
+			}
+		}
+		listener, err := server.Listen(cmd.Context(), host, int32(port))
+		if err != nil {
+			return err
+		}
+		return server.Run(cmd.Context(), which, listener, o)
+	})
+	return cmd
+}

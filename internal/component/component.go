@@ -1,0 +1,76 @@
+// Package component describes the three servers. The names are upstream's: nodes
+// hold the broker's address for life, and a Deployment's selector cannot change.
+package component
+
+import (
+	"cmp"
+
+	"github.com/tecoperator/tec-operator/api/v1alpha1"
+)
+
+// Paths inside a pod.
+const (
+	Binary = "/usr/bin/tec"
+	TLSDir = "/etc/tls"
+	// CADir holds SECRET/ca.crt for each TLS Secret that nodes must trust.
+	CADir = "/etc/tec/ca"
+)
+
+// OperatorName is the operator's Deployment, container and ServiceAccount.
+const OperatorName = "trusted-cluster-operator"
+
+// Server is one of the three.
+type Server struct {
+	// Command is the verb of tec that runs it.
+	Command                                       string
+	Deployment, Container, App, Service, PortName string
+	ServiceAccount                                string
+	// ImageVariable chooses its image.
+	ImageVariable string
+	// Port is where it listens in a pod, and the default for its Service.
+	Port     int32
+	Replicas int32
+
+	settings func(v1alpha1.TrustedExecutionClusterSpec) (port int32, secret string)
+}
+
+// The servers.
+var (
+	Broker = &Server{
+		Command: "broker", Deployment: "trustee-deployment", Container: "kbs", App: "kbs",
+		Service: "kbs-service", PortName: "kbs-port", ServiceAccount: "tec-broker",
+		ImageVariable: "RELATED_IMAGE_BROKER", Port: 8080, Replicas: 2,
+		settings: func(s v1alpha1.TrustedExecutionClusterSpec) (int32, string) { return s.TrusteeKbsPort, s.TrusteeSecret },
+	}
+	Register = &Server{
+		Command: "register-server", Deployment: "register-server", Container: "register-server", App: "register-server",
+		Service: "register-server", PortName: "register-server-port", ServiceAccount: "tec-register-server",
+		ImageVariable: "RELATED_IMAGE_REGISTRATION_SERVER", Port: 8000, Replicas: 1,
+		settings: func(s v1alpha1.TrustedExecutionClusterSpec) (int32, string) {
+			return s.RegisterServerPort, s.RegisterServerSecret
+		},
+	}
+	AKRegister = &Server{
+		Command: "attestation-key-register", Deployment: "attestation-key-register", Container: "attestation-key-register",
+		App: "attestation-key-register", Service: "attestation-key-register", PortName: "http",
+		ServiceAccount: "tec-attestation-key-register",
+		ImageVariable:  "RELATED_IMAGE_ATTESTATION_KEY_REGISTER", Port: 8001, Replicas: 1,
+		settings: func(s v1alpha1.TrustedExecutionClusterSpec) (int32, string) {
+			return s.AttestationKeyRegisterPort, s.AttestationKeyRegisterSecret
+		},
+	}
+
+	Servers = []*Server{Broker, Register, AKRegister}
+)
+
+// ServicePort is the port that the cluster object asks for.
+func (s *Server) ServicePort(spec v1alpha1.TrustedExecutionClusterSpec) int32 {
+	port, _ := s.settings(spec)
+	return cmp.Or(port, s.Port)
+}
+
+// TLSSecret names the server's certificate, or is "" for plain HTTP.
+func (s *Server) TLSSecret(spec v1alpha1.TrustedExecutionClusterSpec) string {
+	_, secret := s.settings(spec)
+	return secret
+}

@@ -1,0 +1,116 @@
+package approvedimage
+
+import (
+	"context"
+	"encoding/json"
+	"sync"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	corev1ac "k8s.io/client-go/applyconfigurations/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/builder"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/handler"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+	"sigs.k8s.io/controller-runtime/pkg/predicate"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+	"sigs.k8s.io/controller-runtime/pkg/source"
+
+	"github.com/tecoperator/tec-operator/api/v1alpha1"
+	"github.com/tecoperator/tec-operator/internal/boot"
+	"github.com/tecoperator/tec-operator/internal/kube"
+	"github.com/tecoperator/tec-operator/internal/projection"
+)
+
+// imagePCRs is the one writer of the ConfigMap image-pcrs.
+type imagePCRs struct {
+	// mu covers a sync from its reads to its write. Without it, one that listed
+	// the images earlier could put back the entry of an image already released.
+	mu sync.Mutex
+}
+
+func (i *imagePCRs) add(mgr manager.Manager, store *kube.Store) error {
+	request := store.Request(projection.ImagePCRsName)
+	enqueue := handler.EnqueueRequestsFromMapFunc(func(context.Context, client.Object) []reconcile.Request {
+		return []reconcile.Request{request}
+	})
+	return builder.ControllerManagedBy(mgr).Named(projection.ImagePCRsName).
+		Watches(&v1alpha1.ApprovedImage{}, enqueue).
+		Watches(&corev1.ConfigMap{}, enqueue, builder.WithPredicates(predicate.NewPredicateFuncs(func(obj client.Object) bool {
+			return obj.GetName() == projection.ImagePCRsName
+		}))).
+		WatchesRawSource(source.Func(func(_ context.Context, queue kube.Queue) error {
+			queue.Add(request) // it exists even with no image and no cluster object
+			return nil
+		})).
+		WithOptions(kube.ControllerOptions(1)).
+		Complete(store.Reconciler(i.sync))
+}
+
+// sync rewrites the ConfigMap, or says how long to wait before that is safe.
+func (i *imagePCRs) sync(ctx context.Context, p *kube.Pass, _ string) (time.Duration, error) {
+	i.mu.Lock()
+	defer i.mu.Unlock()
+	have := &corev1.ConfigMap{}
+	if _, err := p.Get(ctx, projection.ImagePCRsName, have); err != nil {
+		return 0, err
+	}
+	var images v1alpha1.ApprovedImageList
+	if err := p.List(ctx, &images); err != nil {
+		return 0, err
+	}
+	inherited := entriesOf(have)
+	for _, img := range images.Items {
+		if m, _ := inherited.of(&img); m != nil && img.DeletionTimestamp == nil && img.Status.Measurements == nil {
+			return 200 * time.Millisecond, nil // this is the only copy, until the image's status has one
+		}
+	}
+	content, err := projection.ImagePCRs(images.Items)
+	if err != nil {
+		return 0, err
+	}
+	want := corev1ac.ConfigMap(projection.ImagePCRsName, p.Namespace()).
+		WithLabels(kube.RoleLabels(v1alpha1.RoleProjection)).
+		WithData(map[string]string{projection.ImagePCRsKey: content})
+	return 0, kube.Apply(ctx, p, nil, have, want, corev1ac.ExtractConfigMap)
+}
+
+// entries are what another operator left in image-pcrs.
+type entries map[string]json.RawMessage
+
+func inheritedEntries(ctx context.Context, p *kube.Pass) (entries, error) {
+	var cm corev1.ConfigMap
+	_, err := p.Get(ctx, projection.ImagePCRsName, &cm)
+	return entriesOf(&cm), err
+}
+
+// entriesOf is empty once we have written the ConfigMap: from then on it is
+// output, and editing it approves nothing.
+func entriesOf(cm *corev1.ConfigMap) entries {
+	var e entries
+	if cm.Labels[v1alpha1.RoleLabel] != "" || json.Unmarshal([]byte(cm.Data[projection.ImagePCRsKey]), &e) != nil {
+		return nil
+	}
+	return e
+}
+
+// of returns an image's inherited measurements. An entry that is unreadable, or
+// for another reference, gives nil, and the image is measured afresh.
+func (e entries) of(img *v1alpha1.ApprovedImage) (*v1alpha1.Measurements, *metav1.Time) {
+	var head struct {
+		Reference string `json:"reference"`
+		FirstSeen string `json:"first_seen"`
+	}
+	if json.Unmarshal(e[img.Name], &head) != nil || head.Reference != img.Spec.Image {
+		return nil, nil
+	}
+	m, err := boot.ParseLabel(e[img.Name])
+	if err != nil {
+		return nil, nil
+	}
+	if seen, err := time.Parse(time.RFC3339, head.FirstSeen); err == nil {
+		return m, new(metav1.NewTime(seen).Rfc3339Copy())
+	}
+	return m, nil
+}

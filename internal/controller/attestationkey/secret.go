@@ -1,0 +1,107 @@
+package attestationkey
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/wait"
+	corev1ac "k8s.io/client-go/applyconfigurations/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+
+	"github.com/tecoperator/tec-operator/api/v1alpha1"
+	"github.com/tecoperator/tec-operator/internal/kube"
+)
+
+const publicKeyField = "public_key"
+
+func hasRole(secret client.Object) bool {
+	return secret.GetLabels()[v1alpha1.RoleLabel] == string(v1alpha1.RoleAttestationKey)
+}
+
+func holdsFinalizer(secret client.Object) bool {
+	return controllerutil.ContainsFinalizer(secret, v1alpha1.AttestationKeySecretFinalizer)
+}
+
+// releaseSecret has nothing to clean up first: the broker trusts a key for its
+// AttestationKey, never for its Secret.
+func releaseSecret(ctx context.Context, p *kube.Pass, secret *corev1.Secret) error {
+	return kube.Edit(ctx, p, secret, func(s *corev1.Secret) {
+		controllerutil.RemoveFinalizer(s, v1alpha1.AttestationKeySecretFinalizer)
+	})
+}
+
+// syncSecret keeps upstream's copy of an approved key. secret is empty if there is none.
+func syncSecret(ctx context.Context, p *kube.Pass, ak *v1alpha1.AttestationKey, secret *corev1.Secret, approved bool) error {
+	exists, ours := secret.UID != "", metav1.IsControlledBy(secret, ak)
+	orphan := hasRole(secret) && len(secret.OwnerReferences) == 0
+	if secret.DeletionTimestamp != nil || (exists && !ours && !orphan) {
+		return nil // only a controller reference makes a Secret this key's
+	}
+	if approved {
+		want := corev1ac.Secret(ak.Name, ak.Namespace).
+			WithLabels(kube.RoleLabels(v1alpha1.RoleAttestationKey)).
+			WithFinalizers(v1alpha1.AttestationKeySecretFinalizer).
+			WithOwnerReferences(kube.ApplyRef(kube.RefTo(ak, secret))).
+			WithData(map[string][]byte{publicKeyField: []byte(ak.Spec.PublicKey)})
+		if !exists {
+			// An apply that creates ignores this. If a disk key of this name has just
+			// appeared, it conflicts, where it would have merged.
+			want.WithResourceVersion("1")
+		}
+		return kube.Apply(ctx, p, ak, secret, want, corev1ac.ExtractSecret)
+	}
+	if !ours {
+		return nil
+	}
+	c, err := p.Live()
+	if err != nil {
+		return err
+	}
+	if err := releaseSecret(ctx, p, secret); err != nil {
+		return err
+	}
+	return client.IgnoreNotFound(c.Delete(ctx, secret, client.Preconditions{UID: &secret.UID}))
+}
+
+// inheritedSecrets labels, once at start-up, the Secrets that hold our finalizer
+// and lack our label. Otherwise the cache would never show one whose key was
+// deleted while no operator ran, and it would be stuck.
+type inheritedSecrets struct{ store *kube.Store }
+
+func (i inheritedSecrets) Start(ctx context.Context) error {
+	// This fails only when ctx ends.
+	_ = wait.PollUntilContextCancel(ctx, time.Second, true, func(ctx context.Context) (bool, error) {
+		err := i.label(ctx)
+		if err != nil && ctx.Err() == nil {
+			log.FromContext(ctx).Error(err, "cannot take up inherited Secrets; will try again")
+		}
+		return err == nil, nil
+	})
+	return nil
+}
+
+func (i inheritedSecrets) label(ctx context.Context) error {
+	c := i.store.Live
+	var list metav1.PartialObjectMetadataList
+	list.SetGroupVersionKind(corev1.SchemeGroupVersion.WithKind("SecretList"))
+	unlabelled := &client.ListOptions{Namespace: c.Namespace, Raw: &metav1.ListOptions{LabelSelector: "!" + v1alpha1.RoleLabel}}
+	if err := c.List(ctx, &list, unlabelled); err != nil {
+		return err
+	}
+	for _, secret := range list.Items {
+		if !holdsFinalizer(&secret) {
+			continue
+		}
+		patch := fmt.Appendf(nil, `{"metadata":{"uid":%q,"labels":{%q:%q}}}`, secret.UID, v1alpha1.RoleLabel, v1alpha1.RoleAttestationKey)
+		if err := c.Patch(ctx, &secret, client.RawPatch(types.MergePatchType, patch)); client.IgnoreNotFound(err) != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,95 @@
+package cluster
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	appsv1ac "k8s.io/client-go/applyconfigurations/apps/v1"
+	corev1ac "k8s.io/client-go/applyconfigurations/core/v1"
+	metav1ac "k8s.io/client-go/applyconfigurations/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/tecoperator/tec-operator/api/v1alpha1"
+	"github.com/tecoperator/tec-operator/internal/component"
+	"github.com/tecoperator/tec-operator/internal/fleet"
+	"github.com/tecoperator/tec-operator/internal/kube"
+	"github.com/tecoperator/tec-operator/internal/projection"
+)
+
+type childConfiguration[C any] interface {
+	kube.Configuration[C]
+	WithAnnotations(entries map[string]string) C
+	WithOwnerReferences(refs ...*metav1ac.OwnerReferenceApplyConfiguration) C
+}
+
+// applyChild reads a child into have, and applies what build makes of it, with
+// the cluster object as its owner.
+func applyChild[O client.Object, C childConfiguration[C]](
+	ctx context.Context, p *kube.Pass, c *kube.Cluster, name string, have O, extract func(O, string) (C, error), build func() C,
+) error {
+	if _, err := p.Get(ctx, name, have); err != nil {
+		return err
+	}
+	if have.GetDeletionTimestamp() != nil {
+		return fmt.Errorf("the %s %s is being deleted, and is made again once it has gone", kube.KindOf(have), name)
+	}
+	want := build().
+		WithAnnotations(map[string]string{v1alpha1.ClusterUIDAnnotation: string(c.UID)}).
+		WithOwnerReferences(kube.ApplyRef(kube.RefTo(c, have)))
+	return kube.Apply(ctx, p, c, have, want, extract)
+}
+
+// ensureSessionKey makes the first child. Losing this key costs nothing: a node
+// in mid-exchange starts again.
+func ensureSessionKey(ctx context.Context, p *kube.Pass, c *kube.Cluster) error {
+	have := &corev1.Secret{}
+	return applyChild(ctx, p, c, fleet.SessionSecret, have, corev1ac.ExtractSecret, func() *corev1ac.SecretApplyConfiguration {
+		key := have.Data[fleet.SessionKeyField]
+		if len(key) != len(fleet.SessionKey{}) {
+			key = make([]byte, len(fleet.SessionKey{}))
+			_, _ = rand.Read(key) // it never fails
+		}
+		return corev1ac.Secret(fleet.SessionSecret, c.Namespace).
+			WithLabels(kube.RoleLabels(v1alpha1.RoleSessionKey)).
+			WithData(map[string][]byte{fleet.SessionKeyField: key})
+	})
+}
+
+// applyChildren tries them all, so that one that fails holds up no other.
+func (r *reconciler) applyChildren(ctx context.Context, p *kube.Pass, c *kube.Cluster) error {
+	errs := []error{applyReferenceValues(ctx, p, c)}
+	if r.Embedded {
+		return errs[0]
+	}
+	for _, server := range component.Servers {
+		have := &appsv1.Deployment{}
+		errs = append(errs,
+			applyChild(ctx, p, c, server.Service, &corev1.Service{}, corev1ac.ExtractService,
+				func() *corev1ac.ServiceApplyConfiguration { return service(c, server) }),
+			applyChild(ctx, p, c, server.Deployment, have, appsv1ac.ExtractDeployment,
+				func() *appsv1ac.DeploymentApplyConfiguration { return r.deployment(c, server, have) }))
+	}
+	return errors.Join(errs...)
+}
+
+func applyReferenceValues(ctx context.Context, p *kube.Pass, c *kube.Cluster) error {
+	var images v1alpha1.ApprovedImageList
+	if err := p.List(ctx, &images); err != nil {
+		return err
+	}
+	values, err := projection.ReferenceValues(images.Items)
+	if err != nil {
+		return err
+	}
+	return applyChild(ctx, p, c, projection.ReferenceValuesName, &corev1.ConfigMap{}, corev1ac.ExtractConfigMap,
+		func() *corev1ac.ConfigMapApplyConfiguration {
+			return corev1ac.ConfigMap(projection.ReferenceValuesName, c.Namespace).
+				WithLabels(kube.RoleLabels(v1alpha1.RoleProjection)).
+				WithData(map[string]string{projection.ReferenceValuesKey: values})
+		})
+}
+

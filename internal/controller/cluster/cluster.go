@@ -1,0 +1,154 @@
+// Package cluster installs and uninstalls what a TrustedExecutionCluster stands for.
+package cluster
+
+import (
+	"context"
+	"errors"
+	"strings"
+	"sync"
+	"time"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/builder"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+	"sigs.k8s.io/controller-runtime/pkg/predicate"
+
+	"github.com/tecoperator/tec-operator/api/v1alpha1"
+	"github.com/tecoperator/tec-operator/internal/component"
+	"github.com/tecoperator/tec-operator/internal/fleet"
+	"github.com/tecoperator/tec-operator/internal/kube"
+	"github.com/tecoperator/tec-operator/internal/pin"
+)
+
+// Options say how the servers run.
+type Options struct {
+	// Embedded says that they run inside the operator, and need no workloads.
+	Embedded bool
+	// Image gives a server's container image.
+	Image func(*component.Server) string
+	// BrokerMaxStale is passed on to the broker.
+	BrokerMaxStale time.Duration
+}
+
+type reconciler struct {
+	Options
+	// orphaning holds the UID of each cluster object that our watch showed with the
+	// garbage collector's orphan finalizer.
+	orphaning sync.Map
+}
+
+// Add sets up the controller.
+func Add(mgr manager.Manager, store *kube.Store, options Options) error {
+	r := &reconciler{Options: options}
+	all := kube.EnqueueAll[v1alpha1.TrustedExecutionClusterList](store)
+	named := func(name string) builder.Predicates {
+		return builder.WithPredicates(predicate.NewPredicateFuncs(func(obj client.Object) bool { return obj.GetName() == name }))
+	}
+	// One worker: electing the active object, installing and uninstalling never overlap.
+	return builder.ControllerManagedBy(mgr).Named("trustedexecutioncluster").
+		Watches(&kube.Cluster{}, all, builder.WithPredicates(predicate.NewPredicateFuncs(r.noteOrphaning))).
+		Watches(&appsv1.Deployment{}, all).
+		Watches(&corev1.Service{}, all).
+		Watches(&corev1.ConfigMap{}, all).
+		Watches(&corev1.Secret{}, all, named(fleet.SessionSecret)).
+		Watches(&v1alpha1.ApprovedImage{}, all).
+		WithOptions(kube.ControllerOptions(1)).
+		Complete(store.Reconciler(r.reconcile))
+}
+
+func (r *reconciler) reconcile(ctx context.Context, p *kube.Pass, name string) (time.Duration, error) {
+	var list v1alpha1.TrustedExecutionClusterList
+	if err := p.List(ctx, &list); err != nil {
+		return 0, err
+	}
+	active := kube.Active(list.Items)
+	for i := range list.Items {
+		switch c := &list.Items[i]; {
+		case c.Name != name:
+		case active == nil || c.UID != active.UID:
+			return 0, standAside(ctx, p, c, active)
+		case c.DeletionTimestamp != nil:
+			return r.uninstall(ctx, p, c)
+		default:
+			return 0, r.install(ctx, p, c)
+		}
+	}
+	return 0, nil
+}
+
+// standAside leaves a second cluster object with no finalizer and no child, so
+// that deleting it disturbs nothing.
+func standAside(ctx context.Context, p *kube.Pass, c, active *kube.Cluster) error {
+	if err := releaseFinalizer(ctx, p, c); err != nil || c.DeletionTimestamp != nil {
+		return err
+	}
+	return setStatus(ctx, p, c, false, installed(v1alpha1.ReasonNonUnique,
+		active.Name+" is the active TrustedExecutionCluster in this namespace, and this one does nothing. Delete this one."))
+}
+
+func (r *reconciler) install(ctx context.Context, p *kube.Pass, c *kube.Cluster) error {
+	if err := kube.Edit(ctx, p, c, func(c *kube.Cluster) { controllerutil.AddFinalizer(c, v1alpha1.ClusterFinalizer) }); err != nil {
+		return err
+	}
+	err := ensureSessionKey(ctx, p, c)
+	established := err == nil || c.Status.Established
+	if err == nil {
+		err = r.applyChildren(ctx, p, c)
+	}
+	if kube.Retrying(err) {
+		return err
+	}
+	finding := installed(v1alpha1.ReasonInstallationCompleted, "The Deployments and Services exist.")
+	if r.Embedded {
+		finding.Message = "The servers run inside the operator."
+	}
+	if err != nil {
+		finding = installed(v1alpha1.ReasonInstalling, "Trying again: "+err.Error())
+	}
+	return errors.Join(err, setStatus(ctx, p, c, established, finding))
+}
+
+func releaseFinalizer(ctx context.Context, p *kube.Pass, c *kube.Cluster) error {
+	return kube.Edit(ctx, p, c, func(c *kube.Cluster) { controllerutil.RemoveFinalizer(c, v1alpha1.ClusterFinalizer) })
+}
+
+func installed(reason v1alpha1.Reason, message string) kube.Finding {
+	return kube.Finding{Type: v1alpha1.Installed, OK: reason == v1alpha1.ReasonInstallationCompleted, Reason: reason, Message: message}
+}
+
+func setStatus(ctx context.Context, p *kube.Pass, c *kube.Cluster, established bool, installed kube.Finding) error {
+	have, want := c.Status, v1alpha1.TrustedExecutionClusterStatus{Established: established}
+	have.Conditions, want.Conditions = kube.Conditions(c.Status.Conditions, c.Generation, installed, knownAddress(c.Spec), hardened(c.Spec))
+	return kube.SetStatus(ctx, p, c, have, want)
+}
+
+func knownAddress(spec v1alpha1.TrustedExecutionClusterSpec) kube.Finding {
+	f := kube.Finding{Type: v1alpha1.KnownTrusteeAddress, Reason: v1alpha1.ReasonNoAddressFound}
+	switch address, err := pin.ParseAddress(spec.PublicTrusteeAddr); {
+	case spec.PublicTrusteeAddr == "":
+		f.Message = "No node can enrol until spec.publicTrusteeAddr says where nodes reach the broker."
+	case err != nil:
+		f.Message = "No node can enrol: spec.publicTrusteeAddr " + err.Error() + ". Delete this object with --cascade=orphan, and create it again."
+	default:
+		f.OK, f.Reason, f.Message = true, v1alpha1.ReasonAddressFound, "Nodes reach the broker at "+address+"."
+	}
+	return f
+}
+
+// hardened lists each protection that is off.
+func hardened(spec v1alpha1.TrustedExecutionClusterSpec) kube.Finding {
+	off := []string{
+		"attestation keys are trusted on first use, so nothing shows that one is in a TPM",
+		"with shim and GRUB, Secure Boot is not proven, and so neither is the kernel",
+		"with shim and GRUB, the initramfs and the kernel command line are not proven",
+	}
+	for _, server := range component.Servers {
+		if server.TLSSecret(spec) == "" {
+			off = append(off, server.Command+" has no TLS")
+		}
+	}
+	return kube.Finding{Type: v1alpha1.Hardened, Reason: v1alpha1.ReasonProtectionsOff, Message: "Not hardened: " + strings.Join(off, "; ") + "."}
+}

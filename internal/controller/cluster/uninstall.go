@@ -1,0 +1,200 @@
+package cluster
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+
+	"github.com/tecoperator/tec-operator/api/v1alpha1"
+	"github.com/tecoperator/tec-operator/internal/kube"
+)
+
+const uninstallPoll = 250 * time.Millisecond
+
+type object = metav1.PartialObjectMetadata
+
+var (
+	adoptedKinds = []schema.GroupVersionKind{
+		v1alpha1.GroupVersion.WithKind(v1alpha1.ApprovedImageKind),
+		v1alpha1.GroupVersion.WithKind(v1alpha1.MachineKind),
+		v1alpha1.GroupVersion.WithKind(v1alpha1.AttestationKeyKind),
+	}
+	secretKind = corev1.SchemeGroupVersion.WithKind("Secret")
+	childKinds = append(slices.Clip(adoptedKinds), secretKind,
+		corev1.SchemeGroupVersion.WithKind("ConfigMap"),
+		corev1.SchemeGroupVersion.WithKind("Service"),
+		appsv1.SchemeGroupVersion.WithKind("Deployment"))
+)
+
+// cascade is what we can tell of how the cluster object was deleted.
+type cascade int
+
+const (
+	// orphaning leaves everything.
+	orphaning cascade = iota
+	// deleting, in the background or the foreground, takes everything.
+	deleting
+	// unknown is when no child is left to tell, or none was ever made. It takes
+	// everything but the Machines that have a key.
+	unknown
+)
+
+func (r *reconciler) noteOrphaning(c client.Object) bool {
+	if c.GetDeletionTimestamp() != nil && controllerutil.ContainsFinalizer(c, metav1.FinalizerOrphanDependents) {
+		r.orphaning.Store(c.GetUID(), true)
+	}
+	return true
+}
+
+// uninstall does not leave it to the garbage collector, which would spare an image
+// that is not yet adopted or has a second owner. Our finalizer holds the cluster
+// object while we list the API server, so the list has every earlier create in it.
+func (r *reconciler) uninstall(ctx context.Context, p *kube.Pass, c *kube.Cluster) (time.Duration, error) {
+	live, err := p.Live()
+	if err != nil {
+		return 0, err
+	}
+	// The reason Uninstalling records that the sweep is done. It runs once, so that
+	// images created while we wait survive.
+	if kube.ReasonOf(c.Status.Conditions, v1alpha1.Installed) != v1alpha1.ReasonUninstalling {
+		if r.noteOrphaning(c); controllerutil.ContainsFinalizer(c, metav1.FinalizerOrphanDependents) {
+			return uninstallPoll, nil // the collector goes first
+		}
+		p.Barrier() // nothing is adopted from here on
+		objects, err := listAll(ctx, live, childKinds...)
+		if err != nil {
+			return 0, err
+		}
+		how := r.cascade(c, objects)
+		if how == orphaning {
+			log.FromContext(ctx).Info("the cluster object was deleted with --cascade=orphan; leaving everything")
+			return 0, r.orphan(ctx, p, c, objects)
+		}
+		if err := sweep(ctx, p, c, objects, how); err != nil {
+			return 0, err
+		}
+		if err := setStatus(ctx, p, c, c.Status.Established, installed(v1alpha1.ReasonUninstalling, "Waiting for what it owned to go.")); err != nil {
+			return 0, err
+		}
+	}
+
+	// The operator is often removed next, so wait until nothing needs it.
+	objects, err := listAll(ctx, live, append(slices.Clip(adoptedKinds), secretKind)...)
+	if err != nil {
+		return 0, err
+	}
+	if slices.ContainsFunc(objects, awaitsOurFinalizer) {
+		return uninstallPoll, nil
+	}
+	return 0, releaseFinalizer(ctx, p, c)
+}
+
+// cascade reads the traces. The collector may have removed its own finalizer long
+// before we look, but a child that we marked and that has lost its reference can
+// only have been orphaned.
+func (r *reconciler) cascade(c *kube.Cluster, objects []*object) cascade {
+	_, seen := r.orphaning.Load(c.UID)
+	if seen || slices.ContainsFunc(objects, func(o *object) bool { return marked(o, c) && !kube.OwnedBy(o, c.UID) }) {
+		return orphaning
+	}
+	// Until the object is established, a child may have been made after the
+	// collector had passed, and its reference proves nothing.
+	if controllerutil.ContainsFinalizer(c, metav1.FinalizerDeleteDependents) ||
+		(c.Status.Established && slices.ContainsFunc(objects, func(o *object) bool { return kube.OwnedBy(o, c.UID) })) {
+		return deleting
+	}
+	return unknown
+}
+
+func marked(o *object, c *kube.Cluster) bool {
+	return o.Annotations[v1alpha1.ClusterUIDAnnotation] == string(c.UID)
+}
+
+// orphan strips the references that were written too late for the collector to see.
+func (r *reconciler) orphan(ctx context.Context, p *kube.Pass, c *kube.Cluster, objects []*object) error {
+	for _, o := range objects {
+		err := kube.Edit(ctx, p, o, func(o *object) {
+			kube.DropOwners(o, func(ref metav1.OwnerReference) bool { return ref.UID == c.UID })
+		})
+		if client.IgnoreNotFound(err) != nil {
+			return err
+		}
+	}
+	if err := releaseFinalizer(ctx, p, c); err != nil {
+		return err
+	}
+	r.orphaning.Delete(c.UID)
+	return nil
+}
+
+// sweep deletes the adopted kinds first. If it is cut short, the other children
+// are still there to say how the cluster object was deleted.
+func sweep(ctx context.Context, p *kube.Pass, c *kube.Cluster, objects []*object, how cascade) error {
+	live, err := p.Live()
+	if err != nil {
+		return err
+	}
+	remove := func(objects []*object, goes func(*object) bool) error {
+		for _, o := range objects {
+			if o.DeletionTimestamp != nil || !goes(o) {
+				continue
+			}
+			if err := live.Delete(ctx, o.DeepCopy(), client.Preconditions{UID: &o.UID}); client.IgnoreNotFound(err) != nil {
+				return fmt.Errorf("deleting %s %s: %w", o.Kind, o.Name, err)
+			}
+		}
+		return nil
+	}
+	err = remove(objects, func(o *object) bool {
+		if !slices.Contains(adoptedKinds, o.GroupVersionKind()) {
+			return false
+		}
+		hasKey := controllerutil.ContainsFinalizer(o, v1alpha1.MachineFinalizer) || kube.IsKind(metav1.GetControllerOf(o), v1alpha1.MachineKind)
+		return how == deleting || !hasKey
+	})
+	if err != nil {
+		return err
+	}
+
+	p.Barrier() // no key that we deleted gets a Secret from here on
+	objects, err = listAll(ctx, live, childKinds[len(adoptedKinds):]...)
+	if err != nil {
+		return err
+	}
+	return remove(objects, func(o *object) bool {
+		ofKey := o.Labels[v1alpha1.RoleLabel] == string(v1alpha1.RoleAttestationKey)
+		return ofKey || (marked(o, c) && kube.OwnedBy(o, c.UID))
+	})
+}
+
+func awaitsOurFinalizer(o *object) bool {
+	return o.DeletionTimestamp != nil && slices.ContainsFunc(o.Finalizers, func(f string) bool {
+		return f == v1alpha1.MachineFinalizer || f == v1alpha1.ApprovedImageFinalizer || f == v1alpha1.AttestationKeySecretFinalizer
+	})
+}
+
+// listAll reads metadata alone, so no key comes with it.
+func listAll(ctx context.Context, c *kube.Client, kinds ...schema.GroupVersionKind) ([]*object, error) {
+	var all []*object
+	for _, kind := range kinds {
+		var list metav1.PartialObjectMetadataList
+		list.SetGroupVersionKind(kind.GroupVersion().WithKind(kind.Kind + "List"))
+		if err := c.List(ctx, &list, client.InNamespace(c.Namespace)); err != nil {
+			return nil, fmt.Errorf("listing each %s: %w", kind.Kind, err)
+		}
+		for i := range list.Items {
+			list.Items[i].SetGroupVersionKind(kind)
+			all = append(all, &list.Items[i])
+		}
+	}
+	return all, nil
+}

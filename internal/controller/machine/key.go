@@ -1,0 +1,128 @@
+package machine
+
+import (
+	"context"
+	"fmt"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
+
+	"github.com/tecoperator/tec-operator/api/v1alpha1"
+	"github.com/tecoperator/tec-operator/internal/fleet"
+	"github.com/tecoperator/tec-operator/internal/kbs"
+	"github.com/tecoperator/tec-operator/internal/kube"
+)
+
+// keyState is the KeyReady condition and the record that goes with it.
+type keyState struct {
+	kube.Finding
+	record *v1alpha1.KeyRecord
+}
+
+func noKey(m *v1alpha1.Machine, reason v1alpha1.Reason, format string, args ...any) keyState {
+	return keyState{kube.Finding{Type: v1alpha1.KeyReady, Reason: reason, Message: fmt.Sprintf(format, args...)}, m.Status.Key}
+}
+
+// unusable reports a Secret that does not hold the Machine's key. That is a loss
+// if the Machine ever had one.
+func unusable(m *v1alpha1.Machine, problem string) keyState {
+	if mayGenerate(m) {
+		return noKey(m, v1alpha1.ReasonKeyConflict, "The Secret %s %s, so this Machine has no key. Give it another id.", m.Spec.ID, problem)
+	}
+	return noKey(m, v1alpha1.ReasonKeyLost,
+		"The Secret %s %s. This node cannot open its disk, and no new key will be made. Restore the Secret from a backup.", m.Spec.ID, problem)
+}
+
+// mayGenerate reports whether no key of this Machine's can ever have been released.
+//
+// The broker releases only a key that is on record. A Machine that was inherited
+// or restored has no record, but it has the finalizer, which we add only after the
+// key. The registration server adds it at once, along with the pending mark.
+func mayGenerate(m *v1alpha1.Machine) bool {
+	return m.Status.Key == nil && (m.Pending() || !controllerutil.ContainsFinalizer(m, v1alpha1.MachineFinalizer))
+}
+
+// ensureKey finds the Machine's key, or makes it if it has never had one.
+func ensureKey(ctx context.Context, p *kube.Pass, m *v1alpha1.Machine) (keyState, error) {
+	if !kube.ValidID(m.Spec.ID) || m.Spec.ID == fleet.SessionSecret {
+		return noKey(m, v1alpha1.ReasonInvalidID,
+			"The id %.64q cannot name a key Secret. Create the Machine again with an id of lower-case letters, digits, hyphens and dots.", m.Spec.ID), nil
+	}
+	if m.Status.Key == nil {
+		if holder, err := p.MachineWithID(ctx, m.Spec.ID); err != nil {
+			return keyState{}, err
+		} else if holder != nil && holder.UID != m.UID {
+			return noKey(m, v1alpha1.ReasonKeyConflict, "The Machine %s has the same id. Delete this one.", holder.Name), nil
+		}
+	}
+
+	secret := &corev1.Secret{}
+	found, err := p.Get(ctx, m.Spec.ID, secret)
+	switch {
+	case err != nil:
+		return keyState{}, err
+	case !found && !mayGenerate(m):
+		return unusable(m, "is gone"), nil
+	case !found:
+		if secret, err = generate(ctx, p, m); err != nil {
+			return keyState{}, err
+		}
+	}
+
+	// A restored Secret still refers to the Machine as it was, and is about to be
+	// collected for that. A new Machine must not take its namesake's key that way.
+	formerSelf := func(ref metav1.OwnerReference) bool {
+		return kube.IsKind(&ref, v1alpha1.MachineKind) && ref.Name == m.Name && ref.UID != m.UID
+	}
+	if ref := metav1.GetControllerOf(secret); kube.IsKind(ref, v1alpha1.MachineKind) && ref.UID != m.UID && (mayGenerate(m) || !formerSelf(*ref)) {
+		return unusable(m, "belongs to another Machine, "+ref.Name), nil
+	}
+	key, err := kbs.ParseDiskKey(secret.Data[kbs.DiskKeyField])
+	if err != nil {
+		return unusable(m, `has no disk key under "root": `+err.Error()), nil //nolint:nilerr // it is a finding
+	}
+	record := m.Status.Key
+	if record == nil {
+		record = &v1alpha1.KeyRecord{Checksum: key.Checksum(), Generated: secret.Annotations[v1alpha1.GeneratedForAnnotation] == string(m.UID)}
+	} else if record.Checksum != key.Checksum() {
+		return unusable(m, "holds a key that is not this Machine's"), nil
+	}
+
+	if !kube.OwnedBy(secret, m.UID) {
+		if err := p.Confirm(ctx, m); err != nil {
+			return keyState{}, err
+		}
+	}
+	err = kube.Edit(ctx, p, secret, func(s *corev1.Secret) {
+		s.Labels, s.Immutable = kube.With(s.Labels, v1alpha1.RoleLabel, string(v1alpha1.RoleDiskKey)), new(true)
+		kube.DropOwners(s, formerSelf)
+		kube.SetOwner(s, m)
+	})
+	present := kube.Finding{Type: v1alpha1.KeyReady, OK: true, Reason: v1alpha1.ReasonKeyPresent, Message: "The disk key is in the Secret " + m.Spec.ID + "."}
+	return keyState{present, record}, err
+}
+
+// generate creates the Secret. It never applies or updates, which could replace a key.
+func generate(ctx context.Context, p *kube.Pass, m *v1alpha1.Machine) (*corev1.Secret, error) {
+	c, err := p.Live()
+	if err != nil {
+		return nil, err
+	}
+	secret := &corev1.Secret{
+		ObjectMeta: metav1.ObjectMeta{
+			Name: m.Spec.ID, Namespace: m.Namespace, Labels: kube.RoleLabels(v1alpha1.RoleDiskKey),
+			Annotations: map[string]string{v1alpha1.GeneratedForAnnotation: string(m.UID)},
+		},
+		Immutable: new(true),
+		Data:      map[string][]byte{kbs.DiskKeyField: kbs.NewDiskKey().Resource()},
+	}
+	kube.SetOwner(secret, m)
+	if err := p.Confirm(ctx, m); err != nil {
+		return nil, err
+	}
+	if err := c.Create(ctx, secret); err != nil {
+		return nil, fmt.Errorf("creating the key Secret: %w", err)
+	}
+	return secret, nil
+}

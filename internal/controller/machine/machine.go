@@ -1,0 +1,132 @@
+// Package machine gives each Machine its disk key, once, and expires those that
+// never used it.
+package machine
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/builder"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
+	"sigs.k8s.io/controller-runtime/pkg/handler"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+
+	"github.com/tecoperator/tec-operator/api/v1alpha1"
+	"github.com/tecoperator/tec-operator/internal/kube"
+)
+
+// DefaultPendingTTL is how long a Machine may wait for its node's first attestation.
+const DefaultPendingTTL = 24 * time.Hour
+
+// lookAgain is how often we look for a missing key. A Secret that is put back
+// without our label causes no event.
+const lookAgain = 10 * time.Second
+
+type reconciler struct {
+	pendingTTL time.Duration
+	lost       *lostKeys
+}
+
+// Add sets up the controller. A pendingTTL of zero turns expiry off.
+func Add(mgr manager.Manager, store *kube.Store, pendingTTL time.Duration) error {
+	r := &reconciler{pendingTTL: pendingTTL, lost: newLostKeys(store.Live.Namespace)}
+	return builder.ControllerManagedBy(mgr).
+		For(&v1alpha1.Machine{}).
+		Watches(&corev1.Secret{}, handler.EnqueueRequestsFromMapFunc(func(ctx context.Context, secret client.Object) []reconcile.Request {
+			return store.Requests(ctx, &v1alpha1.MachineList{}, client.MatchingFields{kube.ByMachineID: secret.GetName()})
+		})).
+		Watches(&kube.Cluster{}, kube.EnqueueAll[v1alpha1.MachineList](store), builder.WithPredicates(kube.AdoptionChanged)).
+		WithOptions(kube.ControllerOptions(8)).
+		Complete(store.Reconciler(r.reconcile))
+}
+
+func (r *reconciler) reconcile(ctx context.Context, p *kube.Pass, name string) (time.Duration, error) {
+	m := &v1alpha1.Machine{}
+	if found, err := p.Get(ctx, name, m); err != nil {
+		return 0, err
+	} else if !found {
+		r.lost.set(name, false)
+		return 0, nil
+	}
+	if m.DeletionTimestamp != nil {
+		// The broker already ignores it, and the garbage collector takes its children.
+		return 0, kube.Edit(ctx, p, m, func(m *v1alpha1.Machine) { controllerutil.RemoveFinalizer(m, v1alpha1.MachineFinalizer) })
+	}
+
+	key, err := ensureKey(ctx, p, m)
+	if err != nil {
+		return 0, err
+	}
+	r.lost.set(name, key.Reason == v1alpha1.ReasonKeyLost)
+	if err := adopt(ctx, p, m, key.OK); err != nil {
+		return 0, err
+	}
+	if err := report(ctx, p, m, key); err != nil {
+		return 0, err
+	}
+	if !key.OK && key.Reason != v1alpha1.ReasonInvalidID {
+		return lookAgain, nil
+	}
+	return r.expire(ctx, p, m)
+}
+
+// adopt adds the owner, and the finalizer once there is a key; see mayGenerate.
+func adopt(ctx context.Context, p *kube.Pass, m *v1alpha1.Machine, hasKey bool) error {
+	cluster, err := p.Cluster(ctx)
+	if err != nil {
+		return err
+	}
+	return kube.Edit(ctx, p, m, func(m *v1alpha1.Machine) {
+		if hasKey {
+			controllerutil.AddFinalizer(m, v1alpha1.MachineFinalizer)
+		}
+		if kube.TakesMachines(cluster) {
+			kube.SetOwner(m, cluster)
+		}
+	})
+}
+
+func report(ctx context.Context, p *kube.Pass, m *v1alpha1.Machine, key keyState) error {
+	if key.Reason == v1alpha1.ReasonKeyLost && kube.ReasonOf(m.Status.Conditions, v1alpha1.KeyReady) != key.Reason {
+		c, err := p.Live()
+		if err != nil {
+			return err
+		}
+		log.FromContext(ctx).Error(nil, key.Message)
+		if err := c.Warn(ctx, m, key.Reason, key.Message); err != nil {
+			log.FromContext(ctx).Error(err, "cannot record an event")
+		}
+	}
+	have, want := v1alpha1.MachineStatus{Key: m.Status.Key}, v1alpha1.MachineStatus{Key: key.record}
+	have.Conditions, want.Conditions = kube.Conditions(m.Status.Conditions, m.Generation, key.Finding)
+	return kube.SetStatus(ctx, p, m, have, want)
+}
+
+// expire deletes a Machine that one of Ignition's retries left behind.
+func (r *reconciler) expire(ctx context.Context, p *kube.Pass, m *v1alpha1.Machine) (time.Duration, error) {
+	// The mark alone is not enough: it comes back with a restored copy of the
+	// Machine, whose key was not made for it.
+	unused := m.Pending() && m.Status.Key != nil && m.Status.Key.Generated && m.Status.LastAttestationTime == nil
+	if !unused || r.pendingTTL <= 0 {
+		return 0, nil
+	}
+	if left := time.Until(m.CreationTimestamp.Add(r.pendingTTL)); left > 0 {
+		return left, nil
+	}
+	c, err := p.Live()
+	if err != nil {
+		return 0, err
+	}
+	// If the broker has cleared the mark since we read it, this conflicts.
+	err = c.Delete(ctx, m, client.Preconditions{UID: &m.UID, ResourceVersion: &m.ResourceVersion})
+	if client.IgnoreNotFound(err) != nil {
+		return 0, fmt.Errorf("expiring the Machine: %w", err)
+	}
+	log.FromContext(ctx).Info("expired a Machine whose key was never released", "after", r.pendingTTL.String())
+	return 0, nil
+}

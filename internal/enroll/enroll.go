@@ -1,0 +1,60 @@
+// Package enroll serves the two endpoints that a node calls on its first boot.
+package enroll
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"time"
+
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/tecoperator/tec-operator/api/v1alpha1"
+	"github.com/tecoperator/tec-operator/internal/kube"
+)
+
+// apiTimeout keeps an answer within the 10 s that Ignition waits for one.
+const apiTimeout = 8 * time.Second
+
+// Server holds what both endpoints need. Neither reads a Secret's key.
+type Server struct {
+	Client *kube.Client
+	// Clusters is a cache of cluster objects, so that enrolling lists nothing.
+	Clusters client.Reader
+	// CA returns the ca.crt of a TLS Secret that the cluster object names.
+	CA  func(ctx context.Context, secret string) ([]byte, error)
+	Log *slog.Logger
+}
+
+func (s *Server) active(ctx context.Context) (*kube.Cluster, error) {
+	var list v1alpha1.TrustedExecutionClusterList
+	if err := s.Clusters.List(ctx, &list, client.InNamespace(s.Client.Namespace)); err != nil {
+		return nil, fmt.Errorf("reading the TrustedExecutionCluster: %w", err)
+	}
+	return kube.Active(list.Items), nil
+}
+
+func (s *Server) ready(ctx context.Context) error {
+	_, err := s.active(ctx)
+	return err
+}
+
+// owner returns the cluster object as the API server has it now, so that a stale
+// cache gives no child to one that is going.
+func (s *Server) owner(ctx context.Context) (*kube.Cluster, error) {
+	cached, err := s.active(ctx)
+	if err != nil {
+		return nil, err
+	} else if cached == nil {
+		return nil, errors.New("there is no TrustedExecutionCluster")
+	}
+	var cluster kube.Cluster
+	if err := s.Client.Get(ctx, s.Client.Key(cached.Name), &cluster); err != nil {
+		return nil, fmt.Errorf("reading the TrustedExecutionCluster: %w", err)
+	}
+	if !kube.TakesMachines(&cluster) {
+		return nil, errors.New("the TrustedExecutionCluster is being installed or deleted")
+	}
+	return &cluster, nil
+}

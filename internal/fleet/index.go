@@ -1,0 +1,247 @@
+// Package fleet is a read-only index of Machines, attestation keys, disk keys and
+// approvals. The broker answers from it alone.
+package fleet
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"sync"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/tecoperator/tec-operator/api/v1alpha1"
+	"github.com/tecoperator/tec-operator/internal/evidence"
+	"github.com/tecoperator/tec-operator/internal/kbs"
+	"github.com/tecoperator/tec-operator/internal/kube"
+	"github.com/tecoperator/tec-operator/internal/policy"
+)
+
+// The Secret whose key seals sessions, shared by the broker's replicas.
+const (
+	SessionSecret   = "tec-session-key" //nolint:gosec // a name
+	SessionKeyField = "key"
+)
+
+// SessionKey seals sessions.
+type SessionKey [32]byte
+
+// Machine is what the broker needs of a Machine. It never changes once indexed.
+type Machine struct {
+	Name, ID        string
+	UID             types.UID
+	ResourceVersion string
+	Generation      int64
+	Pending         bool
+	// Bound is the one key that may ask for the disk key, or "".
+	Bound       v1alpha1.Fingerprint
+	KeyChecksum string
+	// Reported holds the status fields that the broker writes.
+	Reported v1alpha1.MachineStatus
+}
+
+type registration struct {
+	machineID string
+	key       v1alpha1.Fingerprint
+}
+
+type secret struct {
+	disk       kbs.DiskKey
+	checksum   string
+	sessionKey *SessionKey
+}
+
+// Index is safe for concurrent use. An object that is being deleted is not in it,
+// so a revocation does not wait for a finalizer.
+type Index struct {
+	mu      sync.RWMutex
+	changed chan struct{}
+
+	clusters *table[*kube.Cluster, kube.Cluster]
+	images   *table[*v1alpha1.ApprovedImage, policy.Image]
+	machines *table[*v1alpha1.Machine, *Machine]
+	aks      *table[*v1alpha1.AttestationKey, registration]
+	secrets  *table[*corev1.Secret, secret]
+
+	byKey      map[v1alpha1.Fingerprint][]*Machine
+	registered map[registration]int
+	pending    int
+	// policy is built on first use after each change.
+	policy func() *policy.Policy
+
+	// current reports why the index cannot be trusted now, if so.
+	current func() error
+}
+
+func newIndex() *Index {
+	ix := &Index{
+		changed:    make(chan struct{}),
+		byKey:      map[v1alpha1.Fingerprint][]*Machine{},
+		registered: map[registration]int{},
+	}
+	ix.clusters = newTable(ix, func(c *kube.Cluster) (kube.Cluster, bool) { return *c, true })
+	ix.images = newTable(ix, imageRow)
+	ix.machines = newTable(ix, machineRow)
+	ix.aks = newTable(ix, registrationRow)
+	ix.secrets = newTable(ix, secretRow)
+
+	ix.images.after = ix.resetPolicy
+	ix.machines.link = ix.linkMachine
+	ix.aks.link = func(r registration, delta int) {
+		if ix.registered[r] += delta; ix.registered[r] == 0 {
+			delete(ix.registered, r)
+		}
+	}
+	ix.resetPolicy()
+	return ix
+}
+
+func imageRow(a *v1alpha1.ApprovedImage) (policy.Image, bool) {
+	return policy.Image{Name: a.Name, UID: string(a.UID), Measurements: a.Status.Measurements}, a.Approves()
+}
+
+func machineRow(m *v1alpha1.Machine) (*Machine, bool) {
+	row := &Machine{
+		Name: m.Name, ID: m.Spec.ID, UID: m.UID, ResourceVersion: m.ResourceVersion, Generation: m.Generation,
+		Pending: m.Pending(),
+		Reported: v1alpha1.MachineStatus{
+			Image: m.Status.Image, LoaderImage: m.Status.LoaderImage, LastAttestationTime: m.Status.LastAttestationTime,
+		},
+	}
+	if c := kube.FindCondition(m.Status.Conditions, v1alpha1.Attested); c != nil {
+		row.Reported.Conditions = []metav1.Condition{*c}
+	}
+	// An administrator's choice of another key shuts the old one out at once.
+	if b := m.Status.Binding; b != nil && kube.Admit(m, b.Fingerprint, true) == kube.Admitted {
+		row.Bound = b.Fingerprint
+	}
+	if m.Status.Key != nil {
+		row.KeyChecksum = m.Status.Key.Checksum
+	}
+	return row, m.DeletionTimestamp == nil
+}
+
+func registrationRow(a *v1alpha1.AttestationKey) (registration, bool) {
+	key, err := evidence.ParseAKPEM(a.Spec.PublicKey)
+	return registration{kube.MachineID(a.Spec.UUID), key.Fingerprint()}, err == nil && a.DeletionTimestamp == nil
+}
+
+func secretRow(s *corev1.Secret) (secret, bool) {
+	if raw := s.Data[SessionKeyField]; s.Name == SessionSecret && len(raw) == len(SessionKey{}) {
+		return secret{sessionKey: (*SessionKey)(raw)}, true
+	}
+	key, err := kbs.ParseDiskKey(s.Data[kbs.DiskKeyField])
+	if err != nil {
+		return secret{}, false
+	}
+	return secret{disk: key, checksum: key.Checksum()}, true
+}
+
+func (ix *Index) resetPolicy() {
+	images := slices.Collect(maps.Values(ix.images.rows))
+	ix.policy = sync.OnceValue(func() *policy.Policy { return policy.New(images) })
+}
+
+func (ix *Index) linkMachine(m *Machine, delta int) {
+	if m.Pending {
+		ix.pending += delta
+	}
+	if m.Bound == "" {
+		return
+	}
+	// Always a new slice: readers hold the old one without the lock.
+	bound := slices.DeleteFunc(slices.Clone(ix.byKey[m.Bound]), func(other *Machine) bool { return other == m })
+	if delta > 0 {
+		bound = append(bound, m)
+	}
+	if ix.byKey[m.Bound] = bound; len(bound) == 0 {
+		delete(ix.byKey, m.Bound)
+	}
+}
+
+// SessionKey returns the key that seals sessions, or the reason why the broker
+// must not answer yet, or any longer.
+func (ix *Index) SessionKey() (*SessionKey, error) {
+	if err := ix.current(); err != nil {
+		return nil, err
+	}
+	ix.mu.RLock()
+	defer ix.mu.RUnlock()
+	if len(ix.clusters.rows) == 0 {
+		return nil, errors.New("there is no TrustedExecutionCluster")
+	}
+	key := ix.secrets.rows[SessionSecret].sessionKey
+	if key == nil {
+		return nil, errors.New("the operator has not yet made the Secret " + SessionSecret)
+	}
+	return key, nil
+}
+
+// Policy returns the current approvals.
+func (ix *Index) Policy() *policy.Policy {
+	ix.mu.RLock()
+	build := ix.policy
+	ix.mu.RUnlock()
+	return build()
+}
+
+// MachinesOf returns the Machines that are bound to a key: those that also have
+// an AttestationKey for it, and those whose AttestationKey is gone. A TPM that
+// was enrolled again has several.
+func (ix *Index) MachinesOf(key v1alpha1.Fingerprint) (approved, revoked []*Machine) {
+	ix.mu.RLock()
+	defer ix.mu.RUnlock()
+	for _, m := range ix.byKey[key] {
+		if ix.registered[registration{m.ID, key}] > 0 {
+			approved = append(approved, m)
+		} else {
+			revoked = append(revoked, m)
+		}
+	}
+	return approved, revoked
+}
+
+// Machine returns the Machine of that name, or nil.
+func (ix *Index) Machine(name string) *Machine {
+	ix.mu.RLock()
+	defer ix.mu.RUnlock()
+	return ix.machines.rows[name]
+}
+
+// DiskKey returns a Machine's key, if its Secret holds the key on record.
+func (ix *Index) DiskKey(m *Machine) (kbs.DiskKey, bool) {
+	ix.mu.RLock()
+	defer ix.mu.RUnlock()
+	s := ix.secrets.rows[m.ID]
+	if m.KeyChecksum == "" || s.checksum != m.KeyChecksum {
+		return kbs.DiskKey{}, false
+	}
+	return s.disk, true
+}
+
+// Enrolling reports whether any Machine has yet to get its key.
+func (ix *Index) Enrolling() bool {
+	ix.mu.RLock()
+	defer ix.mu.RUnlock()
+	return ix.pending > 0
+}
+
+// Await returns once done is true, or ctx ends. It asks again after each change.
+func (ix *Index) Await(ctx context.Context, done func() bool) {
+	for {
+		ix.mu.RLock()
+		changed := ix.changed
+		ix.mu.RUnlock()
+		if done() {
+			return
+		}
+		select {
+		case <-changed:
+		case <-ctx.Done():
+			return
+		}
+	}
+}

@@ -1,0 +1,179 @@
+package image
+
+import (
+	"archive/tar"
+	"bufio"
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"path"
+	"strings"
+	"sync/atomic"
+
+	"github.com/klauspost/compress/gzip"
+	"github.com/klauspost/compress/zstd"
+
+	"github.com/tecoperator/tec-operator/internal/boot"
+)
+
+// Limits on one image. Fedora CoreOS unpacks to about 2 GiB in 60,000 entries.
+const (
+	maxUnpacked   = 64 << 30
+	maxIndexBytes = 256 << 20 // our estimate of what its entries hold in memory
+	maxZstdWindow = 128 << 20
+	maxPathLength = 4096
+
+	// What an entry, and each part of its path, is taken to cost beyond its text.
+	entryOverhead = 200
+	partOverhead  = 16
+)
+
+// budget is what is left of an image's limits. Its layers draw on it together.
+type budget struct {
+	unpacked, index atomic.Int64
+}
+
+func (b *budget) spendIndex(n int) error {
+	if b.index.Add(int64(n)) > maxIndexBytes {
+		return unusable("its list of files exceeds the limit of %d MiB, about 700,000 files", maxIndexBytes>>20)
+	}
+	return nil
+}
+
+// entry is one member of a layer's archive.
+type entry struct {
+	path, link string
+	kind       byte
+	// content is set if the file was scanned as it passed.
+	content *boot.Content
+}
+
+// opener streams a layer as it is stored, and fails at the end if the bytes did
+// not match its digest.
+type opener func() (io.ReadCloser, error)
+
+// readLayer lists a layer. wanted says, from an entry's position, name and first
+// bytes, whether to scan it.
+func readLayer(open opener, b *budget, wanted func(index int, name string, start []byte) bool) ([]entry, error) {
+	blob, err := open()
+	if err != nil {
+		return nil, err
+	}
+	defer blob.Close()
+	source := &errorTracker{r: blob}
+	stored := bufio.NewReaderSize(source, 256<<10)
+
+	entries, err := readArchive(stored, b, wanted)
+	if err == nil {
+		// The digest is checked only when the last byte has been read.
+		_, err = io.Copy(io.Discard, stored)
+	}
+	switch {
+	case source.err != nil:
+		return nil, fmt.Errorf("downloading: %w", source.err)
+	case errors.Is(err, ErrUnusable):
+		return nil, err
+	case err != nil:
+		// Either the layer is bad, or it was damaged on the way.
+		if _, drainErr := io.Copy(io.Discard, stored); drainErr != nil {
+			return nil, fmt.Errorf("downloading: %w", drainErr)
+		}
+		return nil, unusable("it is not a whole tar archive: %w", err)
+	}
+	return entries, nil
+}
+
+func readArchive(stored *bufio.Reader, b *budget, wanted func(int, string, []byte) bool) ([]entry, error) {
+	plain, err := decompress(stored)
+	if err != nil {
+		return nil, err
+	}
+	defer plain.Close()
+	archive := tar.NewReader(plain)
+	body := bufio.NewReaderSize(nil, 16)
+
+	var entries []entry
+	for {
+		header, err := archive.Next()
+		if errors.Is(err, io.EOF) {
+			return entries, nil
+		} else if err != nil {
+			return nil, err
+		}
+		if max(len(header.Name), len(header.Linkname)) > maxPathLength {
+			return nil, unusable("it has a path longer than the limit of %d bytes", maxPathLength)
+		}
+		if header.Size > maxUnpacked || b.unpacked.Add(max(header.Size, 0)) > maxUnpacked {
+			return nil, unusable("it unpacks to more than the limit of %d GiB", maxUnpacked>>30)
+		}
+		e := entry{path: cleanPath(header.Name), link: strings.Clone(header.Linkname), kind: header.Typeflag}
+		if e.kind == tar.TypeGNUSparse || e.kind == tar.TypeCont {
+			e.kind = tar.TypeReg
+		}
+		cost := entryOverhead + len(e.path) + len(e.link) + partOverhead*strings.Count(e.path, "/")
+		if e.kind == tar.TypeReg {
+			body.Reset(archive)
+			start, _ := body.Peek(8) // an error shows again on the next read
+			if wanted(len(entries), e.path, start) {
+				if e.content, err = boot.Scan(body, header.Size); err != nil {
+					return nil, err
+				}
+				cost += e.content.Footprint()
+			}
+		}
+		if err := b.spendIndex(cost); err != nil {
+			return nil, err
+		}
+		entries = append(entries, e)
+	}
+}
+
+// cleanPath makes a name relative to the root, with no way above it.
+func cleanPath(name string) string {
+	return path.Clean("/" + name)[1:]
+}
+
+// mayBeBootFile picks the files to scan as they pass. It goes by content, because
+// ostree stores a file under its checksum and links the real name to it later.
+func mayBeBootFile(_ int, _ string, start []byte) bool {
+	return bytes.HasPrefix(start, []byte("MZ"))
+}
+
+// decompress goes by the first bytes, as container runtimes do.
+func decompress(r *bufio.Reader) (io.ReadCloser, error) {
+	magic, _ := r.Peek(4)
+	switch {
+	case bytes.HasPrefix(magic, []byte{0x1f, 0x8b}):
+		return gzip.NewReader(r)
+	case isZstd(magic):
+		d, err := zstd.NewReader(r, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(maxZstdWindow))
+		if err != nil {
+			return nil, err
+		}
+		return d.IOReadCloser(), nil
+	}
+	return io.NopCloser(r), nil
+}
+
+func isZstd(magic []byte) bool {
+	skippable := len(magic) == 4 && magic[0]&0xf0 == 0x50 && string(magic[1:]) == "\x2a\x4d\x18"
+	return skippable || string(magic) == "\x28\xb5\x2f\xfd"
+}
+
+// errorTracker tells a failed download from a bad archive.
+type errorTracker struct {
+	r   io.Reader
+	err error
+}
+
+func (t *errorTracker) Read(p []byte) (int, error) {
+	if t.err != nil {
+		return 0, t.err
+	}
+	n, err := t.r.Read(p)
+	if err != nil && err != io.EOF { //nolint:errorlint // only a bare EOF is a clean end
+		t.err = err
+	}
+	return n, err
+}

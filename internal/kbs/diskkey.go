@@ -1,0 +1,61 @@
+package kbs
+
+import (
+	"crypto/rand"
+	"crypto/sha256"
+	"encoding/base64"
+	"encoding/hex"
+	"encoding/json"
+	"errors"
+)
+
+// DiskKeyField is the key, in a Machine's Secret, of the resource that is served.
+const DiskKeyField = "root"
+
+// DiskKey is the AES-256 key that protects a node's LUKS passphrase.
+type DiskKey struct {
+	// A pointer, so that printing a DiskKey, or anything that holds one, shows an
+	// address and not the key.
+	raw *[32]byte
+}
+
+// diskKeyResource is the stock pin's format. The pin uses the 32 characters as
+// they stand, with no base64 decoding.
+type diskKeyResource struct {
+	Type string `json:"key_type"`
+	Key  string `json:"key"`
+}
+
+// NewDiskKey draws a key with 192 bits of entropy, all that 32 characters of
+// base64 can hold.
+func NewDiskKey() DiskKey {
+	random := make([]byte, 24)
+	_, _ = rand.Read(random) // it never fails
+	key := DiskKey{raw: new([32]byte)}
+	base64.StdEncoding.Encode(key.raw[:], random)
+	return key
+}
+
+// ParseDiskKey reads the resource. Its error never quotes the input.
+func ParseDiskKey(resource []byte) (DiskKey, error) {
+	var r diskKeyResource
+	if json.Unmarshal(resource, &r) != nil || r.Type != "oct" || len(r.Key) != 32 {
+		return DiskKey{}, errors.New(`it is not JSON with "key_type": "oct" and a "key" of 32 bytes`)
+	}
+	return DiskKey{raw: (*[32]byte)([]byte(r.Key))}, nil
+}
+
+// Bytes is the AES key.
+func (k DiskKey) Bytes() []byte { return k.raw[:] }
+
+// Resource is the key as it is stored and served.
+func (k DiskKey) Resource() []byte {
+	resource, _ := json.Marshal(diskKeyResource{Type: "oct", Key: string(k.raw[:])}) //nolint:errchkjson // two strings
+	return resource
+}
+
+// Checksum tells this key from any other, and is safe to show.
+func (k DiskKey) Checksum() string {
+	sum := sha256.Sum256(append([]byte("tec disk key checksum\x00"), k.raw[:]...))
+	return hex.EncodeToString(sum[:16])
+}

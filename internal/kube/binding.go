@@ -1,0 +1,57 @@
+package kube
+
+import (
+	"context"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/tecoperator/tec-operator/api/v1alpha1"
+)
+
+// Admission is a Machine's answer to an attestation key.
+type Admission int
+
+// The answers.
+const (
+	// Admitted: the key is bound, or may be.
+	Admitted Admission = iota
+	// NotYet: it is not yet known whether the Machine is new.
+	NotYet
+	// Closed: only an administrator can bind this key.
+	Closed
+)
+
+// Admit decides whether a key may be bound to a Machine. fromNode says that the
+// key came through the open registration endpoint, so from anyone at all.
+func Admit(m *v1alpha1.Machine, key v1alpha1.Fingerprint, fromNode bool) Admission {
+	admitIf := func(ok bool) Admission {
+		if ok {
+			return Admitted
+		}
+		return Closed
+	}
+	switch {
+	case m.DeletionTimestamp != nil:
+		return Closed
+	case m.Spec.AttestationKeyFingerprint != "":
+		return admitIf(m.Spec.AttestationKeyFingerprint == key)
+	case m.Status.Binding != nil:
+		return admitIf(m.BoundTo(key))
+	case !fromNode:
+		return Admitted
+	case m.Status.Key != nil:
+		// A key that was found, not made, may already protect a disk.
+		return admitIf(m.Status.Key.Generated)
+	case m.Pending():
+		return Admitted
+	}
+	return NotYet
+}
+
+// Bind records an admitted key on the Machine. It conflicts if the Machine has
+// changed since it was read, so of two racing keys exactly one is bound.
+func (c *Client) Bind(ctx context.Context, m *v1alpha1.Machine, key v1alpha1.Fingerprint) error {
+	return ApplyStatus(ctx, c, BindingManager, m, v1alpha1.MachineStatus{
+		Binding: &v1alpha1.Binding{Fingerprint: key, Time: metav1.Now()},
+	})
+}

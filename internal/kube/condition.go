@@ -1,0 +1,55 @@
+package kube
+
+import (
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/tecoperator/tec-operator/api/v1alpha1"
+	"github.com/tecoperator/tec-operator/internal/text"
+)
+
+const maxMessage = 2000
+
+// Finding is the content of a condition.
+type Finding struct {
+	Type    v1alpha1.ConditionType
+	OK      bool
+	Reason  v1alpha1.Reason
+	Message string
+}
+
+// Conditions returns the findings as conditions, and beside them the existing
+// conditions of those types, to compare. A transition time moves only with the status.
+func Conditions(existing []metav1.Condition, generation int64, findings ...Finding) (have, want []metav1.Condition) {
+	for _, f := range findings {
+		c := metav1.Condition{
+			Type: string(f.Type), Status: metav1.ConditionFalse, Reason: string(f.Reason),
+			Message: text.Line(f.Message, maxMessage), ObservedGeneration: generation,
+			LastTransitionTime: metav1.Now().Rfc3339Copy(),
+		}
+		if f.OK {
+			c.Status = metav1.ConditionTrue
+		}
+		if old := FindCondition(existing, f.Type); old != nil {
+			have = append(have, *old)
+			if old.Status == c.Status {
+				c.LastTransitionTime = old.LastTransitionTime
+			}
+		}
+		want = append(want, c)
+	}
+	return have, want
+}
+
+// FindCondition returns the condition of that type, or nil.
+func FindCondition(conditions []metav1.Condition, kind v1alpha1.ConditionType) *metav1.Condition {
+	return meta.FindStatusCondition(conditions, string(kind))
+}
+
+// ReasonOf is the reason of the condition of that type, or "".
+func ReasonOf(conditions []metav1.Condition, kind v1alpha1.ConditionType) v1alpha1.Reason {
+	if c := FindCondition(conditions, kind); c != nil {
+		return v1alpha1.Reason(c.Reason)
+	}
+	return ""
+}

@@ -1,0 +1,91 @@
+// Package kube holds the rules for reading and writing the Kubernetes API that
+// the controllers and the servers share.
+package kube
+
+import (
+	"cmp"
+	"fmt"
+	"os"
+	"strings"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/tecoperator/tec-operator/api/v1alpha1"
+)
+
+// Manager is a field manager. Each field of our objects has one.
+type Manager string
+
+// The field managers.
+const (
+	OperatorManager Manager = "trusted-cluster-operator"
+	BrokerManager   Manager = "tec-broker"
+	EnrollManager   Manager = "tec-enroll"
+	// BindingManager writes a Machine's binding, wherever Bind is called from.
+	BindingManager Manager = "tec-binding"
+)
+
+// Scheme knows every kind that we read or write.
+var Scheme = func() *runtime.Scheme {
+	s := runtime.NewScheme()
+	builder := runtime.NewSchemeBuilder(corev1.AddToScheme, appsv1.AddToScheme, v1alpha1.AddToScheme)
+	utilruntime.Must(builder.AddToScheme(s))
+	return s
+}()
+
+// Target is a cluster and the one namespace that we work in.
+type Target struct {
+	Config    *rest.Config
+	Namespace string
+}
+
+const podNamespaceFile = "/var/run/secrets/kubernetes.io/serviceaccount/namespace"
+
+// Connect finds the cluster as kubectl does. With no namespace given it takes the
+// context's, then the pod's, then our default.
+func Connect(kubeconfig, namespace string) (Target, error) {
+	rules := clientcmd.NewDefaultClientConfigLoadingRules()
+	rules.ExplicitPath = kubeconfig
+	loader := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, &clientcmd.ConfigOverrides{})
+	config, err := loader.ClientConfig()
+	if clientcmd.IsEmptyConfig(err) {
+		return Target{}, fmt.Errorf("no cluster is configured: give --kubeconfig, or set KUBECONFIG")
+	} else if err != nil {
+		return Target{}, fmt.Errorf("reading the kubeconfig: %w", err)
+	}
+	config.QPS = -1 // the API server's own priority and fairness does the limiting
+
+	if raw, err := loader.RawConfig(); err == nil && raw.Contexts[raw.CurrentContext] != nil {
+		namespace = cmp.Or(namespace, raw.Contexts[raw.CurrentContext].Namespace)
+	} else if pod, err := os.ReadFile(podNamespaceFile); err == nil {
+		namespace = cmp.Or(namespace, strings.TrimSpace(string(pod)))
+	}
+	return Target{Config: config, Namespace: cmp.Or(namespace, v1alpha1.DefaultNamespace)}, nil
+}
+
+// Client reads and writes the API server directly.
+type Client struct {
+	client.WithWatch
+	Namespace string
+	Manager   Manager
+}
+
+// NewClient makes a client that writes as the given manager.
+func (t Target) NewClient(manager Manager) (*Client, error) {
+	c, err := client.NewWithWatch(t.Config, client.Options{Scheme: Scheme, FieldOwner: string(manager)})
+	if err != nil {
+		return nil, err
+	}
+	return &Client{WithWatch: c, Namespace: t.Namespace, Manager: manager}, nil
+}
+
+// Key names an object in our namespace.
+func (c *Client) Key(name string) client.ObjectKey {
+	return client.ObjectKey{Namespace: c.Namespace, Name: name}
+}

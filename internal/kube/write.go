@@ -1,0 +1,108 @@
+package kube
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"reflect"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/tecoperator/tec-operator/api/v1alpha1"
+	"github.com/tecoperator/tec-operator/internal/text"
+)
+
+// KindOf is the kind of a typed object, which a client leaves out of TypeMeta.
+func KindOf(obj runtime.Object) string {
+	if kind := obj.GetObjectKind().GroupVersionKind().Kind; kind != "" {
+		return kind
+	}
+	return reflect.TypeOf(obj).Elem().Name()
+}
+
+func describe(obj runtime.Object, name string) string { return KindOf(obj) + " " + name }
+
+// Edit changes a copy of obj and, if that differs, patches the object on the
+// condition that it has not changed since it was read. obj is updated only once
+// the patch has succeeded, so a failed one is never mistaken for done.
+//
+// This is for finalizers and owner references, where server-side apply could not
+// remove what another manager, or an earlier operator, had added.
+func Edit[T any, P interface {
+	*T
+	client.Object
+}](ctx context.Context, p *Pass, obj P, change func(P)) error {
+	edited := obj.DeepCopyObject().(P) //nolint:forcetypeassert // a copy has its original's type
+	change(edited)
+	if equality.Semantic.DeepEqual(obj, edited) {
+		return nil
+	}
+	c, err := p.Live()
+	if err != nil {
+		return err
+	}
+	err = c.Patch(ctx, edited, client.MergeFromWithOptions(obj, client.MergeFromWithOptimisticLock{}))
+	if obj.GetDeletionTimestamp() != nil {
+		err = client.IgnoreNotFound(err)
+	}
+	if err != nil {
+		return fmt.Errorf("patching %s: %w", describe(obj, obj.GetName()), err)
+	}
+	*obj = *edited
+	return nil
+}
+
+// ApplyStatus sets the status fields of one manager, which status must hold in
+// full. If obj has a resourceVersion, that is a precondition. obj is replaced by
+// the result.
+func ApplyStatus[S any](ctx context.Context, c *Client, manager Manager, obj client.Object, status S) error {
+	body, err := json.Marshal(struct {
+		metav1.TypeMeta
+		Metadata metav1.ObjectMeta `json:"metadata"`
+		Status   S                 `json:"status"`
+	}{
+		metav1.TypeMeta{APIVersion: v1alpha1.GroupVersion.String(), Kind: KindOf(obj)},
+		metav1.ObjectMeta{Name: obj.GetName(), Namespace: obj.GetNamespace(), ResourceVersion: obj.GetResourceVersion()},
+		status,
+	})
+	if err != nil {
+		return err
+	}
+	// Forced: the fields are ours alone, and any other owner is an earlier operator.
+	err = c.Status().Patch(ctx, obj, client.RawPatch(types.ApplyPatchType, body), client.FieldOwner(manager), client.ForceOwnership)
+	if err != nil {
+		return fmt.Errorf("writing the status of %s: %w", describe(obj, obj.GetName()), err)
+	}
+	return nil
+}
+
+// SetStatus applies the operator's status fields if they differ from have.
+func SetStatus[S any](ctx context.Context, p *Pass, obj client.Object, have, want S) error {
+	if equality.Semantic.DeepEqual(have, want) {
+		return nil
+	}
+	c, err := p.Live()
+	if err != nil {
+		return err
+	}
+	return ApplyStatus(ctx, c, OperatorManager, obj, want)
+}
+
+// Warn records a warning event about one of our objects.
+func (c *Client) Warn(ctx context.Context, obj client.Object, reason v1alpha1.Reason, message string) error {
+	now := metav1.Now()
+	return c.Create(ctx, &corev1.Event{
+		ObjectMeta: metav1.ObjectMeta{GenerateName: obj.GetName() + "-", Namespace: c.Namespace},
+		InvolvedObject: corev1.ObjectReference{
+			APIVersion: v1alpha1.GroupVersion.String(), Kind: KindOf(obj),
+			Namespace: c.Namespace, Name: obj.GetName(), UID: obj.GetUID(),
+		},
+		Type: corev1.EventTypeWarning, Reason: string(reason), Message: text.Line(message, 1000),
+		Source: corev1.EventSource{Component: string(c.Manager)}, Count: 1, FirstTimestamp: now, LastTimestamp: now,
+	})
+}

@@ -1,0 +1,151 @@
+// Package operator puts the controllers together.
+package operator
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/http"
+	"time"
+
+	"github.com/go-logr/logr"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/labels"
+	"sigs.k8s.io/controller-runtime/pkg/cache"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/config"
+	"sigs.k8s.io/controller-runtime/pkg/healthz"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+	metrics "sigs.k8s.io/controller-runtime/pkg/metrics/server"
+
+	"github.com/tecoperator/tec-operator/api/v1alpha1"
+	"github.com/tecoperator/tec-operator/internal/component"
+	"github.com/tecoperator/tec-operator/internal/controller/approvedimage"
+	"github.com/tecoperator/tec-operator/internal/controller/attestationkey"
+	"github.com/tecoperator/tec-operator/internal/controller/cluster"
+	"github.com/tecoperator/tec-operator/internal/controller/machine"
+	"github.com/tecoperator/tec-operator/internal/fleet"
+	"github.com/tecoperator/tec-operator/internal/image"
+	"github.com/tecoperator/tec-operator/internal/kube"
+	"github.com/tecoperator/tec-operator/internal/server"
+	"github.com/tecoperator/tec-operator/internal/version"
+)
+
+// Options configure the operator.
+type Options struct {
+	Target kube.Target
+	Log    *slog.Logger
+	// Getenv supplies the RELATED_IMAGE_* variables.
+	Getenv func(string) string
+
+	// Embedded runs the three servers in this process, on ListenHost.
+	Embedded   bool
+	ListenHost string
+
+	LeaderElection bool
+	// HealthAddr and MetricsAddr are host:port, or empty for none.
+	HealthAddr, MetricsAddr string
+
+	PendingTTL time.Duration
+	MaxStale   time.Duration
+	Registry   image.Registry
+}
+
+// Run runs the operator until ctx ends.
+func Run(ctx context.Context, o Options) error {
+	o.MaxStale = cmp.Or(o.MaxStale, fleet.DefaultMaxStale)
+	live, err := o.Target.NewClient(kube.OperatorManager)
+	if err != nil {
+		return err
+	}
+	if err := checkCRDs(live); err != nil {
+		return err
+	}
+	mgr, err := newManager(o)
+	if err != nil {
+		return err
+	}
+	store := &kube.Store{Cache: mgr.GetCache(), Live: live}
+	imageOf := func(s *component.Server) string { return cmp.Or(o.Getenv(s.ImageVariable), version.Image()) }
+	err = errors.Join(
+		kube.AddIndexes(ctx, mgr.GetFieldIndexer()),
+		cluster.Add(mgr, store, cluster.Options{Embedded: o.Embedded, Image: imageOf, BrokerMaxStale: o.MaxStale}),
+		approvedimage.Add(mgr, store, o.Registry),
+		machine.Add(mgr, store, o.PendingTTL),
+		attestationkey.Add(mgr, store),
+		mgr.AddHealthzCheck("ping", healthz.Ping),
+		mgr.AddReadyzCheck("caches", cachesSynced(mgr.GetCache())),
+	)
+	if err == nil && o.Embedded {
+		err = mgr.Add(&server.Embedded{
+			Options: server.Options{Target: o.Target, Log: o.Log, MaxStale: o.MaxStale},
+			Host:    o.ListenHost, Cache: mgr.GetCache(), Client: live,
+		})
+	}
+	if err != nil {
+		return err
+	}
+	o.Log.Info("starting the operator", "version", version.Version, "namespace", o.Target.Namespace, "embedded", o.Embedded)
+	return mgr.Start(ctx)
+}
+
+// checkCRDs allows a moment for CRDs that have only just been applied.
+func checkCRDs(c *kube.Client) error {
+	deadline := time.Now().Add(5 * time.Second)
+	for _, kind := range []string{v1alpha1.ClusterKind, v1alpha1.ApprovedImageKind, v1alpha1.MachineKind, v1alpha1.AttestationKeyKind} {
+		for {
+			_, err := c.RESTMapper().RESTMapping(v1alpha1.GroupVersion.WithKind(kind).GroupKind(), v1alpha1.GroupVersion.Version)
+			if err == nil {
+				break
+			} else if !meta.IsNoMatchError(err) {
+				return fmt.Errorf("reaching the cluster: %w", err)
+			} else if time.Now().After(deadline) {
+				return fmt.Errorf("the cluster does not know the kind %s; run: tec manifests --crds | kubectl apply -f -", kind)
+			}
+			time.Sleep(200 * time.Millisecond)
+		}
+	}
+	return nil
+}
+
+func newManager(o Options) (manager.Manager, error) {
+	ours, err := labels.Parse(v1alpha1.RoleLabel)
+	if err != nil {
+		return nil, err
+	}
+	// Only server-side apply reads managedFields, and these kinds are many.
+	lean := cache.ByObject{Transform: cache.TransformStripManagedFields()}
+	return manager.New(o.Target.Config, manager.Options{
+		Scheme: kube.Scheme,
+		Logger: logr.FromSlogHandler(o.Log.Handler()),
+		Cache: cache.Options{
+			DefaultNamespaces: map[string]cache.Config{o.Target.Namespace: {}},
+			ByObject: map[client.Object]cache.ByObject{
+				&corev1.Secret{}:           {Label: ours},
+				&v1alpha1.Machine{}:        lean,
+				&v1alpha1.AttestationKey{}: lean,
+			},
+		},
+		Controller:                    config.Controller{SkipNameValidation: new(true)},
+		Metrics:                       metrics.Options{BindAddress: cmp.Or(o.MetricsAddr, "0")},
+		HealthProbeBindAddress:        o.HealthAddr,
+		LeaderElection:                o.LeaderElection,
+		LeaderElectionID:              component.OperatorName,
+		LeaderElectionNamespace:       o.Target.Namespace,
+		LeaderElectionReleaseOnCancel: true,
+	})
+}
+
+func cachesSynced(c cache.Cache) healthz.Checker {
+	return func(r *http.Request) error {
+		ctx, cancel := context.WithTimeout(r.Context(), time.Second)
+		defer cancel()
+		if !c.WaitForCacheSync(ctx) {
+			return errors.New("the caches have not synced")
+		}
+		return nil
+	}
+}

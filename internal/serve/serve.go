@@ -1,0 +1,101 @@
+// Package serve runs our HTTP servers, with the limits that they share.
+package serve
+
+import (
+	"context"
+	"crypto/tls"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"net"
+	"net/http"
+	"time"
+
+	"github.com/tecoperator/tec-operator/internal/text"
+)
+
+const (
+	headerTimeout  = 10 * time.Second
+	requestTimeout = 30 * time.Second
+	idleTimeout    = time.Minute
+	maxHeaderBytes = 16 << 10
+	drainTimeout   = 10 * time.Second
+)
+
+// Certificate supplies a server's current certificate.
+type Certificate func(*tls.ClientHelloInfo) (*tls.Certificate, error)
+
+// Run serves until ctx ends, and then lets requests in progress finish. With a
+// certificate it speaks only TLS.
+func Run(ctx context.Context, listener net.Listener, handler http.Handler, certificate Certificate, log *slog.Logger) error {
+	server := &http.Server{
+		Handler:           handler,
+		ReadHeaderTimeout: headerTimeout,
+		ReadTimeout:       requestTimeout,
+		WriteTimeout:      requestTimeout,
+		IdleTimeout:       idleTimeout,
+		MaxHeaderBytes:    maxHeaderBytes,
+		ErrorLog:          slog.NewLogLogger(log.Handler(), slog.LevelWarn),
+	}
+	if certificate != nil {
+		listener = tls.NewListener(listener, &tls.Config{GetCertificate: certificate, MinVersion: tls.VersionTLS12})
+	}
+	log.Info("listening", "address", listener.Addr().String(), "tls", certificate != nil)
+	stopped := make(chan error, 1)
+	go func() { stopped <- server.Serve(listener) }()
+	select {
+	case err := <-stopped:
+		return err
+	case <-ctx.Done():
+	}
+	drain, cancel := context.WithTimeout(context.WithoutCancel(ctx), drainTimeout)
+	defer cancel()
+	if server.Shutdown(drain) != nil {
+		return server.Close()
+	}
+	return nil
+}
+
+// NewMux makes a mux with /healthz, and a /readyz that asks ready.
+func NewMux(ready func(context.Context) error) *http.ServeMux {
+	mux := http.NewServeMux()
+	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "ok\n") })
+	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, r *http.Request) {
+		if err := ready(r.Context()); err != nil {
+			http.Error(w, err.Error(), http.StatusServiceUnavailable)
+			return
+		}
+		_, _ = io.WriteString(w, "ok\n")
+	})
+	return mux
+}
+
+// BodyError is a request body that cannot be used, and the status to answer with.
+type BodyError struct {
+	Status  int
+	Message string
+}
+
+// ReadJSON decodes a request body of at most limit bytes.
+func ReadJSON[T any](w http.ResponseWriter, r *http.Request, limit int64, into *T) *BodyError {
+	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, limit))
+	if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
+		return &BodyError{http.StatusRequestEntityTooLarge, fmt.Sprintf("the body exceeds the limit of %d bytes", limit)}
+	} else if err != nil {
+		return &BodyError{http.StatusBadRequest, "the body did not arrive whole"}
+	}
+	if err := json.Unmarshal(text.Clean(body), into); err != nil {
+		return &BodyError{http.StatusBadRequest, "the body is not the expected JSON: " + text.Line(err.Error(), 200)}
+	}
+	return nil
+}
+
+// WriteJSON sends an answer that no cache may keep.
+func WriteJSON[T any](w http.ResponseWriter, status int, body T) {
+	w.Header().Set("Content-Type", "application/json")
+	w.Header().Set("Cache-Control", "no-store")
+	w.WriteHeader(status)
+	_ = json.NewEncoder(w).Encode(body) //nolint:errchkjson // the client has gone
+}

@@ -1,0 +1,97 @@
+// Package server starts each of the three servers, in a pod of its own or inside
+// the operator.
+package server
+
+import (
+	"context"
+	"log/slog"
+	"net"
+	"os"
+	"path/filepath"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/cache"
+
+	"github.com/tecoperator/tec-operator/internal/broker"
+	"github.com/tecoperator/tec-operator/internal/component"
+	"github.com/tecoperator/tec-operator/internal/enroll"
+	"github.com/tecoperator/tec-operator/internal/kube"
+	"github.com/tecoperator/tec-operator/internal/serve"
+)
+
+// flushTimeout is how long a broker that is stopping may go on writing outcomes.
+const flushTimeout = 5 * time.Second
+
+// Options configure a server.
+type Options struct {
+	Target kube.Target
+	Log    *slog.Logger
+	// Certificate is nil for plain HTTP.
+	Certificate serve.Certificate
+	// MaxStale is how long the broker serves on when cut off from the API server.
+	MaxStale time.Duration
+	// CADir holds SECRET/ca.crt for the registration server. If it is empty, the
+	// Secrets are read from the API.
+	CADir string
+}
+
+// Run serves on the listener until ctx ends.
+func Run(ctx context.Context, which *component.Server, listener net.Listener, o Options) error {
+	defer listener.Close()
+	log := o.Log.With("server", which.Command)
+	// The watches outlive ctx, for the requests that are still being answered.
+	watching, stop := context.WithCancel(context.WithoutCancel(ctx))
+	defer stop()
+
+	if which == component.Broker {
+		b, err := broker.Start(watching, o.Target, broker.Options{MaxStale: o.MaxStale, Log: log})
+		if err != nil {
+			return err
+		}
+		defer func() {
+			defer time.AfterFunc(flushTimeout, stop).Stop()
+			b.Drain()
+		}()
+		return serve.Run(ctx, listener, b, o.Certificate, log)
+	}
+
+	s, err := newEnrollServer(watching, o, log)
+	if err != nil {
+		return err
+	}
+	handler := s.RegisterHandler()
+	if which == component.Register {
+		handler = s.IgnitionHandler()
+	}
+	return serve.Run(ctx, listener, handler, o.Certificate, log)
+}
+
+func newEnrollServer(ctx context.Context, o Options, log *slog.Logger) (*enroll.Server, error) {
+	c, err := o.Target.NewClient(kube.EnrollManager)
+	if err != nil {
+		return nil, err
+	}
+	clusters, err := cache.New(o.Target.Config, cache.Options{
+		Scheme: kube.Scheme, Mapper: c.RESTMapper(), DefaultNamespaces: map[string]cache.Config{c.Namespace: {}},
+	})
+	if err != nil {
+		return nil, err
+	}
+	go func() {
+		if err := clusters.Start(ctx); err != nil {
+			log.Error("the cache has stopped", "error", err)
+		}
+	}()
+	clusters.WaitForCacheSync(ctx) // it has no informer yet, so this only waits for Start
+
+	ca := func(ctx context.Context, name string) ([]byte, error) {
+		if o.CADir != "" {
+			return os.ReadFile(filepath.Join(o.CADir, filepath.Base(name), "ca.crt"))
+		}
+		var secret corev1.Secret
+		err := c.Get(ctx, c.Key(name), &secret)
+		return secret.Data["ca.crt"], err
+	}
+	return &enroll.Server{Client: c, Clusters: clusters, CA: ca, Log: log}, nil
+}
