@@ -58,9 +58,9 @@ func (s session) cookie(key *fleet.SessionKey, secure bool) (*http.Cookie, error
 	}
 	nonce := make([]byte, aead.NonceSize(), aead.NonceSize()+len(plain)+aead.Overhead())
 	_, _ = rand.Read(nonce) // it never fails
-	return &http.Cookie{ //nolint:gosec // Secure over plain HTTP would stop the node from sending it
-		Name:  kbs.CookieName,
-		Value: base64.RawURLEncoding.EncodeToString(aead.Seal(nonce, nonce, plain, nil)),
+	return &http.Cookie{    //nolint:gosec // Secure over plain HTTP would stop the node from sending it
+		Name:   kbs.CookieName,
+		Value:  base64.RawURLEncoding.EncodeToString(aead.Seal(nonce, nonce, plain, nil)),
 		Secure: secure, HttpOnly: true,
 	}, nil
 }

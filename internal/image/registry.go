@@ -32,8 +32,8 @@ type Registry struct {
 
 // Remote is an image whose manifest and config have been fetched.
 type Remote struct {
-	image v1.Image
-	label *string
+	image     v1.Image
+	label     *string
 	downloads chan struct{}
 }
 

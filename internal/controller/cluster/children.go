@@ -92,4 +92,3 @@ func applyReferenceValues(ctx context.Context, p *kube.Pass, c *kube.Cluster) er
 				WithData(map[string]string{projection.ReferenceValuesKey: values})
 		})
 }
-

@@ -1,0 +1,54 @@
+// Command demo runs the whole flow on this machine and narrates it.
+package main
+
+import (
+	"context"
+	"flag"
+	"fmt"
+	"os"
+	"os/signal"
+	"path/filepath"
+	"syscall"
+
+	"github.com/go-logr/logr"
+	ctrllog "sigs.k8s.io/controller-runtime/pkg/log"
+)
+
+func main() {
+	keep := flag.Bool("keep", false, "stay up afterwards, and print a kubeconfig")
+	flag.Parse()
+	ctrllog.SetLogger(logr.Discard())
+	// Signals stay caught to the end, so a second Ctrl-C cannot cut the clean-up short.
+	ctx, _ := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGPIPE) //nolint:govet // see above
+	if err := run(ctx, *keep); err != nil {
+		if ctx.Err() != nil {
+			err = ctx.Err()
+		}
+		fmt.Fprintln(os.Stderr, "demo:", err)
+		os.Exit(1)
+	}
+}
+
+func run(ctx context.Context, keep bool) error {
+	self, err := os.Executable()
+	if err != nil {
+		return err
+	}
+	dir, err := os.MkdirTemp("", "tec-demo")
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(dir)
+	d := &demo{dir: dir, bin: filepath.Dir(self)}
+	defer d.stop()
+	if err := d.start(ctx); err != nil {
+		return err
+	}
+	if err := d.story(ctx); err != nil {
+		return err
+	}
+	if keep {
+		return d.stayUp(ctx)
+	}
+	return nil
+}

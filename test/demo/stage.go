@@ -1,0 +1,168 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/tecoperator/tec-operator/api/v1alpha1"
+	"github.com/tecoperator/tec-operator/test/fixture"
+	"github.com/tecoperator/tec-operator/test/harness"
+)
+
+const (
+	namespace = "default"
+	host      = "127.0.0.1"
+	imageName = "debian-bootc"
+	patience  = time.Minute
+)
+
+type demo struct {
+	dir, bin    string
+	cp          *harness.ControlPlane
+	image       string
+	registerURL string
+	steps       int
+	stops       []func()
+}
+
+func (d *demo) step(title string) {
+	d.steps++
+	fmt.Printf("\n%d. %s\n", d.steps, title)
+}
+
+// say prints a wrapped, indented paragraph.
+func say(format string, args ...any) {
+	line := "  "
+	for word := range strings.FieldsSeq(fmt.Sprintf(format, args...)) {
+		if len(line)+len(word) >= 88 {
+			fmt.Println(line)
+			line = "  "
+		}
+		line += " " + word
+	}
+	fmt.Println(line)
+}
+
+func (d *demo) stop() {
+	for _, stop := range slices.Backward(d.stops) {
+		stop()
+	}
+}
+
+func await(ctx context.Context, check func() error) error {
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	return harness.Await(ctx, check)
+}
+
+func (d *demo) start(ctx context.Context) (err error) {
+	d.step("Start a Kubernetes control plane, a registry and the operator, all on loopback")
+	if d.cp, err = harness.StartControlPlane(d.dir); err != nil {
+		return err
+	}
+	d.stops = append(d.stops, func() { _ = d.cp.Stop() })
+	registry := fixture.StartRegistry()
+	d.stops = append(d.stops, registry.Close)
+	d.image = registry.Push(imageName, fixture.Debian().Image(fixture.Debian().Kernel))
+
+	operator, err := harness.StartProcess(filepath.Join(d.dir, "operator.log"), nil, filepath.Join(d.bin, "tec"),
+		"operator", "--embedded", "--listen-host", host, "--kubeconfig", d.cp.Kubeconfig, "-n", namespace)
+	if err != nil {
+		return err
+	}
+	d.stops = append(d.stops, operator.Kill)
+	cluster, err := harness.NewCluster(namespace, host)
+	if err != nil {
+		return err
+	}
+	if err := d.cp.Client.Create(ctx, cluster); err != nil {
+		return err
+	}
+	d.registerURL = "http://" + harness.Address(host, cluster.Spec.RegisterServerPort)
+	if _, err := d.awaitCondition(ctx, cluster, &cluster.Status.Conditions, v1alpha1.Installed, v1alpha1.ReasonInstallationCompleted); err != nil {
+		return err
+	}
+	for _, url := range []string{d.registerURL, "http://" + cluster.Spec.PublicTrusteeAddr, "http://" + cluster.Spec.PublicAttestationKeyRegisterAddr} {
+		if err := await(ctx, func() error { _, err := harness.Get(ctx, url+"/readyz"); return err }); err != nil {
+			return err
+		}
+	}
+	say("The key broker is at %s.", cluster.Spec.PublicTrusteeAddr)
+	return nil
+}
+
+// awaitCondition reads obj, which holds conditions, until one has the reason.
+func (d *demo) awaitCondition(
+	ctx context.Context, obj client.Object, conditions *[]metav1.Condition, kind v1alpha1.ConditionType, reason v1alpha1.Reason,
+) (found *metav1.Condition, err error) {
+	err = await(ctx, func() error {
+		if err := d.cp.Client.Get(ctx, client.ObjectKeyFromObject(obj), obj); err != nil {
+			return err
+		}
+		if found = meta.FindStatusCondition(*conditions, string(kind)); found == nil || found.Reason != string(reason) {
+			return fmt.Errorf("%s is %+v, not %s", kind, found, reason)
+		}
+		return nil
+	})
+	return found, err
+}
+
+type node struct {
+	*harness.Node
+	harness.Enrolment
+}
+
+func (d *demo) newNode(ctx context.Context, kernel []byte) (n node, err error) {
+	if n.Node, err = harness.NewNode(d.dir, filepath.Join(d.bin, "tec-agent")); err != nil {
+		return n, err
+	}
+	d.stops = append(d.stops, n.PowerOff)
+	if err := n.Boot(ctx, fixture.Debian().Boot(kernel)); err != nil {
+		return n, err
+	}
+	n.Enrolment, err = harness.Enrol(ctx, d.registerURL)
+	return n, err
+}
+
+// showOutcome prints the Machine's Attested condition, once it has the reason.
+func (d *demo) showOutcome(ctx context.Context, n node, reason v1alpha1.Reason) error {
+	m := &v1alpha1.Machine{ObjectMeta: metav1.ObjectMeta{Name: v1alpha1.MachineName(n.ID), Namespace: namespace}}
+	c, err := d.awaitCondition(ctx, m, &m.Status.Conditions, v1alpha1.Attested, reason)
+	if err == nil {
+		say("Its Machine says: Attested=%s, %s.", c.Status, c.Reason)
+	}
+	return err
+}
+
+// showRefusal insists that the attempt failed, and prints the node's console.
+func (d *demo) showRefusal(ctx context.Context, n node, attempt error, reason v1alpha1.Reason) error {
+	failed, ok := errors.AsType[*harness.RunError](attempt)
+	if !ok {
+		return errors.Join(errors.New("the node should have been refused"), attempt)
+	}
+	for line := range strings.Lines(failed.Stderr) {
+		if strings.HasPrefix(line, "tec-agent:") {
+			say("Its console says: %s", line)
+		}
+	}
+	return d.showOutcome(ctx, n, reason)
+}
+
+func (d *demo) stayUp(ctx context.Context) error {
+	d.step("Stay up, with the image approved again. Ctrl-C stops everything")
+	if _, err := d.approve(ctx); err != nil {
+		return err
+	}
+	fmt.Printf("\n   export KUBECONFIG=%s\n   kubectl get tec\n   tail -f %s\n", d.cp.Kubeconfig, filepath.Join(d.dir, "operator.log"))
+	<-ctx.Done()
+	return nil
+}

@@ -1,0 +1,138 @@
+// Package harness runs the real parts that the tests, the demo and the benchmarks
+// share: a Kubernetes control plane, and nodes with a TPM and a LUKS volume.
+// Everything listens on loopback or on a Unix socket.
+package harness
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"time"
+
+	"k8s.io/apimachinery/pkg/runtime"
+	clientgoscheme "k8s.io/client-go/kubernetes/scheme"
+	"k8s.io/client-go/rest"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/envtest"
+
+	"github.com/tecoperator/tec-operator/api/v1alpha1"
+	"github.com/tecoperator/tec-operator/test/fixture"
+)
+
+const auditPolicy = `apiVersion: audit.k8s.io/v1
+kind: Policy
+omitStages: [RequestReceived]
+rules:
+- {level: Metadata, userGroups: [tec-harness]}
+- {level: None}
+`
+
+// ControlPlane is etcd, kube-apiserver and the garbage collector, with our CRDs.
+type ControlPlane struct {
+	// Config and Client are an administrator's, and Kubeconfig is their file.
+	Config     *rest.Config
+	Client     client.WithWatch
+	Kubeconfig string
+
+	env        *envtest.Environment
+	controller *Process
+	auditLog   string
+}
+
+// StartControlPlane starts one with its files in dir. Stop it when done.
+func StartControlPlane(dir string) (_ *ControlPlane, err error) {
+	tools, err := fixture.Setup()
+	if err != nil {
+		return nil, err
+	}
+	policy := filepath.Join(dir, "audit-policy.yaml")
+	if err := os.WriteFile(policy, []byte(auditPolicy), 0o600); err != nil {
+		return nil, err
+	}
+	cp := &ControlPlane{
+		Kubeconfig: filepath.Join(dir, "kubeconfig"), auditLog: filepath.Join(dir, "audit.log"),
+		// The CRDs go in before the collector starts, which looks for new kinds only every 30 s.
+		env: &envtest.Environment{
+			CRDDirectoryPaths: []string{filepath.Join(fixture.Root(), "internal", "manifests", "crds")}, ErrorIfCRDPathMissing: true,
+			ControlPlaneStartTimeout: 2 * time.Minute, UseExistingCluster: new(false),
+			CRDInstallOptions: envtest.CRDInstallOptions{MaxTime: time.Minute},
+		},
+	}
+	cp.env.ControlPlane.Etcd = &envtest.Etcd{Path: tools.Etcd}
+	cp.env.ControlPlane.GetAPIServer().Path = tools.APIServer
+	cp.env.ControlPlane.GetAPIServer().Configure().
+		Set("advertise-address", "127.0.0.1").Set("endpoint-reconciler-type", "none").
+		Set("service-cluster-ip-range", "10.96.0.0/12").
+		Set("enable-admission-plugins", "OwnerReferencesPermissionEnforcement").
+		Set("audit-policy-file", policy).Set("audit-log-path", cp.auditLog).Set("audit-log-maxsize", "100000")
+	defer func() {
+		if err != nil {
+			err = errors.Join(err, cp.Stop())
+		}
+	}()
+	if _, err := cp.env.Start(); err != nil {
+		return nil, fmt.Errorf("starting the control plane: %w", err)
+	}
+	if err := cp.connect(); err != nil {
+		return nil, err
+	}
+	collector := filepath.Join(dir, "collector.kubeconfig")
+	if err := os.WriteFile(collector, cp.env.KubeConfig, 0o600); err != nil {
+		return nil, err
+	}
+	cp.controller, err = StartProcess(filepath.Join(dir, "controller-manager.log"), nil, tools.ControllerManager,
+		"--kubeconfig="+collector, "--leader-elect=false", "--secure-port=0", "--controllers=garbagecollector,namespace",
+		"--kube-api-qps=1000", "--kube-api-burst=1000")
+	return cp, err
+}
+
+func (cp *ControlPlane) connect() error {
+	admin, err := cp.env.AddUser(envtest.User{Name: "admin", Groups: []string{"system:masters", "tec-harness"}}, &rest.Config{QPS: -1})
+	if err != nil {
+		return err
+	}
+	kubeconfig, err := admin.KubeConfig()
+	if err != nil {
+		return err
+	}
+	scheme := runtime.NewScheme()
+	if err := errors.Join(os.WriteFile(cp.Kubeconfig, kubeconfig, 0o600), clientgoscheme.AddToScheme(scheme), v1alpha1.AddToScheme(scheme)); err != nil {
+		return err
+	}
+	cp.Config = admin.Config()
+	cp.Config.WarningHandler = rest.NoWarnings{}
+	cp.Client, err = client.NewWithWatch(cp.Config, client.Options{Scheme: scheme, FieldOwner: "administrator"})
+	return err
+}
+
+// As connects with the rights of a ServiceAccount.
+func (cp *ControlPlane) As(namespace, account string) *rest.Config {
+	config := rest.CopyConfig(cp.Config)
+	config.Impersonate.UserName = "system:serviceaccount:" + namespace + ":" + account
+	return config
+}
+
+// Stop stops it.
+func (cp *ControlPlane) Stop() error {
+	if cp.controller != nil {
+		cp.controller.Kill()
+	}
+	return cp.env.Stop()
+}
+
+// Await asks until check returns nil, and gives its last error if ctx ends first.
+func Await(ctx context.Context, check func() error) error {
+	for delay := 5 * time.Millisecond; ; delay = min(delay*3/2, 200*time.Millisecond) {
+		err := check()
+		if err == nil {
+			return nil
+		}
+		select {
+		case <-ctx.Done():
+			return fmt.Errorf("gave up waiting: %w", err)
+		case <-time.After(delay):
+		}
+	}
+}
