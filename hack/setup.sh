@@ -147,8 +147,7 @@ lint)
 	golangci_lint
 	;;
 '')
-	system_packages swtpm:swtpm cryptsetup:cryptsetup-bin clevis:clevis clevis-luks-bind:clevis-luks \
-		jose:jose ignition-validate:ignition
+	system_packages swtpm:swtpm cryptsetup:cryptsetup-bin clevis:clevis clevis-luks-bind:clevis-luks jose:jose
 	report ETCD find_etcd
 	report KUBE_APISERVER kubernetes kube-apiserver
 	report KUBE_CONTROLLER_MANAGER kubernetes kube-controller-manager

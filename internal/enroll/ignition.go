@@ -9,7 +9,7 @@ import (
 	"net/http"
 	"time"
 
-	ignition "github.com/coreos/ignition/v2/config/v3_2/types"
+	ignition "github.com/coreos/ignition/v2/config/v3_6/types"
 	"github.com/google/uuid"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -148,7 +148,8 @@ func (s *Server) endpoint(ctx context.Context, address, secret string) (pin.Serv
 	return pin.Server{URL: "https://" + host, Cert: string(ca)}, nil
 }
 
-// ignitionConfig uses spec 3.2.0, the first that has LUKS.
+// ignitionConfig uses spec 3.6.0, the oldest that can express it. LUKS came in
+// 3.2.0, but up to 3.5.0 a custom pin must be tpm2, tang or sss.
 func ignitionConfig(settings pin.Config) (*ignition.Config, error) {
 	encoded, err := json.Marshal(settings)
 	if err != nil {
@@ -159,7 +160,7 @@ func ignitionConfig(settings pin.Config) (*ignition.Config, error) {
 		Storage: ignition.Storage{
 			Luks: []ignition.Luks{{
 				Name: "root", Label: new("root"), Device: new("/dev/disk/by-partlabel/root"), WipeVolume: new(true),
-				Clevis: &ignition.Clevis{Custom: &ignition.Custom{Pin: pin.Name, Config: string(encoded), NeedsNetwork: new(true)}},
+				Clevis: ignition.Clevis{Custom: ignition.ClevisCustom{Pin: new(pin.Name), Config: new(string(encoded)), NeedsNetwork: new(true)}},
 			}},
 			Filesystems: []ignition.Filesystem{{
 				Device: "/dev/mapper/root", Format: new("ext4"), Label: new("root"), WipeFilesystem: new(true),

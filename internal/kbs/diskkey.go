@@ -14,9 +14,9 @@ const DiskKeyField = "root"
 
 // DiskKey is the AES-256 key that protects a node's LUKS passphrase.
 type DiskKey struct {
-	// A pointer, so that printing a DiskKey, or anything that holds one, shows an
-	// address and not the key.
-	raw *[32]byte
+	// A function, so that no way of printing a DiskKey, or anything that holds one,
+	// shows the key.
+	raw func() string
 }
 
 // diskKeyResource is the stock pin's format. The pin uses the 32 characters as
@@ -31,10 +31,10 @@ type diskKeyResource struct {
 func NewDiskKey() DiskKey {
 	random := make([]byte, 24)
 	_, _ = rand.Read(random) // it never fails
-	key := DiskKey{raw: new([32]byte)}
-	base64.StdEncoding.Encode(key.raw[:], random)
-	return key
+	return diskKey(base64.StdEncoding.EncodeToString(random))
 }
+
+func diskKey(raw string) DiskKey { return DiskKey{func() string { return raw }} }
 
 // ParseDiskKey reads the resource. Its error never quotes the input.
 func ParseDiskKey(resource []byte) (DiskKey, error) {
@@ -42,20 +42,20 @@ func ParseDiskKey(resource []byte) (DiskKey, error) {
 	if json.Unmarshal(resource, &r) != nil || r.Type != "oct" || len(r.Key) != 32 {
 		return DiskKey{}, errors.New(`it is not JSON with "key_type": "oct" and a "key" of 32 bytes`)
 	}
-	return DiskKey{raw: (*[32]byte)([]byte(r.Key))}, nil
+	return diskKey(r.Key), nil
 }
 
 // Bytes is the AES key.
-func (k DiskKey) Bytes() []byte { return k.raw[:] }
+func (k DiskKey) Bytes() []byte { return []byte(k.raw()) }
 
 // Resource is the key as it is stored and served.
 func (k DiskKey) Resource() []byte {
-	resource, _ := json.Marshal(diskKeyResource{Type: "oct", Key: string(k.raw[:])}) //nolint:errchkjson // two strings
+	resource, _ := json.Marshal(diskKeyResource{Type: "oct", Key: k.raw()}) //nolint:errchkjson // two strings
 	return resource
 }
 
 // Checksum tells this key from any other, and is safe to show.
 func (k DiskKey) Checksum() string {
-	sum := sha256.Sum256(append([]byte("tec disk key checksum\x00"), k.raw[:]...))
+	sum := sha256.Sum256([]byte("tec disk key checksum\x00" + k.raw()))
 	return hex.EncodeToString(sum[:16])
 }

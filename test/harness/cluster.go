@@ -10,7 +10,7 @@ import (
 	"net/http"
 	"path"
 
-	ignition "github.com/coreos/ignition/v2/config/v3_2/types"
+	ignition "github.com/coreos/ignition/v2/config/v3_6/types"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
@@ -72,10 +72,10 @@ func Enrol(ctx context.Context, registerURL string) (Enrolment, error) {
 	if err := json.Unmarshal(body, &config); err != nil {
 		return Enrolment{}, err
 	}
-	if luks := config.Storage.Luks; len(luks) != 1 || luks[0].Clevis == nil || luks[0].Clevis.Custom == nil {
+	if luks := config.Storage.Luks; len(luks) != 1 || luks[0].Clevis.Custom.Config == nil {
 		return Enrolment{}, errors.New("the Ignition config has no LUKS volume with a custom pin")
 	}
-	e := Enrolment{Ignition: body, RawConfig: config.Storage.Luks[0].Clevis.Custom.Config}
+	e := Enrolment{Ignition: body, RawConfig: *config.Storage.Luks[0].Clevis.Custom.Config}
 	if e.Config, err = pin.ParseConfig([]byte(e.RawConfig)); err != nil {
 		return Enrolment{}, err
 	}

@@ -8,7 +8,9 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
+	"strings"
 	"time"
 
 	"k8s.io/apimachinery/pkg/runtime"
@@ -60,8 +62,8 @@ func StartControlPlane(dir string) (_ *ControlPlane, err error) {
 			CRDInstallOptions: envtest.CRDInstallOptions{MaxTime: time.Minute},
 		},
 	}
-	cp.env.ControlPlane.Etcd = &envtest.Etcd{Path: tools.Etcd}
-	cp.env.ControlPlane.GetAPIServer().Path = tools.APIServer
+	cp.env.ControlPlane.Etcd = &envtest.Etcd{Path: diesWithUs(dir, tools.Etcd)}
+	cp.env.ControlPlane.GetAPIServer().Path = diesWithUs(dir, tools.APIServer)
 	cp.env.ControlPlane.GetAPIServer().Configure().
 		Set("advertise-address", "127.0.0.1").Set("endpoint-reconciler-type", "none").
 		Set("service-cluster-ip-range", "10.96.0.0/12").
@@ -86,6 +88,17 @@ func StartControlPlane(dir string) (_ *ControlPlane, err error) {
 		"--kubeconfig="+collector, "--leader-elect=false", "--secure-port=0", "--controllers=garbagecollector,namespace",
 		"--kube-api-qps=1000", "--kube-api-burst=1000")
 	return cp, err
+}
+
+// diesWithUs wraps a program that envtest starts, which would otherwise outlive a
+// test that panics. Without setpriv it returns the program as it is.
+func diesWithUs(dir, program string) string {
+	wrapper := filepath.Join(dir, filepath.Base(program))
+	script := fmt.Sprintf("#!/bin/sh\nexec setpriv --pdeathsig KILL '%s' \"$@\"\n", strings.ReplaceAll(program, "'", `'\''`))
+	if _, err := exec.LookPath("setpriv"); err != nil || os.WriteFile(wrapper, []byte(script), 0o700) != nil { //nolint:gosec // it is a program
+		return program
+	}
+	return wrapper
 }
 
 func (cp *ControlPlane) connect() error {

@@ -1,0 +1,40 @@
+package image
+
+import (
+	"bytes"
+	"errors"
+	"io"
+	"net/http"
+	"testing"
+
+	"github.com/tecoperator/tec-operator/test/fixture"
+)
+
+type neverSends struct{}
+
+var errReached = errors.New("the request would have been sent")
+
+func (neverSends) RoundTrip(*http.Request) (*http.Response, error) { return nil, errReached }
+
+func TestPlainHTTPNeedsLoopbackOrASetting(t *testing.T) {
+	guard := tlsGuard{Registry{Insecure: []string{"lab.example:5000"}}, neverSends{}}
+	for url, allowed := range map[string]bool{
+		"http://127.0.0.9:5000": true, "http://[::1]:5000": true, "http://localhost": true, "http://lab.example:5000": true, "https://any.example": true,
+		"http://10.0.0.1:5000": false, "http://registry.local": false, "http://lab.example": false, "http://localhost.example": false,
+	} {
+		_, err := guard.RoundTrip(fixture.Must(http.NewRequestWithContext(t.Context(), http.MethodGet, url, nil))) //nolint:bodyclose // there is none
+		if errors.Is(err, errReached) != allowed {
+			t.Errorf("%s: %v", url, err)
+		}
+	}
+}
+
+func FuzzLayer(f *testing.F) {
+	f.Add(fixture.Tar(append(fixture.Ostree(fixture.KernelPath, []byte("MZ")), fixture.Entry{Path: "lib", Symlink: "usr/lib"}, fixture.Entry{Path: "lib/.wh.x"})...))
+	f.Fuzz(func(t *testing.T, layer []byte) {
+		open := func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(layer)), nil }
+		if _, err := fromLayers([]opener{open, open}); err != nil && !errors.Is(err, ErrUnusable) {
+			t.Fatal("bad content is taken for a passing fault:", err)
+		}
+	})
+}

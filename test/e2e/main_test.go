@@ -1,0 +1,73 @@
+// Package e2e tests the product against a real API server and garbage collector.
+// Each test has a namespace, and each component runs under the role that we ship.
+package e2e
+
+import (
+	"context"
+	"flag"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"sync"
+	"testing"
+
+	"github.com/go-logr/logr"
+	"k8s.io/klog/v2"
+	ctrllog "sigs.k8s.io/controller-runtime/pkg/log"
+
+	"github.com/tecoperator/tec-operator/test/fixture"
+	"github.com/tecoperator/tec-operator/test/harness"
+)
+
+var (
+	cp       *harness.ControlPlane
+	registry *fixture.Registry
+	workDir  string
+)
+
+func TestMain(m *testing.M) {
+	// These tests mostly wait, so run more at once than there are cores.
+	_ = flag.Set("test.parallel", "6")
+	flag.Parse()
+	ctrllog.SetLogger(logr.Discard())
+	klog.SetLogger(logr.Discard())
+	if err := run(m); err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		os.Exit(1)
+	}
+}
+
+func run(m *testing.M) (err error) {
+	if workDir, err = os.MkdirTemp("", "tec"); err != nil {
+		return err
+	}
+	defer os.RemoveAll(workDir)
+	if cp, err = harness.StartControlPlane(workDir); err != nil {
+		return err
+	}
+	registry = fixture.StartRegistry()
+	defer registry.Close()
+	m.Run()
+	return cp.Stop()
+}
+
+// installed builds the two programs as a user would, and returns their directory.
+var installed = sync.OnceValue(func() string {
+	dir := filepath.Join(workDir, "bin")
+	cmd := exec.CommandContext(context.Background(), "go", "install", "-ldflags=-s -w", "./cmd/...")
+	cmd.Dir, cmd.Env, cmd.Stderr = fixture.Root(), append(os.Environ(), "GOBIN="+dir), os.Stderr
+	fixture.Check(cmd.Run())
+	return dir
+})
+
+var debianImage = sync.OnceValue(func() string {
+	return registry.Push("debian", fixture.Debian().Image(fixture.Debian().Kernel))
+})
+
+// labelled pushes an image that has a label for the boot, and no files.
+func labelled(boot fixture.Boot) string {
+	return registry.Push("labelled", fixture.Labelled(fixture.Image(), boot.Label("events")))
+}
+
+var goodBoot = fixture.MadeUpBoot("a", "a")
