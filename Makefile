@@ -3,7 +3,7 @@ export CGO_ENABLED := 0
 
 GEN := go tool -modfile=tools/gen/go.mod controller-gen
 
-.PHONY: build demo test setup generate lint fuzz
+.PHONY: build demo test setup generate lint fuzz soak
 
 build: ## bin/tec and bin/tec-agent
 	go build -ldflags '-s -w' -o bin/ ./cmd/...
@@ -33,3 +33,8 @@ fuzz: setup ## Run each fuzz target for FUZZTIME
 			go test $$dir -run '^$$' -fuzz "^$$target$$" -fuzztime $(FUZZTIME); \
 		done; \
 	done
+
+SEQUENCES ?= 1000
+SEED ?= 1
+soak: setup ## Run the model test on SEQUENCES sequences, from SEED
+	go test ./test/e2e -count=1 -v -timeout 6h -run TestModel -sequences $(SEQUENCES) -seed $(SEED)

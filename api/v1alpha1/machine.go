@@ -1,6 +1,9 @@
 package v1alpha1
 
-import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+import (
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+)
 
 // Machine is one node's encrypted disk. It owns the Secret that holds the disk
 // key: deleting the Machine destroys that key.
@@ -93,10 +96,10 @@ type KeyRecord struct {
 	// A one-way checksum, which tells the right key from any other.
 	Checksum string `json:"checksum"`
 
-	// True if the key was made for this very object. False if it was found, as
-	// after a restore or a takeover: a disk may then depend on it already.
+	// The UID of the Machine that the key was made for. If it is not this one's,
+	// as after a restore or a takeover, a disk may depend on the key already.
 	// +optional
-	Generated bool `json:"generated,omitempty"`
+	GeneratedFor types.UID `json:"generatedFor,omitempty"`
 }
 
 // Binding ties a Machine to a TPM's attestation key.
@@ -112,6 +115,12 @@ type Binding struct {
 // which says that its key has never left the cluster.
 func (m *Machine) Pending() bool {
 	return m.Labels[PendingLabel] == "true"
+}
+
+// KeyIsItsOwn reports whether the key on record was made for this very object,
+// and not found by it.
+func (m *Machine) KeyIsItsOwn() bool {
+	return m.Status.Key != nil && m.Status.Key.GeneratedFor == m.UID
 }
 
 // BoundTo reports whether the Machine is bound to the given key.

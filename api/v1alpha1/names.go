@@ -26,8 +26,8 @@ const (
 	// GeneratedForAnnotation holds the UID of the Machine that a key was made for.
 	GeneratedForAnnotation = Group + "/generated-for"
 
-	// ClaimAnnotation is on an AttestationKey that a node filed and that could
-	// not be bound there and then. It holds a Claim.
+	// ClaimAnnotation is on an AttestationKey that waits, if a node filed it or its
+	// Machine has turned it away. It holds a Claim.
 	ClaimAnnotation = Group + "/claim"
 )
 
@@ -42,7 +42,7 @@ const (
 	RoleProjection     Role = "projection"
 )
 
-// Claim says why a node's AttestationKey was left waiting.
+// Claim says why an AttestationKey was left waiting.
 type Claim string
 
 // The values of ClaimAnnotation.

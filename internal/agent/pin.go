@@ -124,7 +124,7 @@ func (a *agent) retry(ctx context.Context, settings pin.Settings, servers []pin.
 		}
 		// The jitter spreads out a fleet that lost power together.
 		select {
-		case <-time.After(roundDelay*4/5 + rand.N(roundDelay*2/5)): //nolint:gosec // no secret
+		case <-time.After(roundDelay*4/5 + rand.N(roundDelay*2/5)):
 		case <-ctx.Done():
 			return ctx.Err()
 		}

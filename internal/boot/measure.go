@@ -1,6 +1,7 @@
 package boot
 
 import (
+	"errors"
 	"fmt"
 	"reflect"
 	"slices"
@@ -29,6 +30,9 @@ func Measure(files Files) (*v1alpha1.Measurements, error) {
 				m.Loaders = appendNew(m.Loaders, v1alpha1.Loaders{Shim: shim.Authenticode, GRUB: grub.Authenticode, MOK: mok})
 			}
 		}
+	}
+	if len(files.Shims) > 0 && len(m.Loaders) == 0 {
+		return nil, errors.New("its shim and GRUB are for different processors")
 	}
 	for _, k := range files.Kernels {
 		kernel, err := k.Kernel.PE()

@@ -11,6 +11,7 @@ import (
 	"testing"
 	"testing/iotest"
 
+	"github.com/tecoperator/tec-operator/api/v1alpha1"
 	"github.com/tecoperator/tec-operator/internal/boot"
 	"github.com/tecoperator/tec-operator/test/fixture"
 )
@@ -112,21 +113,18 @@ func TestPredictionIsWhatTheSoftwareNodeExtends(t *testing.T) {
 }
 
 func TestPredictionIsWhatFirmwareRecorded(t *testing.T) {
-	recorded := string(fixture.Must(os.ReadFile(fixture.Testdata("boots", "A", "pcrs.txt"))))
-	files := string(fixture.Must(os.ReadFile(fixture.Testdata("boots", "A", "files.txt"))))
-	d := fixture.Debian()
-	shim, grub, kernel := file(d.Shim), file(d.GRUB), file(d.Kernel)
-	if !strings.Contains(files, string(kernel.SHA256)) {
-		kernel = file(d.OtherKernel)
+	recorded := func(name string) string {
+		return string(fixture.Must(os.ReadFile(fixture.Testdata("boots", "A", name))))
 	}
-	for _, f := range []boot.File{shim, grub, kernel} {
-		if !strings.Contains(files, string(f.SHA256)) {
-			t.Skip("Debian has replaced the files of the recorded boot")
-		}
+	shim, grub := file(fixture.Debian().Shim), file(fixture.Debian().GRUB)
+	if !strings.Contains(recorded("files.txt"), string(shim.SHA256)) || !strings.Contains(recorded("files.txt"), string(grub.SHA256)) {
+		t.Skip("Debian has replaced the loaders of the recorded boot")
 	}
-	m := fixture.Must(boot.Measure(boot.Files{Shims: []boot.File{shim}, GRUBs: []boot.File{grub}, Kernels: []boot.KernelFiles{{Kernel: kernel}}}))
+	m := fixture.Must(boot.Measure(boot.Files{Shims: []boot.File{shim}, GRUBs: []boot.File{grub}}))
+	// The archive drops old kernels, so this one's digest is copied from the log.
+	m.Kernels = []v1alpha1.Kernel{{Digest: "9924f07006ac5f02c7dd8bed52f670e5c6dc6d771333bc16c753b9632d1cd4ed"}}
 	p := boot.Chains(m, true)[1].PCRs
-	if !strings.Contains(recorded, "\n4 "+string(p[0].Value)) || !strings.Contains(recorded, "\n14 "+string(p[1].Value)) {
+	if !strings.Contains(recorded("pcrs.txt"), "\n4 "+string(p[0].Value)) || !strings.Contains(recorded("pcrs.txt"), "\n14 "+string(p[1].Value)) {
 		t.Errorf("predicted %+v", p)
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"fmt"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -109,6 +110,10 @@ func TestBadImagesNameTheCause(t *testing.T) {
 	r, d := startRegistry(t), fixture.Debian()
 	loaders := d.Loaders()
 	whole := fixture.Tar(entry{Path: fixture.KernelPath, Data: d.Shim})
+	var deep []entry
+	for i := range 120 {
+		deep = append(deep, entry{Path: fmt.Sprint(i, strings.Repeat("/a", 2000))})
+	}
 	for cause, layer := range map[string]v1.Layer{
 		"no kernel at usr/lib/modules/*/vmlinuz": fixture.Layer(entry{Path: "etc/motd"}),
 		"layer 2: it is not a whole tar":         fixture.RawLayer(whole[:len(whole)/2]),
@@ -117,6 +122,7 @@ func TestBadImagesNameTheCause(t *testing.T) {
 		"symbolic links":                         fixture.Layer(entry{Path: fixture.KernelPath, Symlink: "vmlinuz"}),
 		"not a file in the image":                fixture.Layer(entry{Path: fixture.KernelPath, Hardlink: "../../etc/passwd"}),
 		"not a directory":                        fixture.Layer(entry{Path: "a"}, entry{Path: "a/b"}),
+		"too deep":                               fixture.Layer(deep...),
 		"path longer":                            fixture.Layer(entry{Path: strings.Repeat("a/", 3000) + "b"}),
 	} {
 		if _, err := measure(r.Push("os", fixture.Image(loaders, layer))); !errors.Is(err, image.ErrUnusable) || !strings.Contains(err.Error(), cause) {

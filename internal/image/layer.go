@@ -24,9 +24,7 @@ const (
 	maxZstdWindow = 128 << 20
 	maxPathLength = 4096
 
-	// What an entry, and each part of its path, is taken to cost beyond its text.
-	entryOverhead = 200
-	partOverhead  = 16
+	entryOverhead = 400 // what an entry holds beyond its text
 )
 
 // budget is what is left of an image's limits. Its layers draw on it together.
@@ -36,7 +34,7 @@ type budget struct {
 
 func (b *budget) spendIndex(n int) error {
 	if b.index.Add(int64(n)) > maxIndexBytes {
-		return unusable("its list of files exceeds the limit of %d MiB, about 700,000 files", maxIndexBytes>>20)
+		return unusable("its list of files exceeds the limit of %d MiB, about 500,000 files", maxIndexBytes>>20)
 	}
 	return nil
 }
@@ -111,7 +109,7 @@ func readArchive(stored *bufio.Reader, b *budget, wanted func(int, string, []byt
 		if e.kind == tar.TypeGNUSparse || e.kind == tar.TypeCont {
 			e.kind = tar.TypeReg
 		}
-		cost := entryOverhead + len(e.path) + len(e.link) + partOverhead*strings.Count(e.path, "/")
+		cost := entryOverhead + len(e.path) + len(e.link)
 		if e.kind == tar.TypeReg {
 			body.Reset(archive)
 			start, _ := body.Peek(8) // an error shows again on the next read
@@ -172,7 +170,7 @@ func (t *errorTracker) Read(p []byte) (int, error) {
 		return 0, t.err
 	}
 	n, err := t.r.Read(p)
-	if err != nil && err != io.EOF { //nolint:errorlint // only a bare EOF is a clean end
+	if err != nil && err != io.EOF {
 		t.err = err
 	}
 	return n, err

@@ -13,6 +13,10 @@ import (
 const (
 	maxSymlinks = 40 // Linux's own limit for one path
 	maxMatches  = 4096
+	// maxWork bounds the time and memory that deep paths and long links can cost.
+	// Following one part of a path costs 1, and a directory that it implies, more.
+	maxWork        = 100_000_000
+	impliedDirWork = 500
 )
 
 // node is a directory, a symbolic link or a file, as a container would see it.
@@ -24,6 +28,8 @@ type node struct {
 	symlink string
 	// content is set for a regular file.
 	content func() (*boot.Content, error)
+	// work is counted on the root.
+	work int
 }
 
 func newDir() *node { return &node{children: map[string]*node{}} }
@@ -49,7 +55,10 @@ func (n *node) resolve(name string, create bool) (*node, error) {
 	for followed := 0; len(todo) > 0; {
 		part, dir := todo[0], stack[len(stack)-1]
 		todo = todo[1:]
+		n.work++
 		switch {
+		case n.work > maxWork:
+			return nil, unusable("its paths are too many and too deep to follow")
 		case !dir.isDir():
 			return nil, nil
 		case part == "" || part == ".":
@@ -67,6 +76,7 @@ func (n *node) resolve(name string, create bool) (*node, error) {
 		case child == nil && !create:
 			return nil, nil
 		case child == nil:
+			n.work += impliedDirWork
 			child = newDir()
 			children[part] = child
 		case child.symlink != "":

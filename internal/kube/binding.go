@@ -41,8 +41,8 @@ func Admit(m *v1alpha1.Machine, key v1alpha1.Fingerprint, fromNode bool) Admissi
 		return Admitted
 	case m.Status.Key != nil:
 		// A key that was found, not made, may already protect a disk.
-		return admitIf(m.Status.Key.Generated)
-	case m.Pending():
+		return admitIf(m.KeyIsItsOwn())
+	case JustEnrolled(m):
 		return Admitted
 	}
 	return NotYet

@@ -5,7 +5,9 @@ import (
 	"context"
 	"slices"
 	"strings"
+	"time"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -57,3 +59,14 @@ func MachineID(given string) string { return strings.ToLower(strings.TrimSpace(g
 
 // ValidID reports whether an id can name a Secret.
 func ValidID(id string) bool { return len(validation.IsDNS1123Subdomain(id)) == 0 }
+
+// JustEnrolled reports whether our registration server created this very object,
+// and its key has never left. The pending mark alone cannot say so: it comes back
+// with a restored copy. The API server's own note of who wrote, and when, can. A
+// cache drops that note, so m must be a live read.
+func JustEnrolled(m *v1alpha1.Machine) bool {
+	return m.Pending() && slices.ContainsFunc(m.ManagedFields, func(entry metav1.ManagedFieldsEntry) bool {
+		// Admission webhooks run between the two timestamps.
+		return entry.Manager == string(EnrollManager) && entry.Time != nil && m.CreationTimestamp.Sub(entry.Time.Time).Abs() < time.Minute
+	})
+}

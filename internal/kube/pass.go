@@ -65,12 +65,12 @@ func (s *Store) Reconciler(steps Steps) reconcile.Reconciler {
 	})
 }
 
-// errOwnerGoing ends a pass whose owner went while it ran.
-var errOwnerGoing = errors.New("the owner is being deleted")
+// errGone ends a pass when an object that it had read is going or gone.
+var errGone = errors.New("an object was deleted meanwhile")
 
 // Raced reports whether a write failed only because another came first.
 func Raced(err error) bool {
-	return apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) || errors.Is(err, errOwnerGoing)
+	return apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) || errors.Is(err, errGone)
 }
 
 // Retrying reports whether the reconcile is about to run again, so that err is
@@ -130,7 +130,7 @@ func (p *Pass) Confirm(ctx context.Context, owner client.Object) error {
 		return fmt.Errorf("reading %s: %w", describe(owner, owner.GetName()), err)
 	}
 	if now.UID != owner.GetUID() || now.DeletionTimestamp != nil {
-		return errOwnerGoing
+		return errGone
 	}
 	return nil
 }

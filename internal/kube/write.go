@@ -5,9 +5,11 @@ import (
 	"encoding/json"
 	"fmt"
 	"reflect"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
@@ -47,10 +49,9 @@ func Edit[T any, P interface {
 		return err
 	}
 	err = c.Patch(ctx, edited, client.MergeFromWithOptions(obj, client.MergeFromWithOptimisticLock{}))
-	if obj.GetDeletionTimestamp() != nil {
-		err = client.IgnoreNotFound(err)
-	}
-	if err != nil {
+	if apierrors.IsNotFound(err) {
+		return errGone
+	} else if err != nil {
 		return fmt.Errorf("patching %s: %w", describe(obj, obj.GetName()), err)
 	}
 	*obj = *edited
@@ -90,19 +91,22 @@ func SetStatus[S any](ctx context.Context, p *Pass, obj client.Object, have, wan
 	if err != nil {
 		return err
 	}
-	return ApplyStatus(ctx, c, OperatorManager, obj, want)
+	if err = ApplyStatus(ctx, c, OperatorManager, obj, want); apierrors.IsNotFound(err) {
+		return errGone
+	}
+	return err
 }
 
-// Warn records a warning event about one of our objects.
+// Warn records a warning event about one of our objects, once for each version of it.
 func (c *Client) Warn(ctx context.Context, obj client.Object, reason v1alpha1.Reason, message string) error {
 	now := metav1.Now()
-	return c.Create(ctx, &corev1.Event{
-		ObjectMeta: metav1.ObjectMeta{GenerateName: obj.GetName() + "-", Namespace: c.Namespace},
+	return client.IgnoreAlreadyExists(c.Create(ctx, &corev1.Event{
+		ObjectMeta: metav1.ObjectMeta{Name: strings.ToLower(fmt.Sprint(reason, ".", obj.GetUID(), ".", obj.GetResourceVersion())), Namespace: c.Namespace},
 		InvolvedObject: corev1.ObjectReference{
 			APIVersion: v1alpha1.GroupVersion.String(), Kind: KindOf(obj),
 			Namespace: c.Namespace, Name: obj.GetName(), UID: obj.GetUID(),
 		},
 		Type: corev1.EventTypeWarning, Reason: string(reason), Message: text.Line(message, 1000),
 		Source: corev1.EventSource{Component: string(c.Manager)}, Count: 1, FirstTimestamp: now, LastTimestamp: now,
-	})
+	}))
 }

@@ -21,7 +21,10 @@ import (
 //go:embed crds/*.yaml
 var crds embed.FS
 
-const healthPort = 8081
+const (
+	healthPort  = 8081
+	metricsPort = 9090
+)
 
 // CRDs returns the four CustomResourceDefinitions as a YAML stream.
 func CRDs() ([]byte, error) {
@@ -71,7 +74,8 @@ func RBAC(namespace string) []runtime.ApplyConfiguration {
 func operator(namespace, image string) *appsv1ac.DeploymentApplyConfiguration {
 	const name = component.OperatorName
 	labels := map[string]string{"app": name}
-	container := component.Container(name, image, "operator", fmt.Sprint("--health-addr=:", healthPort))
+	container := component.Container(name, image, "operator", fmt.Sprint("--health-addr=:", healthPort), fmt.Sprint("--metrics-addr=:", metricsPort)).
+		WithPorts(corev1ac.ContainerPort().WithName("metrics").WithContainerPort(metricsPort))
 	for _, server := range component.Servers {
 		container.WithEnv(corev1ac.EnvVar().WithName(server.ImageVariable).WithValue(image))
 	}

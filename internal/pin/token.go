@@ -74,7 +74,7 @@ type Token struct {
 
 // ParseToken reads a JWE that either pin made.
 func ParseToken(input []byte) (*Token, error) {
-	jwe, err := jose.ParseEncrypted(string(text.Clean(input)), []jose.KeyAlgorithm{jose.DIRECT}, []jose.ContentEncryption{jose.A256GCM})
+	jwe, err := jose.ParseEncryptedCompact(string(text.Clean(input)), []jose.KeyAlgorithm{jose.DIRECT}, []jose.ContentEncryption{jose.A256GCM})
 	if err != nil {
 		return nil, fmt.Errorf("the input is not a JWE of this pin: %w", err)
 	}

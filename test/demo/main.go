@@ -19,7 +19,7 @@ func main() {
 	flag.Parse()
 	ctrllog.SetLogger(logr.Discard())
 	// Signals stay caught to the end, so a second Ctrl-C cannot cut the clean-up short.
-	ctx, _ := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGPIPE) //nolint:govet // see above
+	ctx, _ := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGPIPE)
 	if err := run(ctx, *keep); err != nil {
 		if ctx.Err() != nil {
 			err = ctx.Err()

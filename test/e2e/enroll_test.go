@@ -156,6 +156,15 @@ func TestE2CloneWithAnotherTPMWaitsForAnAdministrator(t *testing.T) {
 	}
 	e.awaitRefusal(n, http.StatusUnauthorized, "not approved")
 	e.awaitReason(e.keyOf(n), v1alpha1.Approved, v1alpha1.ReasonNeedsAdministrator)
+
+	// The displaced TPM stays out, even if the Machine is made again from a bare manifest.
+	e.awaitControlled(m, waiting)
+	e.settle()
+	e.delete(m, orphan)
+	e.awaitGone(m)
+	e.create(e.machine(n.id))
+	e.unlocks(clone)
+	e.awaitRefusal(n, http.StatusUnauthorized, "not approved")
 }
 
 func TestBindingOutlivesTheAttestationKey(t *testing.T) {

@@ -3,6 +3,7 @@ package e2e
 import (
 	"bytes"
 	"context"
+	"flag"
 	"fmt"
 	"log/slog"
 	"os"
@@ -14,6 +15,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
@@ -26,8 +28,8 @@ import (
 	"github.com/tecoperator/tec-operator/test/harness"
 )
 
-// patience bounds each wait. It is long because it measures nothing.
-const patience = 90 * time.Second
+// patience is long because it measures nothing.
+var patience = flag.Duration("patience", 90*time.Second, "how long to wait for any one outcome")
 
 var envCount atomic.Int32
 
@@ -41,7 +43,7 @@ type env struct {
 	log     *logBuffer
 	cluster *kube.Cluster
 
-	operator                      *running
+	operator, lastStarted         *running
 	brokerURL, ignitionURL, akURL string
 }
 
@@ -79,7 +81,7 @@ func newInstall(t *testing.T, options ...func(*operator.Options)) *env {
 	e := newEnv(t)
 	e.startOperator(options...)
 	e.install()
-	e.startServers()
+	e.startServers(e.cluster)
 	return e
 }
 
@@ -104,16 +106,27 @@ func (e *env) install(change ...func(*kube.Cluster)) {
 	e.awaitReason(e.cluster, v1alpha1.Installed, v1alpha1.ReasonInstallationCompleted)
 }
 
-func (e *env) startServers() {
+func (e *env) startServers(cluster *kube.Cluster) {
 	e.Helper()
 	at := func(which *component.Server) string {
-		return e.startServer(which, which.ServicePort(e.cluster.Spec), nil)
+		return e.launchServer(which, which.ServicePort(cluster.Spec), nil)
 	}
-	e.brokerURL, e.ignitionURL, e.akURL = at(component.Broker), at(component.Register), at(component.AKRegister)+"/register-ak"
+	e.brokerURL, e.ignitionURL, e.akURL = at(component.Broker), at(component.Register), at(component.AKRegister)
+	e.awaitReady(e.ignitionURL)
+	e.awaitReady(e.akURL)
+	if e.akURL += "/register-ak"; cluster.Status.Established {
+		e.awaitReady(e.brokerURL)
+	}
 }
+
+// administrator is the account of a component that runs outside the cluster.
+const administrator = ""
 
 func (e *env) target(account string, link *harness.Link) kube.Target {
 	config := cp.As(e.ns, account)
+	if account == administrator {
+		config = rest.CopyConfig(cp.Config)
+	}
 	if link != nil {
 		config.Wrap(link.Wrap)
 	}
@@ -146,6 +159,7 @@ func (e *env) background(link *harness.Link, run func(context.Context) error) *r
 	}()
 	r := &running{link, func() { cancel(); <-done }}
 	e.Cleanup(r.kill)
+	e.lastStarted = r
 	return r
 }
 
@@ -188,6 +202,15 @@ func (e *env) awaitReady(url string) {
 	e.await(func() error { _, err := harness.Get(e.ctx, url+"/readyz"); return err })
 }
 
+// awaitControllers waits until a new operator has started all its controllers.
+// before is the count of "Starting workers" in the log before it began.
+func (e *env) awaitControllers(before int) {
+	e.Helper()
+	e.await(func() error {
+		return unless(e.log.count("Starting workers") >= before+5, "the controllers have not all started")
+	})
+}
+
 func (e *env) awaitLog(words ...string) {
 	e.Helper()
 	e.await(func() error {
@@ -207,6 +230,12 @@ func (l *logBuffer) Write(p []byte) (int, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return l.buf.Write(p)
+}
+
+func (l *logBuffer) reset() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.buf.Reset()
 }
 
 func (l *logBuffer) String() string {

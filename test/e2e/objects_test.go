@@ -31,7 +31,7 @@ func (e *env) must(err error) {
 
 func (e *env) await(check func() error) {
 	e.Helper()
-	ctx, cancel := context.WithTimeout(e.ctx, patience)
+	ctx, cancel := context.WithTimeout(e.ctx, *patience)
 	defer cancel()
 	e.must(harness.Await(ctx, check))
 }

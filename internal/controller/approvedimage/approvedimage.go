@@ -86,7 +86,7 @@ func (r *reconciler) release(ctx context.Context, p *kube.Pass, img *v1alpha1.Ap
 	if _, err := p.Live(); err != nil {
 		return 0, err
 	}
-	if after, err := r.pcrs.sync(ctx, p, ""); err != nil || after > 0 {
+	if after, err := r.pcrs.drop(ctx, p, img.Name); err != nil || after > 0 {
 		return after, err
 	}
 	return 0, kube.Edit(ctx, p, img, func(img *v1alpha1.ApprovedImage) {

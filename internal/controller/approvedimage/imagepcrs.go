@@ -48,19 +48,29 @@ func (i *imagePCRs) add(mgr manager.Manager, store *kube.Store) error {
 		Complete(store.Reconciler(i.sync))
 }
 
-// sync rewrites the ConfigMap, or says how long to wait before that is safe.
 func (i *imagePCRs) sync(ctx context.Context, p *kube.Pass, _ string) (time.Duration, error) {
+	return i.rewriteIf(ctx, p, func(*corev1.ConfigMap) bool { return true })
+}
+
+// drop makes sure that an image that is being deleted has no entry. It does not
+// insist on a write: in a namespace that is being deleted, none would succeed.
+func (i *imagePCRs) drop(ctx context.Context, p *kube.Pass, image string) (time.Duration, error) {
+	return i.rewriteIf(ctx, p, func(cm *corev1.ConfigMap) bool { return entriesOf(cm)[image] != nil })
+}
+
+// rewriteIf rewrites the ConfigMap, or says how long to wait before that is safe.
+func (i *imagePCRs) rewriteIf(ctx context.Context, p *kube.Pass, needed func(*corev1.ConfigMap) bool) (time.Duration, error) {
 	i.mu.Lock()
 	defer i.mu.Unlock()
 	have := &corev1.ConfigMap{}
-	if _, err := p.Get(ctx, projection.ImagePCRsName, have); err != nil {
+	if _, err := p.Get(ctx, projection.ImagePCRsName, have); err != nil || !needed(have) {
 		return 0, err
 	}
 	var images v1alpha1.ApprovedImageList
 	if err := p.List(ctx, &images); err != nil {
 		return 0, err
 	}
-	inherited := entriesOf(have)
+	inherited := inheritedIn(have)
 	for _, img := range images.Items {
 		if m, _ := inherited.of(&img); m != nil && img.DeletionTimestamp == nil && img.Status.Measurements == nil {
 			return 200 * time.Millisecond, nil // this is the only copy, until the image's status has one
@@ -76,22 +86,26 @@ func (i *imagePCRs) sync(ctx context.Context, p *kube.Pass, _ string) (time.Dura
 	return 0, kube.Apply(ctx, p, nil, have, want, corev1ac.ExtractConfigMap)
 }
 
-// entries are what another operator left in image-pcrs.
+// entries are the content of image-pcrs.
 type entries map[string]json.RawMessage
 
 func inheritedEntries(ctx context.Context, p *kube.Pass) (entries, error) {
 	var cm corev1.ConfigMap
 	_, err := p.Get(ctx, projection.ImagePCRsName, &cm)
-	return entriesOf(&cm), err
+	return inheritedIn(&cm), err
 }
 
-// entriesOf is empty once we have written the ConfigMap: from then on it is
-// output, and editing it approves nothing.
-func entriesOf(cm *corev1.ConfigMap) entries {
-	var e entries
-	if cm.Labels[v1alpha1.RoleLabel] != "" || json.Unmarshal([]byte(cm.Data[projection.ImagePCRsKey]), &e) != nil {
+// inheritedIn is what another operator left. Once we have written the ConfigMap it
+// has our label, and is only output.
+func inheritedIn(cm *corev1.ConfigMap) entries {
+	if cm.Labels[v1alpha1.RoleLabel] != "" {
 		return nil
 	}
+	return entriesOf(cm)
+}
+
+func entriesOf(cm *corev1.ConfigMap) (e entries) {
+	_ = json.Unmarshal([]byte(cm.Data[projection.ImagePCRsKey]), &e) // unreadable is as good as empty
 	return e
 }
 
@@ -101,6 +115,10 @@ func (e entries) of(img *v1alpha1.ApprovedImage) (*v1alpha1.Measurements, *metav
 	var head struct {
 		Reference string `json:"reference"`
 		FirstSeen string `json:"first_seen"`
+	}
+	// An image that is being measured, or has failed, has no earlier approval.
+	if c := kube.FindCondition(img.Status.Conditions, v1alpha1.Committed); c != nil && c.Status != metav1.ConditionTrue {
+		return nil, nil
 	}
 	if json.Unmarshal(e[img.Name], &head) != nil || head.Reference != img.Spec.Image {
 		return nil, nil

@@ -50,6 +50,8 @@ type verdict struct {
 	kube.Finding
 	fingerprint v1alpha1.Fingerprint
 	machine     *v1alpha1.Machine
+	// contested is set if the Machine has turned the key away.
+	contested bool
 	// again is set when no event would tell us that the wait is over.
 	again time.Duration
 }
@@ -66,15 +68,16 @@ func reconcileKey(ctx context.Context, p *kube.Pass, name string) (time.Duration
 	if found, err := p.Get(ctx, name, ak); err != nil || !found || ak.DeletionTimestamp != nil {
 		return 0, err
 	}
-	if going, err := goingWithItsMachine(ctx, p, ak); err != nil || going {
-		return 0, err
-	}
 
 	v, err := decide(ctx, p, ak)
 	if err != nil {
 		return 0, err
 	}
-	if err := setOwner(ctx, p, ak, v.machine); err != nil {
+	// Asked after deciding: if the Machine's deletion caused the verdict, this sees it too.
+	if going, err := goingWithItsMachine(ctx, p, ak); err != nil || going {
+		return 0, err
+	}
+	if err := setOwner(ctx, p, ak, v); err != nil {
 		return 0, err
 	}
 	if err := syncSecret(ctx, p, ak, secret, v.OK); err != nil {
@@ -122,6 +125,7 @@ func decide(ctx context.Context, p *kube.Pass, ak *v1alpha1.AttestationKey) (ver
 	case kube.NotYet:
 		return wait(v1alpha1.ReasonRegistration, "Waiting for %s to get its disk key.", m.Name)
 	case kube.Closed:
+		v.contested = true
 		return wait(v1alpha1.ReasonNeedsAdministrator,
 			"%s is not open to this key. If it is that node's TPM and should open its disk, set the Machine's spec.attestationKeyFingerprint to %s.",
 			m.Name, v.fingerprint)
@@ -172,23 +176,27 @@ func earlierCandidate(ctx context.Context, p *kube.Pass, m *v1alpha1.Machine, ak
 }
 
 // setOwner hands the key between the cluster object and its Machine, in one write.
-func setOwner(ctx context.Context, p *kube.Pass, ak *v1alpha1.AttestationKey, machine *v1alpha1.Machine) error {
-	var owner client.Object = machine
-	if machine == nil {
-		cluster, err := p.Cluster(ctx)
-		if err != nil || !kube.TakesMachines(cluster) {
-			return err
-		}
+func setOwner(ctx context.Context, p *kube.Pass, ak *v1alpha1.AttestationKey, v verdict) error {
+	var owner client.Object
+	if v.machine != nil {
+		owner = v.machine
+	} else if cluster, err := p.Cluster(ctx); err != nil {
+		return err
+	} else if kube.TakesMachines(cluster) {
 		owner = cluster
 	}
 	return kube.Edit(ctx, p, ak, func(ak *v1alpha1.AttestationKey) {
-		kube.DropOwners(ak, func(ref metav1.OwnerReference) bool {
-			return ref.UID != owner.GetUID() && (kube.IsKind(&ref, v1alpha1.MachineKind) || kube.IsKind(&ref, v1alpha1.ClusterKind))
-		})
-		if machine != nil {
+		if v.machine != nil {
 			delete(ak.Annotations, v1alpha1.ClusterUIDAnnotation)
 			delete(ak.Annotations, v1alpha1.ClaimAnnotation)
+		} else if v.contested {
+			ak.Annotations = kube.With(ak.Annotations, v1alpha1.ClaimAnnotation, string(v1alpha1.ClaimContested))
 		}
-		kube.SetOwner(ak, owner)
+		if owner != nil {
+			kube.DropOwners(ak, func(ref metav1.OwnerReference) bool {
+				return ref.UID != owner.GetUID() && (kube.IsKind(&ref, v1alpha1.MachineKind) || kube.IsKind(&ref, v1alpha1.ClusterKind))
+			})
+			kube.SetOwner(ak, owner)
+		}
 	})
 }

@@ -68,12 +68,29 @@ func (r *reconciler) applyChildren(ctx context.Context, p *kube.Pass, c *kube.Cl
 	for _, server := range component.Servers {
 		have := &appsv1.Deployment{}
 		errs = append(errs,
+			restorePort(ctx, p, c, server),
 			applyChild(ctx, p, c, server.Service, &corev1.Service{}, corev1ac.ExtractService,
 				func() *corev1ac.ServiceApplyConfiguration { return service(c, server) }),
 			applyChild(ctx, p, c, server.Deployment, have, appsv1ac.ExtractDeployment,
 				func() *appsv1ac.DeploymentApplyConfiguration { return r.deployment(c, server, have) }))
 	}
 	return errors.Join(errs...)
+}
+
+// restorePort undoes an edit of a Service's port number. Apply cannot: it tells
+// ports apart by their number, and would add a second one of the same name.
+func restorePort(ctx context.Context, p *kube.Pass, c *kube.Cluster, server *component.Server) error {
+	have := &corev1.Service{}
+	if _, err := p.Get(ctx, server.Service, have); err != nil {
+		return err
+	}
+	return kube.Edit(ctx, p, have, func(s *corev1.Service) {
+		for i := range s.Spec.Ports {
+			if port := &s.Spec.Ports[i]; port.Name == server.PortName {
+				port.Port, port.Protocol = server.ServicePort(c.Spec), corev1.ProtocolTCP
+			}
+		}
+	})
 }
 
 func applyReferenceValues(ctx context.Context, p *kube.Pass, c *kube.Cluster) error {

@@ -144,6 +144,7 @@ func hardened(spec v1alpha1.TrustedExecutionClusterSpec) kube.Finding {
 		"attestation keys are trusted on first use, so nothing shows that one is in a TPM",
 		"with shim and GRUB, Secure Boot is not proven, and so neither is the kernel",
 		"with shim and GRUB, the initramfs and the kernel command line are not proven",
+		"the firmware is not judged",
 	}
 	for _, server := range component.Servers {
 		if server.TLSSecret(spec) == "" {

@@ -99,11 +99,12 @@ func (r *reconciler) uninstall(ctx context.Context, p *kube.Pass, c *kube.Cluste
 }
 
 // cascade reads the traces. The collector may have removed its own finalizer long
-// before we look, but a child that we marked and that has lost its reference can
-// only have been orphaned.
+// before we look, but a child that we marked and that has no owner left can only
+// have been orphaned. One with another owner proves nothing: a foreground delete
+// strips our reference from those too.
 func (r *reconciler) cascade(c *kube.Cluster, objects []*object) cascade {
 	_, seen := r.orphaning.Load(c.UID)
-	if seen || slices.ContainsFunc(objects, func(o *object) bool { return marked(o, c) && !kube.OwnedBy(o, c.UID) }) {
+	if seen || slices.ContainsFunc(objects, func(o *object) bool { return marked(o, c) && len(o.OwnerReferences) == 0 }) {
 		return orphaning
 	}
 	// Until the object is established, a child may have been made after the
@@ -125,7 +126,7 @@ func (r *reconciler) orphan(ctx context.Context, p *kube.Pass, c *kube.Cluster, 
 		err := kube.Edit(ctx, p, o, func(o *object) {
 			kube.DropOwners(o, func(ref metav1.OwnerReference) bool { return ref.UID == c.UID })
 		})
-		if client.IgnoreNotFound(err) != nil {
+		if err != nil {
 			return err
 		}
 	}
@@ -172,7 +173,7 @@ func sweep(ctx context.Context, p *kube.Pass, c *kube.Cluster, objects []*object
 	}
 	return remove(objects, func(o *object) bool {
 		ofKey := o.Labels[v1alpha1.RoleLabel] == string(v1alpha1.RoleAttestationKey)
-		return ofKey || (marked(o, c) && kube.OwnedBy(o, c.UID))
+		return ofKey || marked(o, c)
 	})
 }
 

@@ -6,6 +6,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
@@ -40,7 +41,7 @@ func unusable(m *v1alpha1.Machine, problem string) keyState {
 // or restored has no record, but it has the finalizer, which we add only after the
 // key. The registration server adds it at once, along with the pending mark.
 func mayGenerate(m *v1alpha1.Machine) bool {
-	return m.Status.Key == nil && (m.Pending() || !controllerutil.ContainsFinalizer(m, v1alpha1.MachineFinalizer))
+	return m.Status.Key == nil && (kube.JustEnrolled(m) || !controllerutil.ContainsFinalizer(m, v1alpha1.MachineFinalizer))
 }
 
 // ensureKey finds the Machine's key, or makes it if it has never had one.
@@ -84,7 +85,7 @@ func ensureKey(ctx context.Context, p *kube.Pass, m *v1alpha1.Machine) (keyState
 	}
 	record := m.Status.Key
 	if record == nil {
-		record = &v1alpha1.KeyRecord{Checksum: key.Checksum(), Generated: secret.Annotations[v1alpha1.GeneratedForAnnotation] == string(m.UID)}
+		record = &v1alpha1.KeyRecord{Checksum: key.Checksum(), GeneratedFor: types.UID(secret.Annotations[v1alpha1.GeneratedForAnnotation])}
 	} else if record.Checksum != key.Checksum() {
 		return unusable(m, "holds a key that is not this Machine's"), nil
 	}

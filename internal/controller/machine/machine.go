@@ -4,6 +4,7 @@ package machine
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
@@ -63,10 +64,11 @@ func (r *reconciler) reconcile(ctx context.Context, p *kube.Pass, name string) (
 		return 0, err
 	}
 	r.lost.set(name, key.Reason == v1alpha1.ReasonKeyLost)
-	if err := adopt(ctx, p, m, key.OK); err != nil {
-		return 0, err
+	// A key goes on record only after the finalizer. A loss is reported regardless.
+	if err = adopt(ctx, p, m, key.OK); err == nil || !key.OK {
+		err = errors.Join(err, report(ctx, p, m, key))
 	}
-	if err := report(ctx, p, m, key); err != nil {
+	if err != nil {
 		return 0, err
 	}
 	if !key.OK && key.Reason != v1alpha1.ReasonInvalidID {
@@ -111,7 +113,7 @@ func report(ctx context.Context, p *kube.Pass, m *v1alpha1.Machine, key keyState
 func (r *reconciler) expire(ctx context.Context, p *kube.Pass, m *v1alpha1.Machine) (time.Duration, error) {
 	// The mark alone is not enough: it comes back with a restored copy of the
 	// Machine, whose key was not made for it.
-	unused := m.Pending() && m.Status.Key != nil && m.Status.Key.Generated && m.Status.LastAttestationTime == nil
+	unused := m.Pending() && m.KeyIsItsOwn() && m.Status.LastAttestationTime == nil
 	if !unused || r.pendingTTL <= 0 {
 		return 0, nil
 	}

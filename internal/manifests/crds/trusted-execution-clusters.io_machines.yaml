@@ -181,11 +181,11 @@ spec:
                     description: A one-way checksum, which tells the right key from
                       any other.
                     type: string
-                  generated:
+                  generatedFor:
                     description: |-
-                      True if the key was made for this very object. False if it was found, as
-                      after a restore or a takeover: a disk may then depend on it already.
-                    type: boolean
+                      The UID of the Machine that the key was made for. If it is not this one's,
+                      as after a restore or a takeover, a disk may depend on the key already.
+                    type: string
                 required:
                 - checksum
                 type: object

@@ -1,0 +1,174 @@
+package e2e
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/tecoperator/tec-operator/api/v1alpha1"
+	"github.com/tecoperator/tec-operator/internal/kube"
+)
+
+// snapshot is the namespace at about one moment.
+type snapshot struct {
+	all    map[string]client.Object
+	byUID  map[types.UID]client.Object
+	active *kube.Cluster
+}
+
+// check ends the test if something is lost. Otherwise it says what has not yet converged.
+func (m *model) check() error {
+	s := snapshot{all: m.inventory(), byUID: map[types.UID]client.Object{}}
+	for _, obj := range s.all {
+		s.byUID[obj.GetUID()] = obj
+		if c, ok := obj.(*kube.Cluster); ok && kube.Claimed(c) {
+			if s.active != nil {
+				m.Fatal("two cluster objects are active")
+			}
+			s.active = c
+		}
+	}
+	m.checkNothingIsLost(s)
+
+	var errs []error
+	for uid, x := range m.expect {
+		if x.fate == goes && s.byUID[uid] != nil {
+			errs = append(errs, fmt.Errorf("%s should go", x.name))
+		}
+	}
+	for name, obj := range s.all {
+		if err := m.checkObject(s, obj); err != nil {
+			errs = append(errs, fmt.Errorf("%s: %w", name, err))
+		}
+	}
+	for _, name := range fixedChildren {
+		if s.active != nil && (s.all[name] == nil || !controls(s.active, s.all[name])) {
+			errs = append(errs, fmt.Errorf("%s is missing or not adopted", name))
+		} else if s.active == nil && s.all[name] != nil && !m.orphaned[name] {
+			errs = append(errs, fmt.Errorf("%s is left over", name))
+		}
+	}
+	return errors.Join(append(errs, s.checkImagePCRs())...)
+}
+
+// checkNothingIsLost is the promise never to lose a key, and more: nothing goes
+// that nobody deleted.
+func (m *model) checkNothingIsLost(s snapshot) {
+	for uid, x := range m.expect {
+		obj := s.byUID[uid]
+		if x.fate != stays {
+			continue
+		} else if obj == nil || obj.GetDeletionTimestamp() != nil {
+			m.Fatalf("%s was lost", x.name)
+		}
+		machine, ok := obj.(*v1alpha1.Machine)
+		if !ok || machine.Status.Key == nil {
+			continue
+		}
+		secret, _ := s.all["Secret/"+machine.Spec.ID].(*corev1.Secret)
+		if secret != nil && m.keys[uid] == "" {
+			m.keys[uid] = string(secret.Data["root"])
+		}
+		if secret == nil || string(secret.Data["root"]) != m.keys[uid] {
+			m.Fatalf("the key of %s was lost or replaced", x.name)
+		}
+	}
+}
+
+func unless(ok bool, problem string) error {
+	if ok {
+		return nil
+	}
+	return errors.New(problem)
+}
+
+// checkObject is the promise to converge, with no orphan and no stuck finalizer.
+func (m *model) checkObject(s snapshot, obj client.Object) error {
+	if obj.GetDeletionTimestamp() != nil {
+		return fmt.Errorf("it is stuck on %v", obj.GetFinalizers())
+	}
+	for _, ref := range obj.GetOwnerReferences() {
+		if s.byUID[ref.UID] == nil {
+			return fmt.Errorf("its owner %s is gone", ref.Name)
+		}
+	}
+	adopted := unless(s.active == nil || controls(s.active, obj), "it is not adopted")
+	reason := func(kind v1alpha1.ConditionType, want v1alpha1.Reason) error {
+		got := kube.ReasonOf(conditionsOf(obj), kind)
+		return unless(got == want, fmt.Sprintf("%s is %q, not %s", kind, got, want))
+	}
+	switch o := obj.(type) {
+	case *kube.Cluster:
+		if s.active == nil || s.active == o {
+			return errors.Join(unless(s.active == o, "it is not active"), reason(v1alpha1.Installed, v1alpha1.ReasonInstallationCompleted))
+		}
+		return reason(v1alpha1.Installed, v1alpha1.ReasonNonUnique)
+	case *v1alpha1.ApprovedImage:
+		return errors.Join(adopted, unless(len(o.Finalizers) == 1, "it has no finalizer"), reason(v1alpha1.Committed, v1alpha1.ReasonImageCommitted))
+	case *v1alpha1.Machine:
+		secret := s.all["Secret/"+o.Spec.ID]
+		return errors.Join(adopted, unless(!o.Pending(), "it has not expired"), unless(len(o.Finalizers) == 1, "it has no finalizer"),
+			unless(secret != nil && controls(o, secret), "it does not control its key"), reason(v1alpha1.KeyReady, v1alpha1.ReasonKeyPresent))
+	case *v1alpha1.AttestationKey:
+		machine, _ := s.all["Machine/machine-"+o.Spec.UUID].(*v1alpha1.Machine)
+		secret := s.all["Secret/"+o.Name]
+		hasSecret := secret != nil && controls(o, secret)
+		switch {
+		case machine == nil:
+			return errors.Join(adopted, unless(!hasSecret, "it has a Secret"), reason(v1alpha1.Approved, v1alpha1.ReasonRegistration))
+		case machine.BoundTo(o.Status.Fingerprint):
+			return errors.Join(unless(controls(machine, o) && hasSecret, "it is not in the chain"), reason(v1alpha1.Approved, v1alpha1.ReasonMachineCreated))
+		}
+		return errors.Join(adopted, unless(!hasSecret, "it has a Secret"), reason(v1alpha1.Approved, v1alpha1.ReasonNeedsAdministrator))
+	case *corev1.Secret:
+		return unless(len(o.OwnerReferences) > 0 || m.orphaned[nameOf(o)], "it is an orphan")
+	}
+	return nil
+}
+
+func (s snapshot) checkImagePCRs() error {
+	cm, _ := s.all["ConfigMap/image-pcrs"].(*corev1.ConfigMap)
+	var entries map[string]json.RawMessage
+	if cm == nil || json.Unmarshal([]byte(cm.Data["image-pcrs.json"]), &entries) != nil {
+		return errors.New("image-pcrs is missing")
+	}
+	for _, name := range []string{"a", "b", "c"} {
+		if (entries[name] != nil) != (s.all["ApprovedImage/"+name] != nil) {
+			return fmt.Errorf("image-pcrs is wrong about %s", name)
+		}
+	}
+	return nil
+}
+
+// checkUninstall ends every sequence in the same state: an empty namespace.
+func (m *model) checkUninstall() {
+	clusters := list(m.env, &v1alpha1.TrustedExecutionClusterList{}).Items
+	if len(clusters) == 0 {
+		m.createCluster()
+		m.converge()
+		clusters = list(m.env, &v1alpha1.TrustedExecutionClusterList{}).Items
+	}
+	if kube.Claimed(&clusters[0]) {
+		slices.Reverse(clusters) // the active one goes last
+	}
+	for _, c := range clusters {
+		m.removeCluster(&c, pick(m, background, foreground))
+	}
+	m.await(func() error {
+		for name, obj := range m.inventory() {
+			_, isSecret := obj.(*corev1.Secret)
+			if isSecret && m.orphaned[name] && len(obj.GetOwnerReferences()) == 0 && !slices.Contains(fixedChildren, name) {
+				m.must(client.IgnoreNotFound(cp.Client.Delete(m.ctx, obj)))
+			}
+			if name != "ConfigMap/image-pcrs" && name != "ConfigMap/co-owner" {
+				return fmt.Errorf("the uninstall left %s, with the finalizers %v", name, obj.GetFinalizers())
+			}
+		}
+		return nil
+	})
+}
