@@ -41,6 +41,19 @@ type ApprovedImageSpec struct {
 	// +kubebuilder:validation:XValidation:rule="self == oldSelf",message="Value is immutable"
 	// +kubebuilder:validation:XValidation:rule="self.contains('@sha256:')",message="Image must be provided with a digest"
 	Image string `json:"image"`
+
+	// Secrets in this namespace with credentials for its registry, as for a pod.
+	// +optional
+	// +listType=atomic
+	// +kubebuilder:validation:MaxItems=16
+	ImagePullSecrets []SecretReference `json:"imagePullSecrets,omitempty"`
+}
+
+// SecretReference names a Secret in the same namespace.
+type SecretReference struct {
+	// Its name.
+	// +kubebuilder:validation:MinLength=1
+	Name string `json:"name"`
 }
 
 // MeasurementSource says where an image's measurements came from.
@@ -52,8 +65,23 @@ const (
 	SourceLabel MeasurementSource = "Label"
 	// SourceLayers is the boot files in the image.
 	SourceLayers MeasurementSource = "Layers"
+	// SourceLabelAndLayers is the label, and what the boot files add to it.
+	SourceLabelAndLayers MeasurementSource = "LabelAndLayers"
 	// SourceInherited is an entry that another operator left in image-pcrs.
 	SourceInherited MeasurementSource = "Inherited"
+)
+
+// LayersState says how far the operator has come with an image's layers.
+type LayersState string
+
+// The states of an image's layers.
+const (
+	// LayersReading: the first attempt is under way.
+	LayersReading LayersState = "Reading"
+	// LayersUnreachable: an attempt has failed, and more follow.
+	LayersUnreachable LayersState = "Unreachable"
+	// LayersRead: they have given all that they can.
+	LayersRead LayersState = "Read"
 )
 
 // ApprovedImageStatus is written by the operator.
@@ -67,9 +95,14 @@ type ApprovedImageStatus struct {
 	// +optional
 	Measurements *Measurements `json:"measurements,omitempty"`
 
-	// Where the measurements came from: Label, Layers or Inherited.
+	// Where the measurements came from: Label, Layers, LabelAndLayers or Inherited.
 	// +optional
 	Source MeasurementSource `json:"source,omitempty"`
+
+	// Whether the layers have been read: Reading, Unreachable or Read. A label
+	// commits the image before they are.
+	// +optional
+	Layers LayersState `json:"layers,omitempty"`
 
 	// When the image was first measured.
 	// +optional

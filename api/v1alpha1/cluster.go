@@ -99,6 +99,11 @@ type TrustedExecutionClusterSpec struct {
 	// +optional
 	// +kubebuilder:validation:XValidation:rule="self == oldSelf",message="Value is immutable"
 	AttestationKeyRegisterPort int32 `json:"attestationKeyRegisterPort,omitempty"`
+
+	// What a node must prove beyond having booted an approved image. A change takes
+	// effect at once.
+	// +optional
+	BootPolicy BootPolicy `json:"bootPolicy,omitzero"`
 }
 
 // TrustedExecutionClusterStatus is written by the operator.

@@ -67,4 +67,25 @@ const (
 	ReasonAKNotApproved       Reason        = "AttestationKeyNotApproved"
 	ReasonForeignKeyRequested Reason        = "ForeignKeyRequested"
 	ReasonKeyUnavailable      Reason        = "KeyUnavailable"
+
+	ReasonKernelNotApproved     Reason = "KernelNotApproved"
+	ReasonInitramfsNotApproved  Reason = "InitramfsNotApproved"
+	ReasonCommandLineNotAllowed Reason = "CommandLineNotAllowed"
+	ReasonLoaderNotApproved     Reason = "LoaderNotApproved"
+	// ReasonApplicationNotAllowed: a program ran before the approved boot loaders.
+	ReasonApplicationNotAllowed Reason = "FirmwareApplicationNotAllowed"
+	// ReasonExtensionNotAllowed: a UKI took something from its boot partition.
+	ReasonExtensionNotAllowed Reason = "ExtensionNotAllowed"
+	// ReasonGRUBConfigNotAllowed: GRUB read a file or ran a command that is not allowed.
+	ReasonGRUBConfigNotAllowed Reason = "GRUBConfigNotAllowed"
+	ReasonSecureBootUnproven   Reason = "SecureBootUnproven"
+	ReasonPlatformNotApproved  Reason = "PlatformNotApproved"
+	// ReasonBootPhase: the node asked after it had left its initramfs.
+	ReasonBootPhase        Reason = "BootPhase"
+	ReasonEventLogRequired Reason = "EventLogRequired"
+	ReasonEventLogInvalid  Reason = "EventLogInvalid"
 )
+
+// ReasonNodesDependOnIt is a warning event about an ApprovedImage that was deleted
+// while no other covered the last boot of some Machine.
+const ReasonNodesDependOnIt Reason = "NodesDependOnIt"

@@ -89,6 +89,10 @@ type MachineStatus struct {
 	// refreshed at most every ten minutes.
 	// +optional
 	LastAttestationTime *metav1.Time `json:"lastAttestationTime,omitempty"`
+
+	// The boot that the Attested condition is about, for "tec explain".
+	// +optional
+	LastBoot *BootRecord `json:"lastBoot,omitempty"`
 }
 
 // KeyRecord identifies a disk key without revealing it.

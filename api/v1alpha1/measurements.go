@@ -18,6 +18,11 @@ type Measurements struct {
 	// +listType=atomic
 	Kernels []Kernel `json:"kernels,omitempty"`
 
+	// Each unified kernel image.
+	// +optional
+	// +listType=atomic
+	UKIs []UKI `json:"ukis,omitempty"`
+
 	// Boots that a label describes in no shape that we know. Each is accepted
 	// exactly as it stands, and never mixed with another image's parts.
 	// +optional
@@ -26,7 +31,7 @@ type Measurements struct {
 }
 
 // Loaders are the programs that run between the firmware and the kernel, by
-// their Authenticode digests.
+// their Authenticode digests. A set with GRUB starts a kernel, and any other a UKI.
 type Loaders struct {
 	// shim, as PCR 4 records it.
 	// +optional
@@ -36,11 +41,25 @@ type Loaders struct {
 	// +optional
 	GRUB Digest `json:"grub,omitempty"`
 
+	// systemd-boot, as PCR 4 records it.
+	// +optional
+	SystemdBoot Digest `json:"systemdBoot,omitempty"`
+
 	// What shim measures into PCR 14: its machine owner key lists. If a label
 	// leaves them out, PCR 14 is not checked.
 	// +optional
 	// +listType=atomic
 	MOK []Digest `json:"mok,omitempty"`
+
+	// What shim may measure into PCR 7 as its revocation level, the usual one first.
+	// +optional
+	// +listType=atomic
+	SBATLevels []Digest `json:"sbatLevels,omitempty"`
+
+	// What shim measures into PCR 7 when each of its built-in keys vouches for a program.
+	// +optional
+	// +listType=atomic
+	VendorKeys []Digest `json:"vendorKeys,omitempty"`
 }
 
 // Kernel is one Linux kernel.
@@ -50,6 +69,52 @@ type Kernel struct {
 	Version string `json:"version,omitempty"`
 
 	// Its Authenticode digest, as PCR 4 records it.
+	Digest Digest `json:"digest"`
+
+	// The SHA-256 of its file, as GRUB records it in PCR 9. A label does not give it.
+	// +optional
+	File Digest `json:"file,omitempty"`
+
+	// The SHA-256 of its own initramfs. A label does not give it.
+	// +optional
+	Initramfs Digest `json:"initramfs,omitempty"`
+}
+
+// UKI is a unified kernel image: a kernel, its initramfs and its command line in
+// one program.
+type UKI struct {
+	// Its file name.
+	// +optional
+	Name string `json:"name,omitempty"`
+
+	// Its Authenticode digest, as PCR 4 records it.
+	Digest Digest `json:"digest"`
+
+	// That of the kernel inside, which PCR 4 holds too if the firmware loads it.
+	// +optional
+	Kernel Digest `json:"kernel,omitempty"`
+
+	// The major version of its systemd-stub.
+	// +optional
+	Stub int32 `json:"stub,omitempty"`
+
+	// What the stub measures into PCR 11, in that order.
+	// +listType=atomic
+	Sections []UKISection `json:"sections"`
+
+	// Its own command line, in each form that PCR 12 may hold when systemd-boot
+	// passes it on.
+	// +optional
+	// +listType=atomic
+	LoadOptions []Digest `json:"loadOptions,omitempty"`
+}
+
+// UKISection is one measured part of a UKI.
+type UKISection struct {
+	// Its name, such as .initrd.
+	Name string `json:"name"`
+
+	// The SHA-256 of its content.
 	Digest Digest `json:"digest"`
 }
 

@@ -26,6 +26,11 @@ const (
 	// GeneratedForAnnotation holds the UID of the Machine that a key was made for.
 	GeneratedForAnnotation = Group + "/generated-for"
 
+	// EventLogSinceAnnotation holds the time at which a Machine first got its key on
+	// an event log. While it is there, the node cannot go without one. Only an
+	// administrator removes it.
+	EventLogSinceAnnotation = Group + "/event-log-since"
+
 	// ClaimAnnotation is on an AttestationKey that waits, if a node filed it or its
 	// Machine has turned it away. It holds a Claim.
 	ClaimAnnotation = Group + "/claim"

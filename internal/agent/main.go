@@ -27,14 +27,16 @@ Usage:
   tec-agent encrypt CONFIG < PLAINTEXT > JWE   also as clevis-encrypt-trustee
   tec-agent decrypt < JWE > PLAINTEXT          also as clevis-decrypt-trustee
   tec-agent ak                                 print the attestation key, creating it if need be
+  tec-agent leave-initrd                       end this boot's right to its key, by extending PCR 11
   tec-agent version
 
 CONFIG is JSON, as the registration server gives it to Ignition:
   {"servers": [{"url": "http://HOST:8080", "cert": ""}], "path": "default/ID/root"}
 
 Environment:
-  TEC_TPM      the TPM device or a swtpm Unix socket (default /dev/tpmrm0)
-  TEC_ROUNDS   how many times to try the servers, in place of the token's num_retries
+  TEC_TPM        the TPM device or a swtpm Unix socket (default /dev/tpmrm0)
+  TEC_EVENTLOG   the event log to send (default: the kernel's, if the TPM is a device); an empty file sends none
+  TEC_ROUNDS     how many times to try the servers, in place of the token's num_retries
 `
 
 // Main runs tec-agent and returns its exit status: 1 for a failure or a refusal,
@@ -45,7 +47,7 @@ func Main(ctx context.Context, argv []string, getenv func(string) string, stdin 
 	if verb, ok := strings.CutPrefix(filepath.Base(argv[0]), "clevis-"); ok && verb != "pin-trustee" {
 		args = slices.Insert(args, 0, strings.TrimSuffix(verb, "-trustee"))
 	}
-	a := &agent{tpmPath: cmp.Or(getenv("TEC_TPM"), tpm.DefaultDevice), console: stderr}
+	a := &agent{tpmPath: cmp.Or(getenv("TEC_TPM"), tpm.DefaultDevice), logPath: getenv("TEC_EVENTLOG"), console: stderr}
 	if given := getenv("TEC_ROUNDS"); given != "" {
 		var err error
 		if a.rounds, err = pin.ParseRounds(strings.TrimSpace(given)); err != nil {
@@ -67,6 +69,8 @@ func Main(ctx context.Context, argv []string, getenv func(string) string, stdin 
 		out, err = a.decrypt(ctx, stdin)
 	case verb == "ak" && len(args) == 1:
 		out, err = a.ak()
+	case verb == leaveInitrd && len(args) == 1:
+		err = a.leaveInitrd()
 	case (verb == "version" || verb == "--version") && len(args) == 1:
 		out = []byte("tec-agent version " + version.Version + "\n")
 	default:

@@ -18,6 +18,8 @@ const roundDelay = 5 * time.Second
 
 type agent struct {
 	tpmPath string
+	// logPath, unless empty, is the event log to send in place of the kernel's.
+	logPath string
 	// rounds, unless zero, overrides the config and the token.
 	rounds  pin.Rounds
 	console io.Writer
@@ -88,8 +90,12 @@ func (a *agent) fetchKey(ctx context.Context, settings pin.Settings) (key kbs.Di
 		return key, err
 	}
 	defer t.Close()
+	log, err := a.eventLog(t)
+	if err != nil {
+		return key, err
+	}
 	err = a.retry(ctx, settings, settings.Servers, func(c *Client) (err error) {
-		key, err = c.Unlock(ctx, t, settings)
+		key, err = c.Unlock(ctx, logged{t, log}, settings)
 		return err
 	})
 	if err != nil {

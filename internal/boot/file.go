@@ -4,6 +4,7 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"io"
+	"slices"
 )
 
 // Content is what we know of a file after reading it once.
@@ -33,8 +34,9 @@ func Scan(r io.Reader, size int64) (*Content, error) {
 func (c *Content) Footprint() int {
 	n := 256
 	if c.pe != nil {
+		n += cap(c.pe.signatures)
 		for _, s := range c.pe.Sections {
-			n += 128 + len(s.Name) + cap(s.Data)
+			n += 128 + len(s.Name) + cap(s.Data) + s.loaded.footprint()
 		}
 	}
 	return n
@@ -58,11 +60,29 @@ func (f File) PE() (*PE, error) {
 type KernelFiles struct {
 	Version string
 	Kernel  File
+	// Initramfs is nil if the image has none for it.
+	Initramfs *File
 }
 
 // Files are the boot files of one image.
 type Files struct {
-	Shims   []File
-	GRUBs   []File
-	Kernels []KernelFiles
+	Shims, GRUBs, SystemdBoots []File
+	Kernels                    []KernelFiles
+	UKIs                       []File
+}
+
+// Programs finds the EFI programs among an image's files by their Authenticode digests.
+type Programs map[Digest]*PE
+
+// Add adds the files that are valid programs.
+func (p Programs) Add(f Files) {
+	all := slices.Concat(f.Shims, f.GRUBs, f.SystemdBoots, f.UKIs)
+	for _, k := range f.Kernels {
+		all = append(all, k.Kernel)
+	}
+	for _, file := range all {
+		if file.pe != nil {
+			p[file.pe.Authenticode] = file.pe
+		}
+	}
 }

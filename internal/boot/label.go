@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
 	"github.com/tecoperator/tec-operator/internal/text"
@@ -25,6 +26,8 @@ type Label struct {
 	PCRs []PCR `json:"pcrs"`
 	// Alternatives are the other values that a register may take.
 	Alternatives []PCR `json:"alternatives,omitempty"`
+	// Initramfs lists the SHA-256 of each initramfs.
+	Initramfs []Digest `json:"initramfs,omitempty"`
 }
 
 // NewLabel writes chains as a label.
@@ -33,12 +36,15 @@ func NewLabel(chains []Chain) Label {
 	for i, chain := range chains {
 		for _, pcr := range chain.PCRs {
 			same := func(p PCR) bool { return p.ID == pcr.ID && p.Value == pcr.Value }
-			if i == 0 {
+			if i == 0 && pcr.Chain == "" {
 				label.PCRs = append(label.PCRs, pcr)
 			} else if !slices.ContainsFunc(label.PCRs, same) && !slices.ContainsFunc(label.Alternatives, same) {
-				pcr.Chain = chain.Name
+				pcr.Chain = strings.TrimSuffix(chain.Name+"; "+pcr.Chain, "; ")
 				label.Alternatives = append(label.Alternatives, pcr)
 			}
+		}
+		if chain.Initramfs != "" {
+			label.Initramfs = appendNew(label.Initramfs, chain.Initramfs)
 		}
 	}
 	return label
@@ -121,18 +127,17 @@ func (p labelPCR) digests() ([]Digest, error) {
 // fromRegisters recognises shim, GRUB and a kernel by position, so that they can
 // be combined with other images' parts.
 func fromRegisters(registers map[int32][]Digest) *v1alpha1.Measurements {
-	pcr4 := registers[4]
-	if len(pcr4) >= 4 && registers[11] == nil {
-		loaders := v1alpha1.Loaders{Shim: pcr4[2], GRUB: pcr4[3], MOK: registers[14]}
+	if programs := slices.DeleteFunc(slices.Clone(registers[4]), IsMarker); len(programs) >= 2 && registers[11] == nil {
+		loaders := v1alpha1.Loaders{Shim: programs[0], GRUB: programs[1], MOK: registers[14]}
 		m := &v1alpha1.Measurements{Loaders: []v1alpha1.Loaders{loaders}}
 		// With no kernel this is a boot with Secure Boot off, which could start
 		// anything. It approves the loaders and no more.
-		if slices.Equal(pcr4, PCR4Events(pcr4[2:4])) {
+		if len(programs) == 2 {
 			return m
 		}
-		kernel := v1alpha1.Kernel{Digest: pcr4[len(pcr4)-1]}
-		for _, applications := range GRUBApplications(loaders, kernel) {
-			if slices.Equal(pcr4, PCR4Events(applications)) {
+		kernel := v1alpha1.Kernel{Digest: programs[2]}
+		for _, sequence := range (Route{Loaders: loaders, Kernel: &kernel}).Sequences() {
+			if slices.Equal(registers[4], Digests(slices.Concat(Preamble, sequence))) {
 				m.Kernels = []v1alpha1.Kernel{kernel}
 				return m
 			}

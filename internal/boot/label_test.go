@@ -11,7 +11,10 @@ import (
 	"github.com/tecoperator/tec-operator/test/fixture"
 )
 
-var madeUp = fixture.MadeUpBoot("a", "a")
+var (
+	madeUp     = fixture.MadeUpBoot("a", "a")
+	secureBoot = boot.Platform{SecureBoot: true}
+)
 
 func TestLabelReadsTheSameInEveryForm(t *testing.T) {
 	clean := madeUp.Label("events")
@@ -27,7 +30,7 @@ func TestLabelReadsTheSameInEveryForm(t *testing.T) {
 		"as an editor saves it":   "\ufeff " + strings.ReplaceAll(clean, ",", ",\r\n") + "\r\n",
 		"upper case and spaces":   digest.ReplaceAllStringFunc(clean, func(s string) string { return " " + strings.ToUpper(s) + " " }),
 		"kernel twice, and PCR 7": twice.Label("events"),
-		"as we write it":          string(fixture.Must(json.Marshal(boot.NewLabel(boot.Chains(want, true))))),
+		"as we write it":          string(fixture.Must(json.Marshal(boot.NewLabel(boot.Chains(want, secureBoot))))),
 	} {
 		if got, err := boot.ParseLabel([]byte(label)); err != nil || !reflect.DeepEqual(got, want) {
 			t.Errorf("%s: %+v, %v", name, got, err)
@@ -58,7 +61,7 @@ func FuzzParseLabel(f *testing.F) {
 	f.Add([]byte(madeUp.Label("events")))
 	f.Add([]byte(fixture.Boot{4: madeUp[14], 11: madeUp[4]}.Label("parts")))
 	f.Fuzz(func(t *testing.T, label []byte) {
-		if m, err := boot.ParseLabel(label); err == nil && len(boot.Chains(m, true))+len(boot.Chains(m, false)) == 0 {
+		if m, err := boot.ParseLabel(label); err == nil && len(boot.Chains(m, secureBoot))+len(boot.Chains(m, boot.Platform{})) == 0 {
 			t.Fatal("a valid label describes no boot")
 		}
 	})

@@ -9,39 +9,90 @@ import (
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
 )
 
-// Measure turns an image's boot files into its measurements.
+// maxLoaderSets keeps an image's status, and the combinations of all images, small.
+const maxLoaderSets = 64
+
+// Measure turns an image's boot files into its measurements. It lists each kernel,
+// whether or not the image has loaders for it.
 func Measure(files Files) (*v1alpha1.Measurements, error) {
 	m := &v1alpha1.Measurements{}
-	for _, shimFile := range files.Shims {
-		shim, err := shimFile.PE()
+	for _, k := range files.Kernels {
+		pe, err := k.Kernel.PE()
 		if err != nil {
 			return nil, err
 		}
-		mok, err := mokEvents(shim)
-		if err != nil {
-			return nil, fmt.Errorf("%q is not a usable shim: %w", shimFile.Path, err)
+		kernel := v1alpha1.Kernel{Version: k.Version, Digest: pe.Authenticode, File: k.Kernel.SHA256}
+		if k.Initramfs != nil {
+			kernel.Initramfs = k.Initramfs.SHA256
 		}
-		for _, grubFile := range files.GRUBs {
-			grub, err := grubFile.PE()
-			if err != nil {
-				return nil, err
-			}
-			if grub.Machine == shim.Machine {
-				m.Loaders = appendNew(m.Loaders, v1alpha1.Loaders{Shim: shim.Authenticode, GRUB: grub.Authenticode, MOK: mok})
+		m.Kernels = appendNew(m.Kernels, kernel)
+	}
+	for _, file := range files.UKIs {
+		uki, err := measureUKI(file)
+		if err != nil {
+			return nil, err
+		}
+		m.UKIs = appendNew(m.UKIs, uki)
+	}
+	var err error
+	if m.Loaders, err = loaderSets(files); err == nil && len(m.Loaders) > maxLoaderSets {
+		err = fmt.Errorf("its boot loaders combine in %d ways; the limit is %d", len(m.Loaders), maxLoaderSets)
+	}
+	return m, err
+}
+
+// loaderSets lists the ways to start a kernel, and then those to start a UKI.
+func loaderSets(files Files) ([]v1alpha1.Loaders, error) {
+	if len(files.UKIs) == 0 {
+		files.SystemdBoots = nil
+	}
+	shims, shimErr := programs(files.Shims)
+	grubs, grubErr := programs(files.GRUBs)
+	managers, managerErr := programs(files.SystemdBoots)
+	if err := errors.Join(shimErr, grubErr, managerErr); err != nil {
+		return nil, err
+	}
+
+	var forKernel, forUKI []v1alpha1.Loaders
+	for _, manager := range managers {
+		forUKI = appendNew(forUKI, v1alpha1.Loaders{SystemdBoot: manager.Authenticode})
+	}
+	for i, pe := range shims {
+		s, err := parseShim(pe)
+		if err != nil {
+			return nil, fmt.Errorf("%q is not a usable shim: %w", files.Shims[i].Path, err)
+		}
+		alone := s.loaders(pe.Authenticode)
+		if len(files.UKIs) > 0 {
+			forUKI = appendNew(forUKI, alone)
+		}
+		for _, next := range slices.Concat(grubs, managers) {
+			switch l := alone; {
+			case next.Machine != pe.Machine:
+			case slices.Contains(grubs, next):
+				l.GRUB = next.Authenticode
+				forKernel = appendNew(forKernel, l)
+			default:
+				l.SystemdBoot = next.Authenticode
+				forUKI = appendNew(forUKI, l)
 			}
 		}
 	}
-	if len(files.Shims) > 0 && len(m.Loaders) == 0 {
+	if len(shims) > 0 && len(grubs) > 0 && len(forKernel) == 0 {
 		return nil, errors.New("its shim and GRUB are for different processors")
 	}
-	for _, k := range files.Kernels {
-		kernel, err := k.Kernel.PE()
-		if err != nil {
+	return append(forKernel, forUKI...), nil
+}
+
+func programs(files []File) ([]*PE, error) {
+	all := make([]*PE, len(files))
+	for i, file := range files {
+		var err error
+		if all[i], err = file.PE(); err != nil {
 			return nil, err
 		}
-		m.Kernels = appendNew(m.Kernels, v1alpha1.Kernel{Version: k.Version, Digest: kernel.Authenticode})
 	}
-	return m, nil
+	return all, nil
 }
 
 func appendNew[T any](list []T, items ...T) []T {
@@ -51,15 +102,4 @@ func appendNew[T any](list []T, items ...T) []T {
 		}
 	}
 	return list
-}
-
-// Merge pools the parts of several sets of measurements.
-func Merge(all ...*v1alpha1.Measurements) *v1alpha1.Measurements {
-	merged := &v1alpha1.Measurements{}
-	for _, m := range all {
-		merged.Loaders = appendNew(merged.Loaders, m.Loaders...)
-		merged.Kernels = appendNew(merged.Kernels, m.Kernels...)
-		merged.Verbatim = appendNew(merged.Verbatim, m.Verbatim...)
-	}
-	return merged
 }

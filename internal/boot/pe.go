@@ -2,7 +2,6 @@ package boot
 
 import (
 	"bytes"
-	"cmp"
 	"crypto/sha256"
 	"debug/pe"
 	"encoding/binary"
@@ -20,6 +19,7 @@ const (
 	maxHeaders  = 64 << 10 // the section table must end within this
 	maxSections = 1024
 	maxKept     = 4 << 20 // all that we hold in memory of one file
+	maxPadding  = 1 << 30 // the zeros that its measured sections may end in
 )
 
 // PE is what one pass over an EFI program yields.
@@ -34,14 +34,23 @@ type PE struct {
 	Authenticode Digest
 	// Sections are in the order of the section table.
 	Sections []Section
+	// signatures is the certificate table.
+	signatures []byte
 }
 
 // Section is one section of a PE file.
 type Section struct {
 	Name string
+	// Size is what it takes in memory.
+	Size uint32
 	// Data is kept only for the small sections that predictions read.
 	Data []byte
+	// loaded is set for each section of a UKI.
+	loaded *loadedSection
 }
+
+// keptSections are those whose Data is kept.
+var keptSections = []string{vendorCertSection, sbatLevelSection, identSection, cmdlineSection, stubMagicSection}
 
 // Section returns the first section of that name, or nil.
 func (p *PE) Section(name string) *Section {
@@ -73,12 +82,16 @@ type peScanner struct {
 	authenticode hash.Hash
 	sections     []*sectionScan
 	stringTable  bytes.Buffer
+	signatures   bytes.Buffer
+	// nested is set for the kernel inside a UKI, of which we want only the digest.
+	nested bool
 }
 
 type sectionScan struct {
 	header pe.SectionHeader32
 	name   string
 	data   bytes.Buffer
+	loaded *loadedSection
 }
 
 func newPEScanner(size int64) *peScanner {
@@ -123,7 +136,7 @@ func (s *peScanner) keep(start, end int64, to *bytes.Buffer) error {
 // peLayout holds file offsets.
 type peLayout struct {
 	checksum, certEntry, headersEnd int64
-	certSize                        int64
+	certStart, certSize             int64
 	stringTable                     int64
 }
 
@@ -132,7 +145,13 @@ func (s *peScanner) plan(head []byte) error {
 	if err != nil {
 		return err
 	}
-	if err := s.planAuthenticode(layout); err != nil {
+	if err := s.planAuthenticode(layout); err != nil || s.nested {
+		return err
+	}
+	if err := s.planUKI(); err != nil {
+		return err
+	}
+	if err := s.keep(layout.certStart, layout.certStart+layout.certSize, &s.signatures); err != nil {
 		return err
 	}
 	longNames := false
@@ -140,11 +159,9 @@ func (s *peScanner) plan(head []byte) error {
 		// A long name is known only once the string table, at the end, has passed.
 		// shim's .vendor_cert is one; so is debug information, which is large.
 		long := strings.HasPrefix(sec.name, "/")
-		size := int64(min(sec.header.SizeOfRawData, sec.header.VirtualSize))
-		if long && size <= maxKept/8 {
-			longNames = true
-			start := int64(sec.header.PointerToRawData)
-			if err := s.keep(start, start+size, &sec.data); err != nil {
+		if start, end := sec.stored(); (long || slices.Contains(keptSections, sec.name)) && end-start <= maxKept/8 {
+			longNames = longNames || long
+			if err := s.keep(start, end, &sec.data); err != nil {
 				return err
 			}
 		}
@@ -153,6 +170,12 @@ func (s *peScanner) plan(head []byte) error {
 		return s.keep(layout.stringTable, layout.stringTable+maxHeaders, &s.stringTable)
 	}
 	return nil
+}
+
+// stored is the range of the file that is loaded. Zeros make up the rest.
+func (sec *sectionScan) stored() (start, end int64) {
+	start = int64(sec.header.PointerToRawData)
+	return start, start + int64(min(sec.header.SizeOfRawData, sec.header.VirtualSize))
 }
 
 func (s *peScanner) readHeaders(head []byte) (peLayout, error) {
@@ -194,7 +217,8 @@ func (s *peScanner) readHeaders(head []byte) (peLayout, error) {
 		if !read(l.certEntry, &certs) {
 			return l, errors.New("its data directories are cut short")
 		}
-		if l.certSize = int64(certs.Size); l.certSize > 0 && int64(certs.VirtualAddress)+l.certSize > s.size {
+		l.certStart, l.certSize = int64(certs.VirtualAddress), int64(certs.Size)
+		if l.certSize > 0 && l.certStart+l.certSize > s.size {
 			return l, errors.New("its signatures end past the end of the file; it may be truncated")
 		}
 	}
@@ -216,65 +240,6 @@ func (s *peScanner) readHeaders(head []byte) (peLayout, error) {
 	return l, nil
 }
 
-// planAuthenticode follows edk2's MeasurePeImageAndExtend.
-func (s *peScanner) planAuthenticode(l peLayout) error {
-	s.tap(0, l.checksum, s.authenticode)
-	if l.certEntry == 0 {
-		s.tap(l.checksum+4, l.headersEnd, s.authenticode)
-	} else {
-		s.tap(l.checksum+4, l.certEntry, s.authenticode)
-		s.tap(l.certEntry+8, l.headersEnd, s.authenticode)
-	}
-
-	hashed, reached := l.headersEnd, l.headersEnd
-	inFileOrder := slices.SortedStableFunc(slices.Values(s.sections), func(a, b *sectionScan) int {
-		return cmp.Compare(a.header.PointerToRawData, b.header.PointerToRawData)
-	})
-	for _, sec := range inFileOrder {
-		start, size := int64(sec.header.PointerToRawData), int64(sec.header.SizeOfRawData)
-		switch {
-		case size == 0:
-			continue
-		case start+size > s.size:
-			return fmt.Errorf("section %q ends past the end of the file; it may be truncated", sec.name)
-		case start < reached:
-			return fmt.Errorf("section %q overlaps what comes before it", sec.name)
-		}
-		s.tap(start, start+size, s.authenticode)
-		hashed, reached = hashed+size, start+size
-	}
-
-	// The trailer starts at the count of bytes hashed so far. With gaps between
-	// sections that lies inside them, so those bytes are held to be hashed again.
-	end := s.size - l.certSize
-	if end < hashed {
-		return errors.New("its signatures overlap its sections")
-	}
-	again := &trailer{Hash: s.authenticode}
-	if err := s.keep(hashed, min(reached, end), &again.held); err != nil {
-		return err
-	}
-	s.tap(reached, end, again)
-	s.authenticode = again
-	return nil
-}
-
-// trailer hashes the held bytes before anything else is added or summed.
-type trailer struct {
-	hash.Hash
-	held bytes.Buffer
-}
-
-func (t *trailer) Write(p []byte) (int, error) {
-	_, _ = t.held.WriteTo(t.Hash)
-	return t.Hash.Write(p)
-}
-
-func (t *trailer) Sum(b []byte) []byte {
-	_, _ = t.held.WriteTo(t.Hash)
-	return t.Hash.Sum(b)
-}
-
 func (s *peScanner) finish() (*PE, error) {
 	switch {
 	case !s.planned:
@@ -282,7 +247,7 @@ func (s *peScanner) finish() (*PE, error) {
 	case s.err != nil:
 		return nil, s.err
 	}
-	p := &PE{Machine: s.machine, Authenticode: digestOf(s.authenticode)}
+	p := &PE{Machine: s.machine, Authenticode: digestOf(s.authenticode), signatures: s.signatures.Bytes()}
 	for _, sec := range s.sections {
 		name := sec.name
 		if at, long := strings.CutPrefix(name, "/"); long {
@@ -290,8 +255,8 @@ func (s *peScanner) finish() (*PE, error) {
 				name = cString(s.stringTable.Bytes()[offset:])
 			}
 		}
-		section := Section{Name: name}
-		if name == vendorCertSection {
+		section := Section{Name: name, Size: sec.header.VirtualSize, loaded: sec.loaded}
+		if slices.Contains(keptSections, name) {
 			section.Data = sec.data.Bytes()
 		}
 		p.Sections = append(p.Sections, section)

@@ -104,10 +104,10 @@ func TestPredictionIsWhatTheSoftwareNodeExtends(t *testing.T) {
 	}))
 	twice, once := d.Boot(d.Kernel), d.Boot(d.Kernel)
 	once[4] = once[4][:5]
-	chains := boot.Chains(m, true)
-	for i, want := range []fixture.Boot{once, twice} {
-		if p := chains[i].PCRs; string(p[0].Value) != want.PCR(4).String() || string(p[1].Value) != want.PCR(14).String() {
-			t.Errorf("%s: %+v", chains[i].Name, p)
+	p := boot.Chains(m, secureBoot)[0].PCRs
+	for i, want := range []fixture.Digest{once.PCR(4), twice.PCR(4), twice.PCR(14)} {
+		if string(p[i].Value) != want.String() {
+			t.Errorf("%+v", p[i])
 		}
 	}
 }
@@ -123,7 +123,7 @@ func TestPredictionIsWhatFirmwareRecorded(t *testing.T) {
 	m := fixture.Must(boot.Measure(boot.Files{Shims: []boot.File{shim}, GRUBs: []boot.File{grub}}))
 	// The archive drops old kernels, so this one's digest is copied from the log.
 	m.Kernels = []v1alpha1.Kernel{{Digest: "9924f07006ac5f02c7dd8bed52f670e5c6dc6d771333bc16c753b9632d1cd4ed"}}
-	p := boot.Chains(m, true)[1].PCRs
+	p := boot.Chains(m, secureBoot)[0].PCRs[1:]
 	if !strings.Contains(recorded("pcrs.txt"), "\n4 "+string(p[0].Value)) || !strings.Contains(recorded("pcrs.txt"), "\n14 "+string(p[1].Value)) {
 		t.Errorf("predicted %+v", p)
 	}

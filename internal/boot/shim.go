@@ -3,69 +3,165 @@ package boot
 import (
 	"encoding/binary"
 	"errors"
+	"fmt"
+	"regexp"
 	"slices"
+	"strconv"
+
+	"github.com/tecoperator/tec-operator/api/v1alpha1"
 )
 
-const vendorCertSection = ".vendor_cert"
+const (
+	vendorCertSection = ".vendor_cert"
+	sbatLevelSection  = ".sbatlevel"
+	identSection      = ".data.ident"
 
-// guid is in EFI byte order.
-type guid [16]byte
+	// originalSBATLevel is what shim sets with Secure Boot off, and always before 15.6.
+	originalSBATLevel = "sbat,1,2021030218\n"
 
-var (
-	shimGUID   = guid{0x50, 0xab, 0x5d, 0x60, 0x46, 0xe0, 0x00, 0x43, 0xab, 0xb6, 0x3d, 0xd8, 0x10, 0xdd, 0x8b, 0x23}
-	x509GUID   = guid{0xa1, 0x59, 0xc0, 0xa5, 0xe4, 0x94, 0xa7, 0x4a, 0x87, 0xb5, 0xab, 0x15, 0x5c, 0x2b, 0xf0, 0x72}
-	sha256GUID = guid{0x26, 0x16, 0xc4, 0xc1, 0x4c, 0x50, 0x92, 0x40, 0xac, 0xa9, 0x41, 0xf9, 0x36, 0x93, 0x43, 0x28}
+	maxVendorKeys = 8
 )
 
-// shimList is an EFI_SIGNATURE_LIST with one entry, owned by shim.
-func shimList(kind guid, data []byte) []byte {
-	list := kind[:]
-	for _, n := range []int{44 + len(data), 0, 16 + len(data)} {
-		list = binary.LittleEndian.AppendUint32(list, uint32(n)) //nolint:gosec // bounded by maxKept
-	}
-	return slices.Concat(list, shimGUID[:], data)
+var shimIdent = regexp.MustCompile(`\$Version: (\d{1,3})(?:\.(\d{1,2}))?`)
+
+// shim is what is built into one shim binary.
+type shim struct {
+	// version is 1508 for 15.8, or 0 if it does not say.
+	version int
+	// trusted and forbidden are signature lists.
+	trusted, forbidden []byte
+	// keys are the entries of trusted, as shim measures them.
+	keys []authority
+	// sbatLevels are its revocation levels: the one that it applies unasked, and then others.
+	sbatLevels []string
 }
 
-// vendorTables returns the trusted and the forbidden keys built into a shim.
-func vendorTables(shim *PE) (trusted, forbidden []byte, err error) {
-	section := shim.Section(vendorCertSection)
+func (s *shim) atLeast(version int) bool { return s.version == 0 || s.version >= version }
+
+func parseShim(pe *PE) (*shim, error) {
+	s := &shim{}
+	if ident := pe.Section(identSection); ident != nil {
+		if found := shimIdent.FindSubmatch(ident.Data); found != nil {
+			major, _ := strconv.Atoi(string(found[1]))
+			minor, _ := strconv.Atoi(string(found[2])) // it may be missing
+			s.version = major*100 + minor
+		}
+	}
+	if err := s.readKeys(pe.Section(vendorCertSection)); err != nil {
+		return nil, err
+	}
+	return s, s.readSBATLevels(pe.Section(sbatLevelSection))
+}
+
+func (s *shim) readKeys(section *Section) error {
 	if section == nil {
-		return nil, nil, errors.New("it has no .vendor_cert section")
+		return errors.New("it has no .vendor_cert section")
 	}
 	var header struct{ Size, Offset [2]uint32 }
 	if _, err := binary.Decode(section.Data, binary.LittleEndian, &header); err != nil {
-		return nil, nil, errors.New("its .vendor_cert section is cut short or too large")
+		return errors.New("its .vendor_cert section is cut short or too large")
 	}
-	var tables [2][]byte
-	for i := range tables {
+	for i, table := range []*[]byte{&s.trusted, &s.forbidden} {
 		start := int64(header.Offset[i])
 		end := start + int64(header.Size[i])
 		if end > int64(len(section.Data)) {
-			return nil, nil, errors.New("a table in its .vendor_cert section ends past the section")
+			return errors.New("a table in its .vendor_cert section ends past the section")
 		}
-		tables[i] = section.Data[start:end]
+		*table = section.Data[start:end]
 	}
-	return tables[0], tables[1], nil
+
+	// A DER certificate starts as a long SEQUENCE. A vendor database starts with a GUID.
+	if len(s.trusted) < 2 || s.trusted[0] != 0x30 || s.trusted[1] != 0x82 {
+		var err error
+		if s.keys, err = authorities(s.trusted, secDBGUID, "vendor_db", "VendorDbCert"); err != nil {
+			return fmt.Errorf("its vendor database: %w", err)
+		}
+		return nil
+	}
+	certificate := s.trusted
+	s.trusted = shimList(x509GUID, certificate)
+	s.keys, _ = authorities(s.trusted, shimGUID, "MokListRT", "MokListCert") // we have just made the list
+	// Before 15.7 it did not look in the list that it had copied the certificate to.
+	if !s.atLeast(1507) {
+		s.keys[0].event, s.keys[0].id = variableEvent(shimGUID, "Shim", certificate), "VendorCert"
+	}
+	return nil
 }
 
-// mokEvents are shim's PCR 14 events on a machine with no owner's keys enrolled:
-// MokList, MokListX and MokListTrusted (shim's mok.c, mirror_one_mok_variable).
-func mokEvents(shim *PE) ([]Digest, error) {
-	trusted, forbidden, err := vendorTables(shim)
-	if err != nil {
-		return nil, err
+func (s *shim) readSBATLevels(section *Section) error {
+	if section != nil {
+		var header struct {
+			Version uint32
+			Offsets [2]uint32
+		}
+		if _, err := binary.Decode(section.Data, binary.LittleEndian, &header); err != nil {
+			return errors.New("its .sbatlevel section is cut short or too large")
+		}
+		for _, offset := range header.Offsets {
+			if int64(offset)+4 >= int64(len(section.Data)) {
+				return errors.New("a level in its .sbatlevel section starts past the section")
+			}
+			s.sbatLevels = append(s.sbatLevels, cString(section.Data[offset+4:]))
+		}
 	}
-	// A DER certificate starts as a long SEQUENCE. A vendor database starts with a
-	// GUID, and is used as it is.
-	if len(trusted) > 1 && trusted[0] == 0x30 && trusted[1] == 0x82 {
-		trusted = shimList(x509GUID, trusted)
+	if s.atLeast(1503) {
+		s.sbatLevels = appendNew(s.sbatLevels, originalSBATLevel)
 	}
-	var events []Digest
-	for _, list := range [][]byte{trusted, forbidden} {
+	return nil
+}
+
+func sbatEvent(level string) Digest { return variableEvent(shimGUID, "SbatLevel", []byte(level)) }
+
+// loaders describes shim on a machine with no owner's keys enrolled. PCR 14 follows
+// mirror_one_mok_variable in its mok.c.
+func (s *shim) loaders(digest Digest) v1alpha1.Loaders {
+	l := v1alpha1.Loaders{Shim: digest}
+	for _, list := range [][]byte{s.trusted, s.forbidden} {
 		if len(list) == 0 {
 			list = shimList(sha256GUID, make([]byte, 32))
 		}
-		events = append(events, Sum(list))
+		l.MOK = append(l.MOK, Sum(list))
 	}
-	return append(events, Sum([]byte{1})), nil
+	if s.atLeast(1506) {
+		l.MOK = append(l.MOK, Sum([]byte{1})) // MokListTrusted
+	}
+	for _, level := range s.sbatLevels {
+		l.SBATLevels = appendNew(l.SBATLevels, sbatEvent(level))
+	}
+	for _, key := range s.keys[:min(len(s.keys), maxVendorKeys)] {
+		l.VendorKeys = append(l.VendorKeys, key.event)
+	}
+	return l
+}
+
+// MOKVariableNames are the files of /sys/firmware/efi/mok-variables that shim
+// measures into PCR 14, in that order.
+var MOKVariableNames = []string{"MokListRT", "MokListXRT", "MokSBStateRT", "MokListTrustedRT", "MokPolicyRT"}
+
+// MOKVariables holds those that a machine has, by name.
+type MOKVariables map[string][]byte
+
+// events are PCR 14 on that machine.
+func (v MOKVariables) events() (events []Event) {
+	for _, name := range MOKVariableNames {
+		if data := v[name]; len(data) > 0 {
+			events = append(events, mokEvent(name, Sum(data)))
+		}
+	}
+	return events
+}
+
+func mokEvent(variable string, digest Digest) Event {
+	name := variable[:len(variable)-len("RT")]
+	return Event{Name: ipl, PCR: 14, Hash: digest, ID: "Pcr14" + name, What: name}
+}
+
+// MOKEvents names shim's usual events in PCR 14.
+func MOKEvents(digests []Digest) []Event {
+	names := slices.Delete(slices.Clone(MOKVariableNames), 2, 3)
+	events := make([]Event, len(digests))
+	for i, digest := range digests {
+		events[i] = mokEvent(names[min(i, len(names)-1)], digest)
+	}
+	return events
 }

@@ -7,12 +7,17 @@ import (
 	"net/http"
 	"time"
 
+	"k8s.io/utils/lru"
+
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
 	"github.com/tecoperator/tec-operator/internal/fleet"
 	"github.com/tecoperator/tec-operator/internal/kbs"
 	"github.com/tecoperator/tec-operator/internal/kube"
 	"github.com/tecoperator/tec-operator/internal/serve"
 )
+
+// maxBoots is above the number of nodes in a cluster.
+const maxBoots = 8192
 
 // Options configure a broker.
 type Options struct {
@@ -28,8 +33,11 @@ type Broker struct {
 	http.Handler
 	index    *fleet.Index
 	recorder *recorder
-	log      *slog.Logger
-	now      func() time.Time
+	// boots holds each attested boot by its session's nonce, for the Machine's status.
+	// It is too large for the cookie, so a replica that lacks it writes none.
+	boots *lru.Cache
+	log   *slog.Logger
+	now   func() time.Time
 }
 
 // Start makes a broker that follows the cluster until ctx ends. It answers 503
@@ -39,7 +47,7 @@ func Start(ctx context.Context, target kube.Target, options Options) (*Broker, e
 	if err != nil {
 		return nil, err
 	}
-	b := &Broker{index: fleet.Watch(ctx, c, options.MaxStale), log: options.Log, now: options.Now}
+	b := &Broker{index: fleet.Watch(ctx, c, options.MaxStale), boots: lru.New(maxBoots), log: options.Log, now: options.Now}
 	if b.now == nil {
 		b.now = time.Now
 	}
@@ -77,6 +85,7 @@ type refusal struct {
 	ak       v1alpha1.Fingerprint
 	reason   v1alpha1.Reason
 	machines []*fleet.Machine
+	boot     *v1alpha1.BootRecord
 }
 
 func unauthorized(kind kbs.ProblemKind, detail string) *refusal {
@@ -111,7 +120,7 @@ func (b *Broker) refuse(w http.ResponseWriter, r *http.Request, refused *refusal
 	names := make([]string, len(refused.machines))
 	for i, m := range refused.machines {
 		names[i] = m.Name
-		b.recorder.record(m, outcome{at: b.now(), reason: refused.reason, message: refused.detail})
+		b.recorder.record(m, outcome{at: b.now(), reason: refused.reason, message: refused.detail, boot: refused.boot})
 	}
 	b.log.LogAttrs(r.Context(), slog.LevelWarn, "refused",
 		slog.String("reason", reason), slog.Any("machines", names), slog.String("ak", string(refused.ak)),

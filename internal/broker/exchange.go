@@ -16,6 +16,7 @@ import (
 	"github.com/tecoperator/tec-operator/internal/evidence"
 	"github.com/tecoperator/tec-operator/internal/fleet"
 	"github.com/tecoperator/tec-operator/internal/kbs"
+	"github.com/tecoperator/tec-operator/internal/policy"
 	"github.com/tecoperator/tec-operator/internal/serve"
 )
 
@@ -77,15 +78,29 @@ func (b *Broker) attest(x exchange) *refusal {
 	if len(machines) == 0 {
 		return notApproved(ak, revoked)
 	}
-	verdict := b.index.Policy().Judge(quote)
-	if !verdict.Allowed() {
-		return unauthorized(kbs.PolicyDeny, verdict.Message).by(ak, verdict.Reason, machines...)
+	// Only now, for a known key, is the log worth reading.
+	booted := evidence.Record(quote, req.Evidence.Primary.EventLog)
+	verdict := b.index.Policy().Judge(booted)
+	if verdict.Allowed() && len(machines) == 1 {
+		if refused, ok := machines[0].History.Admit(verdict.Traits, b.now()); !ok {
+			verdict = refused
+		}
 	}
+	if !verdict.Allowed() {
+		return denied(verdict, ak, booted, machines...)
+	}
+	b.boots.Add(s.Nonce, booted)
 
 	// The session keeps the challenge's deadline, or it could be renewed for ever
 	// by sending the same quote again.
-	s.Attested = &attested{AK: ak, Key: req.RuntimeData.Key, Loaders: verdict.Loaders.UID, Kernel: verdict.Kernel.UID}
+	s.Attested = &attested{AK: ak, Key: req.RuntimeData.Key, Loaders: verdict.Loaders.Stamp, Kernel: verdict.Kernel.Stamp, Traits: verdict.Traits}
 	return answer(x, s, kbs.AttestAnswer{Token: token(s.Expires)})
+}
+
+func denied(v policy.Verdict, ak v1alpha1.Fingerprint, booted *v1alpha1.BootRecord, machines ...*fleet.Machine) *refusal {
+	refused := unauthorized(kbs.PolicyDeny, v.Message).by(ak, v.Reason, machines...)
+	refused.boot = booted
+	return refused
 }
 
 // resource releases a key, if everything that the session rests on still holds.
@@ -104,6 +119,9 @@ func (b *Broker) resource(x exchange) *refusal {
 	}
 
 	ak := s.Attested.AK
+	stashed, _ := b.boots.Get(s.Nonce)
+	booted, _ := stashed.(*v1alpha1.BootRecord)
+	b.boots.Remove(s.Nonce)
 	m, key, refused := b.ownKey(ak, parts[1])
 	if refused != nil {
 		b.awaitEnrolment(x, func() bool {
@@ -112,16 +130,20 @@ func (b *Broker) resource(x exchange) *refusal {
 		})
 	}
 	if refused != nil {
+		refused.boot = booted
 		return refused
 	}
 	approvals := b.index.Policy()
 	loaders, kernel := approvals.Image(s.Attested.Loaders), approvals.Image(s.Attested.Kernel)
 	if loaders == nil || kernel == nil {
 		// Not recorded: another image may cover the boot, and the node attests again.
-		return unauthorized(kbs.PolicyDeny, "an image that this session attested with has been withdrawn; attest again").by(ak, "")
+		return unauthorized(kbs.PolicyDeny, "an image that this session attested with has been withdrawn, or it or the boot policy has changed; attest again").by(ak, "")
 	}
-	if m.Pending {
-		if err := b.recorder.clearPending(x.r.Context(), m); err != nil {
+	if verdict, ok := m.History.Admit(s.Attested.Traits, b.now()); !ok {
+		return denied(verdict, ak, booted, m)
+	}
+	if firstLog := s.Attested.Traits.EventLog && !m.History.Logged; m.Pending || firstLog {
+		if err := b.recorder.markReleased(x.r.Context(), m, firstLog, b.now()); err != nil {
 			b.log.Error("cannot record a first release", "machine", m.Name, "error", err)
 			return unavailable("the broker cannot record this key's first release, so it keeps the key; try again").by(ak, "")
 		}
@@ -138,7 +160,7 @@ func (b *Broker) resource(x exchange) *refusal {
 	b.log.LogAttrs(x.r.Context(), slog.LevelInfo, "released",
 		slog.String("machine", m.Name), slog.String("ak", string(ak)), slog.String("image", kernel.Name),
 		slog.String("loaderImage", loaders.Name), slog.String("remote", x.r.RemoteAddr))
-	b.recorder.record(m, released(b.now(), loaders.Name, kernel.Name))
+	b.recorder.record(m, released(b.now(), loaders.Name, kernel.Name, booted))
 	serve.WriteJSON(x.w, http.StatusOK, sealed)
 	return nil
 }

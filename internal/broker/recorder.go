@@ -34,10 +34,11 @@ type outcome struct {
 	reason             v1alpha1.Reason
 	message            string
 	image, loaderImage string
+	boot               *v1alpha1.BootRecord
 }
 
-func released(at time.Time, loaderImage, image string) outcome {
-	o := outcome{at: at, reason: v1alpha1.ReasonKeyReleased, image: image, message: "The node booted " + image + " and got its key."}
+func released(at time.Time, loaderImage, image string, boot *v1alpha1.BootRecord) outcome {
+	o := outcome{at: at, boot: boot, reason: v1alpha1.ReasonKeyReleased, image: image, message: "The node booted " + image + " and got its key."}
 	if loaderImage != image {
 		o.loaderImage = loaderImage
 		o.message = "The node booted the kernel of " + image + " with the loaders of " + loaderImage + ", and got its key."
@@ -49,6 +50,7 @@ func released(at time.Time, loaderImage, image string) outcome {
 func (o outcome) status(m *fleet.Machine) (v1alpha1.MachineStatus, bool) {
 	ok := o.reason == v1alpha1.ReasonKeyReleased
 	want := m.Reported // a refusal keeps the last success's image and time
+	want.LastBoot = o.boot
 	_, want.Conditions = kube.Conditions(want.Conditions, m.Generation,
 		kube.Finding{Type: v1alpha1.Attested, OK: ok, Reason: o.reason, Message: o.message})
 	changed := !equality.Semantic.DeepEqual(m.Reported.Conditions, want.Conditions)
@@ -152,35 +154,47 @@ func (r *recorder) write(ctx context.Context, name string, o outcome) error {
 		}
 	}
 	// The next outcome is compared with the index, so that must show this one.
+	r.awaitIndexed(ctx, written)
+	return nil
+}
+
+func (r *recorder) awaitIndexed(ctx context.Context, written *v1alpha1.Machine) {
 	r.index.Await(ctx, func() bool {
-		now := r.index.Machine(name)
+		now := r.index.Machine(written.Name)
 		if now == nil {
 			return true
 		}
 		order, err := resourceversion.CompareResourceVersion(now.ResourceVersion, written.ResourceVersion)
 		return err != nil || order >= 0
 	})
-	return nil
 }
 
 func (r *recorder) object(m *fleet.Machine) *v1alpha1.Machine {
 	return &v1alpha1.Machine{ObjectMeta: metav1.ObjectMeta{Name: m.Name, Namespace: r.client.Namespace}}
 }
 
-// clearPending durably takes a Machine out of expiry's reach. The key may leave
-// only after this has succeeded. Expiry deletes with a resourceVersion
-// precondition, so exactly one of the two wins.
-func (r *recorder) clearPending(ctx context.Context, m *fleet.Machine) error {
+// markReleased durably takes a Machine out of expiry's reach and, with firstLog,
+// holds it to an event log from now on. The key may leave only after this has
+// succeeded. Expiry deletes with a resourceVersion precondition, so exactly one of
+// the two wins.
+func (r *recorder) markReleased(ctx context.Context, m *fleet.Machine, firstLog bool, now time.Time) error {
 	ctx, cancel := context.WithTimeout(ctx, writeTimeout)
 	defer cancel()
+	annotations := ""
+	if firstLog {
+		annotations = fmt.Sprintf(`,"annotations":{%q:%q}`, v1alpha1.EventLogSinceAnnotation, now.UTC().Format(time.RFC3339))
+	}
 	// The UID cannot change, so the patch fails on a later Machine of this name.
-	patch := fmt.Appendf(nil, `{"metadata":{"uid":%q,"labels":{%q:null}}}`, m.UID, v1alpha1.PendingLabel)
+	patch := fmt.Appendf(nil, `{"metadata":{"uid":%q,"labels":{%q:null}%s}}`, m.UID, v1alpha1.PendingLabel, annotations)
 	patched := r.object(m)
 	if err := r.client.Patch(ctx, patched, client.RawPatch(types.MergePatchType, patch)); err != nil {
 		return err
 	}
 	if patched.DeletionTimestamp != nil {
 		return errors.New("the Machine is being deleted")
+	}
+	if firstLog {
+		r.awaitIndexed(ctx, patched) // so that this replica refuses the very next quote that has no log
 	}
 	return nil
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
 	"github.com/tecoperator/tec-operator/internal/fleet"
 	"github.com/tecoperator/tec-operator/internal/kbs"
+	"github.com/tecoperator/tec-operator/internal/policy"
 )
 
 // SessionLifetime is how long an exchange may take, from its challenge to the
@@ -38,9 +39,10 @@ type session struct {
 type attested struct {
 	AK  v1alpha1.Fingerprint `json:"ak"`
 	Key kbs.PublicKey        `json:"key"`
-	// Loaders and Kernel are the UIDs of the approvals that the boot rests on.
-	Loaders string `json:"l"`
-	Kernel  string `json:"k"`
+	// Loaders and Kernel are the stamps of the approvals that the boot rests on.
+	Loaders string        `json:"l"`
+	Kernel  string        `json:"k"`
+	Traits  policy.Traits `json:"b"`
 }
 
 // cookie seals the session. Anyone can make us seal one, so the cipher is one

@@ -39,6 +39,9 @@ func Main(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 	if err == nil {
 		return 0
 	}
+	if errors.Is(err, errRefused) {
+		return exitFailure
+	}
 	fmt.Fprintln(stderr, "tec:", text.Line(err.Error(), 4000))
 	if _, failed := errors.AsType[failure](err); failed {
 		return exitFailure
@@ -57,12 +60,15 @@ func newRoot() *cobra.Command {
 		SilenceUsage:  true,
 		SilenceErrors: true,
 	}
-	root.AddCommand(pcrsCommand(), manifestsCommand(), operatorCommand())
+	root.AddCommand(pcrsCommand(), explainCommand(), approveCommand(), manifestsCommand(), operatorCommand())
 	for _, server := range component.Servers {
 		root.AddCommand(serverCommand(server))
 	}
 	return root
 }
+
+// errRefused ends a command whose output has already said why.
+var errRefused = errors.New("refused")
 
 // failure marks an error that came from doing the work. Any other is wrong usage.
 type failure struct{ error }
@@ -88,6 +94,15 @@ func (f *clusterFlags) add(cmd *cobra.Command) {
 }
 
 func (f *clusterFlags) connect() (kube.Target, error) { return kube.Connect(f.kubeconfig, f.namespace) }
+
+// client connects as an administrator's command.
+func (f *clusterFlags) client() (*kube.Client, error) {
+	target, err := f.connect()
+	if err != nil {
+		return nil, err
+	}
+	return target.NewClient(kube.AdminManager)
+}
 
 // choice is a flag with a fixed set of values. The first is its default.
 type choice struct {

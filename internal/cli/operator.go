@@ -35,7 +35,9 @@ func operatorCommand() *cobra.Command {
 	flags.StringVar(&o.MetricsAddr, "metrics-addr", "", "serve /metrics at `host:port`")
 	flags.DurationVar(&o.PendingTTL, "pending-ttl", machine.DefaultPendingTTL, "delete a Machine that enrolled but never got its key after this long; 0 never does")
 	addMaxStale(cmd, &o.MaxStale)
-	addRegistryFlags(cmd, &o.Registry)
+	flags.StringSliceVar(&o.Registry.PullSecrets, "pull-secret", nil, "a `Secret` in the namespace with registry credentials, for every image")
+	var registry registryFlags
+	registry.add(cmd)
 
 	cmd.PreRunE = func(*cobra.Command, []string) error {
 		if o.ListenHost != "" && !o.Embedded {
@@ -47,9 +49,12 @@ func operatorCommand() *cobra.Command {
 		if !flags.Changed("leader-elect") {
 			o.LeaderElection = !o.Embedded
 		}
-		return checkMaxStale(o.MaxStale)
+		return errors.Join(checkMaxStale(o.MaxStale), registry.check())
 	}
 	cmd.RunE = work(func(cmd *cobra.Command, _ []string) (err error) {
+		if o.Registry.Registry, err = registry.load(); err != nil {
+			return err
+		}
 		o.Log = logger()
 		if o.Target, err = where.connect(); err != nil {
 			return err

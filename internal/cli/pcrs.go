@@ -1,87 +1,82 @@
 package cli
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"io"
 
-	"github.com/google/go-containerregistry/pkg/authn"
 	"github.com/spf13/cobra"
 
-	"github.com/tecoperator/tec-operator/api/v1alpha1"
 	"github.com/tecoperator/tec-operator/internal/boot"
 	"github.com/tecoperator/tec-operator/internal/image"
 	"github.com/tecoperator/tec-operator/internal/text"
 )
 
-func addRegistryFlags(cmd *cobra.Command, registry *image.Registry) {
-	cmd.Flags().StringSliceVar(&registry.Insecure, "insecure-registry", nil, "allow plain HTTP to this `host[:port]`; loopback needs no flag")
+// platformFlags describe the machine that a prediction is for.
+type platformFlags struct {
+	efivars, mokVariables string
+	secureBoot            bool
 }
 
-// imageFlags name an image, in a registry or on disk.
-type imageFlags struct {
-	reference, rootfs string
-	registry          image.Registry
+func (f *platformFlags) add(cmd *cobra.Command) {
+	cmd.Flags().StringVar(&f.efivars, "efivars", "", "also predict PCR 7, for the machine whose /sys/firmware/efi/efivars is copied to this `directory`")
+	cmd.Flags().StringVar(&f.mokVariables, "mok-variables", "", "predict PCR 14 from the copy of /sys/firmware/efi/mok-variables in this `directory`")
+	cmd.Flags().BoolVar(&f.secureBoot, "secure-boot", true, "predict a boot with Secure Boot on; unless given, it follows the SecureBoot variable in --efivars")
 }
 
-func (f *imageFlags) add(cmd *cobra.Command) {
-	cmd.Flags().StringVar(&f.reference, "image", "", "the image's `reference` in a registry")
-	cmd.Flags().StringVar(&f.rootfs, "rootfs", "", "a `directory` with the unpacked image, or with just its boot files")
-	addRegistryFlags(cmd, &f.registry)
-	f.registry.Keychain = authn.DefaultKeychain
-}
-
-func (f *imageFlags) check() error {
-	if (f.reference == "") == (f.rootfs == "") {
-		return errors.New("give either --image or --rootfs")
-	}
-	return nil
-}
-
-func (f *imageFlags) measure(ctx context.Context) (*v1alpha1.Measurements, error) {
-	if f.rootfs != "" {
-		files, err := image.FromDir(f.rootfs)
+func (f *platformFlags) load(cmd *cobra.Command) (p boot.Platform, err error) {
+	p.SecureBoot = f.secureBoot
+	if f.efivars != "" {
+		variables, err := image.ReadEFIVars(f.efivars)
 		if err != nil {
-			return nil, fmt.Errorf("%s: %w", f.rootfs, err)
+			return p, err
 		}
-		return boot.Measure(files)
+		if p.Firmware = variables.Firmware; variables.SecureBootOff && !cmd.Flags().Changed("secure-boot") {
+			p.SecureBoot = false
+			note(cmd, "predicting for Secure Boot off, as the SecureBoot variable in %s says", f.efivars)
+		}
 	}
-	remote, err := f.registry.Open(ctx, f.reference)
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", f.reference, err)
+	if f.mokVariables != "" {
+		p.MOK, err = image.ReadMOKVariables(f.mokVariables)
 	}
-	m, _, err := remote.Measure()
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", f.reference, err)
-	}
-	return m, nil
+	return p, err
 }
 
 func pcrsCommand() *cobra.Command {
 	var source imageFlags
-	var secureBoot bool
+	var machine platformFlags
 	cmd := &cobra.Command{
 		Use:   "pcrs (--image REF | --rootfs DIR)",
 		Short: "Predict what booting an image measures",
-		Long: "Predict the PCR values of a node that boots an image, as the operator does.\n" +
-			"With -o json the output is the org.coreos.pcrs label, with any other possible\n" +
-			"values under \"alternatives\".",
-		Example: "  tec pcrs --image quay.io/fedora/fedora-coreos:stable\n  tec pcrs --rootfs ./rootfs -o json",
+		Long: "Predict the PCR values of a node that boots an image, as the operator does, for\n" +
+			"each chain of loaders that its files allow. With -o json the output is the\n" +
+			"org.coreos.pcrs label, with any other possible values under \"alternatives\".",
+		Example: "  tec pcrs --image quay.io/fedora/fedora-coreos:stable --arch amd64\n" +
+			"  tec pcrs --rootfs ./rootfs --efivars /sys/firmware/efi/efivars -o json",
 		Args:    cobra.NoArgs,
 		PreRunE: func(*cobra.Command, []string) error { return source.check() },
 	}
 	source.add(cmd)
+	machine.add(cmd)
 	format := addOutput(cmd)
-	cmd.Flags().BoolVar(&secureBoot, "secure-boot", true, "predict a boot with Secure Boot on")
 	cmd.RunE = work(func(cmd *cobra.Command, _ []string) error {
-		m, err := source.measure(cmd.Context())
+		platform, err := machine.load(cmd)
 		if err != nil {
 			return err
 		}
-		chains := boot.Chains(m, secureBoot)
+		measured, err := source.measure(cmd)
+		if err != nil {
+			return err
+		}
+		platform.Programs = measured.Programs
+		chains := boot.Chains(measured.Measurements, platform)
 		if len(chains) == 0 {
 			return errors.New("the image's label describes no such boot; try --secure-boot=false")
+		}
+		for _, chain := range chains {
+			if chain.NoPCR7 != nil {
+				note(cmd, "no PCR 7 for %s: %v", chain.Name, chain.NoPCR7)
+			}
 		}
 		return printResult(cmd, format, boot.NewLabel(chains), func(w io.Writer) { printChains(w, chains) })
 	})
@@ -95,7 +90,14 @@ func printChains(w io.Writer, chains []boot.Chain) {
 		}
 		fmt.Fprintln(w, text.Line(chain.Name, 200))
 		for _, pcr := range chain.PCRs {
-			fmt.Fprintf(w, "  PCR %-2d  %s\n", pcr.ID, pcr.Value)
+			if pcr.Chain == "" {
+				fmt.Fprintf(w, "  PCR %-2d     %s\n", pcr.ID, pcr.Value)
+			} else {
+				fmt.Fprintf(w, "    or       %s  %s\n", pcr.Value, pcr.Chain)
+			}
+		}
+		if chain.Initramfs != "" {
+			fmt.Fprintf(w, "  initramfs  %s\n", chain.Initramfs)
 		}
 	}
 }

@@ -36,10 +36,11 @@ type Machine struct {
 	ResourceVersion string
 	Generation      int64
 	Pending         bool
+	History         policy.History
 	// Bound is the one key that may ask for the disk key, or "".
 	Bound       v1alpha1.Fingerprint
 	KeyChecksum string
-	// Reported holds the status fields that the broker writes.
+	// Reported holds the status fields that the broker writes, but for the last boot.
 	Reported v1alpha1.MachineStatus
 }
 
@@ -69,6 +70,8 @@ type Index struct {
 	byKey      map[v1alpha1.Fingerprint][]*Machine
 	registered map[registration]int
 	pending    int
+	// active is the cluster object that counts, or nil.
+	active *kube.Cluster
 	// policy is built on first use after each change.
 	policy func() *policy.Policy
 
@@ -83,12 +86,12 @@ func newIndex() *Index {
 		registered: map[registration]int{},
 	}
 	ix.clusters = newTable(ix, func(c *kube.Cluster) (kube.Cluster, bool) { return *c, true })
-	ix.images = newTable(ix, imageRow)
+	ix.images = newTable(ix, policy.ImageOf)
 	ix.machines = newTable(ix, machineRow)
 	ix.aks = newTable(ix, registrationRow)
 	ix.secrets = newTable(ix, secretRow)
 
-	ix.images.after = ix.resetPolicy
+	ix.images.after, ix.clusters.after = ix.resetPolicy, ix.resetPolicy
 	ix.machines.link = ix.linkMachine
 	ix.aks.link = func(r registration, delta int) {
 		if ix.registered[r] += delta; ix.registered[r] == 0 {
@@ -99,14 +102,10 @@ func newIndex() *Index {
 	return ix
 }
 
-func imageRow(a *v1alpha1.ApprovedImage) (policy.Image, bool) {
-	return policy.Image{Name: a.Name, UID: string(a.UID), Measurements: a.Status.Measurements}, a.Approves()
-}
-
 func machineRow(m *v1alpha1.Machine) (*Machine, bool) {
 	row := &Machine{
 		Name: m.Name, ID: m.Spec.ID, UID: m.UID, ResourceVersion: m.ResourceVersion, Generation: m.Generation,
-		Pending: m.Pending(),
+		Pending: m.Pending(), History: policy.HistoryOf(m),
 		Reported: v1alpha1.MachineStatus{
 			Image: m.Status.Image, LoaderImage: m.Status.LoaderImage, LastAttestationTime: m.Status.LastAttestationTime,
 		},
@@ -141,8 +140,13 @@ func secretRow(s *corev1.Secret) (secret, bool) {
 }
 
 func (ix *Index) resetPolicy() {
-	images := slices.Collect(maps.Values(ix.images.rows))
-	ix.policy = sync.OnceValue(func() *policy.Policy { return policy.New(images) })
+	var images []policy.Image
+	var spec v1alpha1.BootPolicy
+	// With no cluster object there are no rules to judge by, so nothing is approved.
+	if ix.active = kube.Active(slices.Collect(maps.Values(ix.clusters.rows))); ix.active != nil {
+		images, spec = slices.Collect(maps.Values(ix.images.rows)), ix.active.Spec.BootPolicy
+	}
+	ix.policy = sync.OnceValue(func() *policy.Policy { return policy.New(images, spec) })
 }
 
 func (ix *Index) linkMachine(m *Machine, delta int) {
@@ -170,7 +174,7 @@ func (ix *Index) SessionKey() (*SessionKey, error) {
 	}
 	ix.mu.RLock()
 	defer ix.mu.RUnlock()
-	if len(ix.clusters.rows) == 0 {
+	if ix.active == nil {
 		return nil, errors.New("there is no TrustedExecutionCluster")
 	}
 	key := ix.secrets.rows[SessionSecret].sessionKey

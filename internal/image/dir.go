@@ -9,17 +9,17 @@ import (
 	"github.com/tecoperator/tec-operator/internal/boot"
 )
 
-// FromDir finds the boot files in an unpacked image, or in a directory that
-// holds just the files of one boot. Symbolic links resolve inside the directory.
-func FromDir(dir string) (boot.Files, error) {
+// FromDir measures an unpacked image, or a directory that holds just the files of
+// one boot. Symbolic links resolve inside the directory.
+func FromDir(dir string) (*Measured, error) {
 	root := diskDir(dir)
 	files, err := bootc.find(root)
 	if errors.Is(err, ErrNoBootFiles) {
-		if files, looseErr := loose.find(root); !errors.Is(looseErr, ErrNoBootFiles) {
-			return files, looseErr
+		if looseFiles, looseErr := loose.find(root); !errors.Is(looseErr, ErrNoBootFiles) {
+			files, err = looseFiles, looseErr
 		}
 	}
-	return files, err
+	return measure(nil, files, err)
 }
 
 func diskDir(dir string) *node {

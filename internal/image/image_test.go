@@ -16,7 +16,6 @@ import (
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
-	"github.com/tecoperator/tec-operator/internal/boot"
 	"github.com/tecoperator/tec-operator/internal/image"
 	"github.com/tecoperator/tec-operator/test/fixture"
 )
@@ -35,8 +34,11 @@ func measure(reference string) (*v1alpha1.Measurements, error) {
 	if err != nil {
 		return nil, err
 	}
-	m, _, err := remote.Measure()
-	return m, err
+	measured, err := remote.Measure()
+	if err != nil {
+		return nil, err
+	}
+	return measured.Measurements, nil
 }
 
 func kernelsOf(m *v1alpha1.Measurements) (digests []string) {
@@ -101,7 +103,7 @@ func TestM3BothLoaderLayoutsAndADirectoryAgree(t *testing.T) {
 		fixture.Check(os.MkdirAll(filepath.Join(dir, filepath.Dir(e.Path)), 0o700))
 		fixture.Check(errors.Join(os.WriteFile(dir+stored, e.Data, 0o600), os.Symlink(stored, filepath.Join(dir, e.Path))))
 	}
-	if got := fixture.Must(boot.Measure(fixture.Must(image.FromDir(dir)))); !reflect.DeepEqual(got, want) {
+	if got := fixture.Must(image.FromDir(dir)).Measurements; !reflect.DeepEqual(got, want) {
 		t.Errorf("directory: %+v", got)
 	}
 }

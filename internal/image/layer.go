@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"path"
+	"slices"
 	"strings"
 	"sync/atomic"
 
@@ -51,9 +52,11 @@ type entry struct {
 // not match its digest.
 type opener func() (io.ReadCloser, error)
 
-// readLayer lists a layer. wanted says, from an entry's position, name and first
-// bytes, whether to scan it.
-func readLayer(open opener, b *budget, wanted func(index int, name string, start []byte) bool) ([]entry, error) {
+// chooser says, from a file's position, header and first bytes, whether to scan it.
+type chooser func(index int, header *tar.Header, start []byte) bool
+
+// readLayer lists a layer.
+func readLayer(open opener, b *budget, wanted chooser) ([]entry, error) {
 	blob, err := open()
 	if err != nil {
 		return nil, err
@@ -82,7 +85,7 @@ func readLayer(open opener, b *budget, wanted func(index int, name string, start
 	return entries, nil
 }
 
-func readArchive(stored *bufio.Reader, b *budget, wanted func(int, string, []byte) bool) ([]entry, error) {
+func readArchive(stored *bufio.Reader, b *budget, wanted chooser) ([]entry, error) {
 	plain, err := decompress(stored)
 	if err != nil {
 		return nil, err
@@ -113,7 +116,7 @@ func readArchive(stored *bufio.Reader, b *budget, wanted func(int, string, []byt
 		if e.kind == tar.TypeReg {
 			body.Reset(archive)
 			start, _ := body.Peek(8) // an error shows again on the next read
-			if wanted(len(entries), e.path, start) {
+			if wanted(len(entries), header, start) {
 				if e.content, err = boot.Scan(body, header.Size); err != nil {
 					return nil, err
 				}
@@ -134,9 +137,17 @@ func cleanPath(name string) string {
 
 // mayBeBootFile picks the files to scan as they pass. It goes by content, because
 // ostree stores a file under its checksum and links the real name to it later.
-func mayBeBootFile(_ int, _ string, start []byte) bool {
-	return bytes.HasPrefix(start, []byte("MZ"))
+func mayBeBootFile(_ int, header *tar.Header, start []byte) bool {
+	startsWith := func(magic string) bool { return bytes.HasPrefix(start, []byte(magic)) }
+	return startsWith("MZ") || path.Base(header.Name) == initramfsName ||
+		(header.Size >= smallestInitramfs && slices.ContainsFunc(archiveMagics, startsWith))
 }
+
+// An initramfs that these do not catch costs a second download of its layer.
+const smallestInitramfs = 512 << 10
+
+// archiveMagics start cpio, gzip, zstd, xz and lz4 files.
+var archiveMagics = []string{"07070", "\x1f\x8b", "\x28\xb5\x2f\xfd", "\xfd7zXZ", "\x02\x21\x4c\x18"}
 
 // decompress goes by the first bytes, as container runtimes do.
 func decompress(r *bufio.Reader) (io.ReadCloser, error) {

@@ -135,7 +135,7 @@ func contentOf(scanned *boot.Content, index int, open opener) func() (*boot.Cont
 		if scanned != nil {
 			return scanned, nil
 		}
-		entries, err := readLayer(open, &budget{}, func(i int, _ string, _ []byte) bool { return i == index })
+		entries, err := readLayer(open, &budget{}, func(i int, _ *tar.Header, _ []byte) bool { return i == index })
 		if err != nil {
 			return nil, err
 		}

@@ -2,6 +2,7 @@ package image
 
 import (
 	"context"
+	"crypto/x509"
 	"errors"
 	"fmt"
 	"net/http"
@@ -17,7 +18,14 @@ import (
 	"github.com/tecoperator/tec-operator/internal/boot"
 )
 
-const maxConfigSize = 8 << 20
+// Limits on what a registry may send before the layers.
+const (
+	maxConfigSize = 8 << 20
+	maxVariants   = 8
+)
+
+// Architectures are those whose images are read out of an index, in this order.
+var Architectures = []string{"amd64", "arm64"}
 
 // Registry says how to reach registries. The zero value is anonymous, and uses
 // plain HTTP on loopback only.
@@ -26,20 +34,52 @@ type Registry struct {
 	Keychain authn.Keychain
 	// Insecure lists the host[:port] of other registries that may use plain HTTP.
 	Insecure []string
+	// Roots, if set, replaces the system's certificate authorities.
+	Roots *x509.CertPool
+	// Mirrors are tried in order before the registry that a reference names.
+	Mirrors []Mirror
+	// Architecture, if set, is the only one to read out of an index.
+	Architecture string
 	// Downloads, if set, bounds by its capacity how many images stream at once.
 	Downloads chan struct{}
 }
 
-// Remote is an image whose manifest and config have been fetched.
+// Remote is an image, or each platform's in an index, whose manifest and config
+// have been fetched.
 type Remote struct {
-	image     v1.Image
-	label     *string
+	variants  []variant
 	downloads chan struct{}
+}
+
+type variant struct {
+	image v1.Image
+	// label is nil if there is none.
+	label *v1alpha1.Measurements
 }
 
 // Open fetches an image's manifest and config. The context also covers later
 // reads of its layers.
 func (r Registry) Open(ctx context.Context, reference string) (*Remote, error) {
+	ref, err := r.parse(reference)
+	if err != nil {
+		return nil, err
+	}
+	var failures string
+	for _, mirrored := range mirrorsOf(ref, r.Mirrors) {
+		opened, err := r.open(ctx, mirrored)
+		if err == nil {
+			return opened, nil
+		}
+		failures += fmt.Sprintf("; and from the mirror %s: %v", mirrored, err)
+	}
+	opened, err := r.open(ctx, reference)
+	if err != nil {
+		return nil, fmt.Errorf("%w%s", err, failures)
+	}
+	return opened, nil
+}
+
+func (r Registry) open(ctx context.Context, reference string) (*Remote, error) {
 	ref, err := r.parse(reference)
 	if err != nil {
 		return nil, err
@@ -54,10 +94,67 @@ func (r Registry) Open(ctx context.Context, reference string) (*Remote, error) {
 	if r.Keychain != nil {
 		options = append(options, remote.WithAuthFromKeychain(r.Keychain))
 	}
-	img, err := remote.Image(ref, options...)
+	top, err := remote.Get(ref, options...)
 	if err != nil {
 		return nil, describe(err)
 	}
+	images, err := r.images(top)
+	if err != nil {
+		return nil, describe(err)
+	}
+	opened := &Remote{downloads: r.Downloads}
+	for _, img := range images {
+		label, err := readLabel(img)
+		if err != nil {
+			return nil, err
+		}
+		opened.variants = append(opened.variants, variant{img, label})
+	}
+	return opened, nil
+}
+
+// images gives the one image, or those of an index that a node could boot.
+func (r Registry) images(top *remote.Descriptor) ([]v1.Image, error) {
+	if !top.MediaType.IsIndex() {
+		img, err := top.Image()
+		return []v1.Image{img}, err
+	}
+	index, err := top.ImageIndex()
+	if err != nil {
+		return nil, err
+	}
+	manifest, err := index.IndexManifest()
+	if err != nil {
+		return nil, unusable("its index does not parse: %w", err)
+	}
+	wanted := Architectures
+	if r.Architecture != "" {
+		wanted = []string{r.Architecture}
+	}
+	var images []v1.Image
+	for i, architecture := range wanted {
+		for _, entry := range manifest.Manifests {
+			p := entry.Platform
+			if fits := (p == nil && i == 0) || (p != nil && p.OS == "linux" && p.Architecture == architecture); !fits || !entry.MediaType.IsImage() {
+				continue
+			}
+			if len(images) == maxVariants {
+				return nil, unusable("its index has more than the limit of %d images for %s", maxVariants, strings.Join(wanted, " and "))
+			}
+			img, err := index.Image(entry.Digest)
+			if err != nil {
+				return nil, err
+			}
+			images = append(images, img)
+		}
+	}
+	if len(images) == 0 {
+		return nil, unusable("its index has no image for linux/%s", strings.Join(wanted, " or linux/"))
+	}
+	return images, nil
+}
+
+func readLabel(img v1.Image) (*v1alpha1.Measurements, error) {
 	manifest, err := img.Manifest()
 	if err != nil {
 		return nil, unusable("its manifest does not parse: %w", err)
@@ -69,11 +166,15 @@ func (r Registry) Open(ctx context.Context, reference string) (*Remote, error) {
 	if err != nil {
 		return nil, fmt.Errorf("reading its config: %w", describe(err))
 	}
-	opened := &Remote{image: img, downloads: r.Downloads}
-	if label, ok := config.Config.Labels[boot.LabelName]; ok {
-		opened.label = &label
+	label, ok := config.Config.Labels[boot.LabelName]
+	if !ok {
+		return nil, nil
 	}
-	return opened, nil
+	m, err := boot.ParseLabel([]byte(label))
+	if err != nil {
+		return nil, unusable("its %s label is invalid: %w", boot.LabelName, err)
+	}
+	return m, nil
 }
 
 func (r Registry) parse(reference string) (name.Reference, error) {
@@ -89,47 +190,6 @@ func (r Registry) parse(reference string) (name.Reference, error) {
 		return nil, unusable("%.300q is not an image reference of the form registry/name@sha256:HEX, with 64 hex digits", reference)
 	}
 	return ref, nil
-}
-
-// Measure returns the label's measurements if the image has one, and otherwise
-// predicts them from its boot files.
-func (r *Remote) Measure() (*v1alpha1.Measurements, v1alpha1.MeasurementSource, error) {
-	if r.label != nil {
-		m, err := boot.ParseLabel([]byte(*r.label))
-		if err != nil {
-			return nil, "", unusable("its %s label is invalid: %w", boot.LabelName, err)
-		}
-		return m, v1alpha1.SourceLabel, nil
-	}
-	files, err := r.Files()
-	if errors.Is(err, ErrNoBootFiles) {
-		return nil, "", fmt.Errorf("it has no %s label, and %w", boot.LabelName, err)
-	} else if err != nil {
-		return nil, "", err
-	}
-	m, err := boot.Measure(files)
-	if err != nil {
-		return nil, "", unusableError{err}
-	}
-	return m, v1alpha1.SourceLayers, nil
-}
-
-// Files streams the layers and finds the boot files in them.
-func (r *Remote) Files() (boot.Files, error) {
-	layers, err := r.image.Layers()
-	if err != nil {
-		return boot.Files{}, describe(err)
-	}
-	if r.downloads != nil {
-		r.downloads <- struct{}{}
-		defer func() { <-r.downloads }()
-	}
-	openers := make([]opener, len(layers))
-	for i, layer := range layers {
-		openers[i] = layer.Compressed
-	}
-	files, err := fromLayers(openers)
-	return files, describe(err)
 }
 
 // describe puts a registry's status and the likely cure before its own words.

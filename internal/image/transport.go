@@ -2,16 +2,39 @@ package image
 
 import (
 	"context"
+	"crypto/tls"
+	"crypto/x509"
 	"fmt"
 	"net"
 	"net/http"
 	"net/url"
+	"os"
 	"slices"
 	"time"
+
+	"github.com/tecoperator/tec-operator/internal/text"
 )
 
 // stallTimeout ends a connection that goes silent, in the middle of a layer too.
 const stallTimeout = time.Minute
+
+// LoadRoots adds the certificates in PEM files to the system's.
+func LoadRoots(files []string) (*x509.CertPool, error) {
+	roots, err := x509.SystemCertPool()
+	if err != nil {
+		roots = x509.NewCertPool()
+	}
+	for _, file := range files {
+		content, err := os.ReadFile(file)
+		if err != nil {
+			return nil, err
+		}
+		if !roots.AppendCertsFromPEM(text.CleanPEM(content)) {
+			return nil, fmt.Errorf("%s holds no PEM certificate", file)
+		}
+	}
+	return roots, nil
+}
 
 func (r Registry) allowsHTTP(hostPort string) bool {
 	host := (&url.URL{Host: hostPort}).Hostname()
@@ -22,6 +45,7 @@ func (r Registry) transport() http.RoundTripper {
 	dialer := net.Dialer{Timeout: 15 * time.Second}
 	return tlsGuard{registry: r, next: &http.Transport{
 		Proxy:               http.ProxyFromEnvironment,
+		TLSClientConfig:     &tls.Config{RootCAs: r.Roots, MinVersion: tls.VersionTLS12},
 		TLSHandshakeTimeout: 15 * time.Second,
 		IdleConnTimeout:     10 * time.Second,
 		MaxIdleConnsPerHost: parallelLayers,

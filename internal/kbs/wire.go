@@ -12,6 +12,8 @@ const (
 	CookieName = "kbs-session-id"
 	// PCRCount is how many registers a quote covers.
 	PCRCount = 24
+	// MaxEventLog is the size of the largest event log that we take.
+	MaxEventLog = 512 << 10
 )
 
 // AuthRequest opens an exchange.
@@ -60,6 +62,8 @@ type TPMEvidence struct {
 	// AKPublic is a DER SubjectPublicKeyInfo.
 	AKPublic []byte   `json:"ak_public"`
 	Quote    TPMQuote `json:"tpm_quote"`
+	// EventLog is the firmware's log. It is our addition, which Trustee ignores.
+	EventLog []byte `json:"event_log,omitempty"`
 }
 
 // TPMQuote is an unverified quote.

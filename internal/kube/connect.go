@@ -27,6 +27,8 @@ const (
 	OperatorManager Manager = "trusted-cluster-operator"
 	BrokerManager   Manager = "tec-broker"
 	EnrollManager   Manager = "tec-enroll"
+	// AdminManager writes what an administrator asks of tec.
+	AdminManager Manager = "tec"
 	// BindingManager writes a Machine's binding, wherever Bind is called from.
 	BindingManager Manager = "tec-binding"
 )

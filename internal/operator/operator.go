@@ -28,7 +28,6 @@ import (
 	"github.com/tecoperator/tec-operator/internal/controller/cluster"
 	"github.com/tecoperator/tec-operator/internal/controller/machine"
 	"github.com/tecoperator/tec-operator/internal/fleet"
-	"github.com/tecoperator/tec-operator/internal/image"
 	"github.com/tecoperator/tec-operator/internal/kube"
 	"github.com/tecoperator/tec-operator/internal/server"
 	"github.com/tecoperator/tec-operator/internal/version"
@@ -51,7 +50,7 @@ type Options struct {
 
 	PendingTTL time.Duration
 	MaxStale   time.Duration
-	Registry   image.Registry
+	Registry   approvedimage.Registry
 }
 
 // Run runs the operator until ctx ends.

@@ -4,6 +4,7 @@ package policy
 
 import (
 	"cmp"
+	"encoding/json"
 	"slices"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
@@ -15,132 +16,121 @@ type Image struct {
 	// Name is the ApprovedImage's, and UID tells it from a later one of that name.
 	Name, UID    string
 	Measurements *v1alpha1.Measurements
+	// Reading is true while only its label is known and its layers are on their way.
+	Reading bool
+
+	// Stamp is set by New. It changes with anything above, and with the boot policy.
+	Stamp string
 }
 
-// Registers are a node's PCR values. The broker passes a verified quote.
-type Registers interface {
-	PCR(index int32) v1alpha1.Digest
+// ImageOf gives an ApprovedImage's approval, and whether it counts.
+func ImageOf(a *v1alpha1.ApprovedImage) (Image, bool) {
+	return Image{
+		Name: a.Name, UID: string(a.UID), Measurements: a.Status.Measurements, Reading: a.Status.Layers == v1alpha1.LayersReading,
+	}, a.Approves()
 }
 
-// Verdict is the answer for one boot.
-type Verdict struct {
-	// Loaders and Kernel are the approvals that the boot rests on. Both are nil in
-	// a refusal.
-	Loaders, Kernel *Image
-	// Reason and Message explain a refusal.
-	Reason  v1alpha1.Reason
-	Message string
-}
-
-// Allowed reports whether the boot is approved.
-func (v Verdict) Allowed() bool { return v.Kernel != nil }
-
-// Policy is a set of approvals, prepared so that judging a boot costs one look-up
-// however many there are. It never changes.
+// Policy is a set of approvals and rules, prepared so that judging a boot costs
+// one look-up however many images there are. It never changes.
 type Policy struct {
-	images []*Image
-	byPCR4 map[boot.Digest][]candidate
-	// unproven holds PCR 4 for approved loaders that measured no kernel.
-	unproven map[boot.Digest]*Image
+	rules
+	images  []*Image
+	byStamp map[string]*Image
+
+	// candidates has each image's own routes first, so that a node is said to run
+	// one image whenever that is true.
+	candidates []*candidate
+	byPCR4     map[boot.Register][]*candidate
+	// kernelless holds PCR 4 for approved loaders that measured no kernel.
+	kernelless map[boot.Register]*Image
 }
 
-// candidate is an approved way to reach one value of PCR 4.
+// candidate is an approved way to boot: a route, or else a label taken verbatim.
 type candidate struct {
+	boot.Route
+	verbatim *v1alpha1.VerbatimBoot
+	// loaders and kernel are the approvals that it rests on.
 	loaders, kernel *Image
-	// others are the registers that must go with it.
-	others []register
-}
-
-type register struct {
-	index int32
-	value boot.Digest
 }
 
 // New prepares a policy.
-func New(images []Image) *Policy {
-	p := &Policy{byPCR4: map[boot.Digest][]candidate{}, unproven: map[boot.Digest]*Image{}}
+func New(images []Image, spec v1alpha1.BootPolicy) *Policy {
+	p := &Policy{
+		rules: newRules(spec), byStamp: map[string]*Image{},
+		byPCR4: map[boot.Register][]*candidate{}, kernelless: map[boot.Register]*Image{},
+	}
+	rulesPrint := fingerprint(spec)
 	for _, image := range images {
-		p.images = append(p.images, &image)
+		image.Stamp = string(boot.Sum([]byte(rulesPrint + fingerprint(image))))[:32]
+		p.images, p.byStamp[image.Stamp] = append(p.images, &image), &image
 	}
 	slices.SortFunc(p.images, func(a, b *Image) int { return cmp.Compare(a.Name, b.Name) })
 
-	// An image's own combinations come first, so that a node is said to run one
-	// image whenever that is true.
+	b := builder{Policy: p, starts: p.preambles(), combined: map[[2]string]bool{}}
 	for _, image := range p.images {
-		p.combine(image, image)
-		for _, verbatim := range image.Measurements.Verbatim {
-			p.addVerbatim(image, verbatim)
+		for _, l := range append(slices.Clip(image.Measurements.Loaders), v1alpha1.Loaders{}) {
+			b.combine(l, image, image)
+		}
+		for i := range image.Measurements.Verbatim {
+			v := &image.Measurements.Verbatim[i]
+			c := &candidate{verbatim: v, loaders: image, kernel: image}
+			p.candidates = append(p.candidates, c)
+			b.index(boot.Replayed(boot.VerbatimEvents(*v, 4)...), c)
 		}
 	}
 	for _, loaders := range p.images {
-		for _, kernel := range p.images {
-			if loaders != kernel {
-				p.combine(loaders, kernel)
-			}
+		for _, l := range loaders.Measurements.Loaders {
+			b.combine(l, loaders, p.images...)
 		}
 	}
 	return p
 }
 
-func (p *Policy) combine(loaders, kernel *Image) {
-	for _, l := range loaders.Measurements.Loaders {
-		c := candidate{loaders: loaders, kernel: kernel}
-		if len(l.MOK) > 0 {
-			c.others = []register{{14, boot.Replay(l.MOK...)}}
+func fingerprint[T any](value T) string {
+	encoded, _ := json.Marshal(value) //nolint:errchkjson // our own plain structs
+	return string(encoded)
+}
+
+type builder struct {
+	*Policy
+	// starts are the values that PCR 4 may have before the first loader.
+	starts []boot.Register
+	// combined holds each set of loaders with each image that it has been given, so
+	// that loaders which many images share are combined once.
+	combined map[[2]string]bool
+}
+
+func (b builder) combine(l v1alpha1.Loaders, of *Image, with ...*Image) {
+	set := fingerprint(l)
+	for _, start := range b.starts {
+		if pcr4 := start.Extend(l.Shim, l.GRUB); l.GRUB != "" && b.kernelless[pcr4] == nil {
+			b.kernelless[pcr4], b.kernelless[pcr4.Extend(boot.OSSeparator)] = of, of
 		}
-		for _, k := range kernel.Measurements.Kernels {
-			for _, applications := range boot.GRUBApplications(l, k) {
-				p.add(boot.Replay(boot.PCR4Events(applications)...), c)
+	}
+	for _, kernel := range with {
+		key := [2]string{set, kernel.Stamp}
+		if b.combined[key] {
+			continue
+		}
+		b.combined[key] = true
+		for _, route := range boot.RoutesFrom(l, kernel.Measurements) {
+			c := &candidate{Route: route, loaders: of, kernel: kernel}
+			b.candidates = append(b.candidates, c)
+			for _, sequence := range route.Sequences() {
+				for _, start := range b.starts {
+					b.index(start.Extend(boot.Digests(sequence)...), c)
+				}
 			}
 		}
-		if loaders == kernel {
-			p.unproven[boot.Replay(boot.PCR4Events([]boot.Digest{l.Shim, l.GRUB})...)] = loaders
-		}
 	}
 }
 
-func (p *Policy) addVerbatim(image *Image, verbatim v1alpha1.VerbatimBoot) {
-	c := candidate{loaders: image, kernel: image}
-	var pcr4 boot.Digest
-	for _, r := range verbatim.PCRs {
-		if value := boot.Replay(r.Events...); r.PCR == 4 {
-			pcr4 = value
-		} else {
-			c.others = append(c.others, register{r.PCR, value})
-		}
-	}
-	p.add(pcr4, c)
-}
-
-func (p *Policy) add(pcr4 boot.Digest, c candidate) {
-	if !slices.ContainsFunc(p.byPCR4[pcr4], func(have candidate) bool { return slices.Equal(have.others, c.others) }) {
-		p.byPCR4[pcr4] = append(p.byPCR4[pcr4], c)
+func (b builder) index(pcr4 boot.Register, c *candidate) {
+	for _, value := range []boot.Register{pcr4, pcr4.Extend(boot.OSSeparator)} {
+		b.byPCR4[value] = append(b.byPCR4[value], c)
 	}
 }
 
-// Image returns the approval with that UID, or nil if it has been withdrawn.
-func (p *Policy) Image(uid string) *Image {
-	if i := slices.IndexFunc(p.images, func(image *Image) bool { return image.UID == uid }); i >= 0 {
-		return p.images[i]
-	}
-	return nil
-}
-
-// Judge says whether a boot is approved.
-func (p *Policy) Judge(seen Registers) Verdict {
-	for _, c := range p.byPCR4[seen.PCR(4)] {
-		if c.mismatch(seen) == nil {
-			return Verdict{Loaders: c.loaders, Kernel: c.kernel}
-		}
-	}
-	return p.refuse(seen)
-}
-
-func (c candidate) mismatch(seen Registers) *register {
-	for _, r := range c.others {
-		if seen.PCR(r.index) != r.value {
-			return &r
-		}
-	}
-	return nil
-}
+// Image returns the approval with that stamp, or nil if it has been withdrawn or
+// has changed, or the boot policy has.
+func (p *Policy) Image(stamp string) *Image { return p.byStamp[stamp] }

@@ -6,6 +6,7 @@ import (
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
 	"github.com/tecoperator/tec-operator/internal/boot"
+	"github.com/tecoperator/tec-operator/internal/evidence"
 	"github.com/tecoperator/tec-operator/internal/policy"
 	"github.com/tecoperator/tec-operator/test/fixture"
 )
@@ -15,6 +16,8 @@ type registers fixture.Boot
 func (r registers) PCR(i int32) v1alpha1.Digest {
 	return v1alpha1.Digest(fixture.Boot(r).PCR(int(i)).String())
 }
+
+func bare(b fixture.Boot) *v1alpha1.BootRecord { return evidence.Record(registers(b), nil) }
 
 func labelled(name string, b fixture.Boot) policy.Image {
 	return policy.Image{Name: name, UID: name, Measurements: fixture.Must(boot.ParseLabel([]byte(b.Label("events"))))}
@@ -31,7 +34,7 @@ func TestJudgeBareRegisters(t *testing.T) {
 	p := policy.New([]policy.Image{
 		labelled("b", of("b", "b")), labelled("a", of("a", "a")), labelled("c", of("a", "c")), labelled("odd", odd),
 		labelled("off", changed(of("off", ""), func(b fixture.Boot) { b[4] = b[4][:4] })),
-	})
+	}, v1alpha1.BootPolicy{})
 	for _, c := range []struct {
 		name string
 		boot fixture.Boot
@@ -55,9 +58,9 @@ func TestJudgeBareRegisters(t *testing.T) {
 		{"half of an odd label", fixture.Boot{4: odd[4]}, "BootNotApproved PCR 11"},
 		{"nothing measured", nil, "BootNotApproved"},
 	} {
-		check(t, c.name, p.Judge(registers(c.boot)), c.want)
+		check(t, c.name, p.Judge(bare(c.boot)), c.want)
 	}
-	check(t, "no image", policy.New(nil).Judge(registers(of("a", "a"))), "NoApprovedImage")
+	check(t, "no image", policy.New(nil, v1alpha1.BootPolicy{}).Judge(bare(of("a", "a"))), "NoApprovedImage")
 }
 
 func check(t *testing.T, name string, v policy.Verdict, want string) {

@@ -36,7 +36,7 @@ func ImagePCRs(images []v1alpha1.ApprovedImage) (string, error) {
 	entries := map[string]Entry{}
 	for _, image := range images {
 		if image.Approves() {
-			entries[image.Name] = Entry{image.Status.FirstSeen, image.Spec.Image, boot.NewLabel(boot.Chains(image.Status.Measurements, true)).PCRs}
+			entries[image.Name] = Entry{image.Status.FirstSeen, image.Spec.Image, boot.NewLabel(boot.Chains(image.Status.Measurements, boot.Platform{SecureBoot: true})).PCRs}
 		}
 	}
 	encoded, err := json.Marshal(entries)
@@ -67,8 +67,11 @@ func ReferenceValues(images []v1alpha1.ApprovedImage) (string, error) {
 		return "[]", nil
 	}
 	byName := map[string]sets.Set[string]{"tpm_svn": sets.New("1")}
-	for _, chain := range boot.Chains(boot.Merge(all...), true) {
+	for _, chain := range boot.Chains(boot.Merge(all...), boot.Platform{SecureBoot: true}) {
 		for _, pcr := range chain.PCRs {
+			if pcr.ID == 12 {
+				continue // it is zero on most routes, and this format cannot say on which
+			}
 			name := fmt.Sprintf("tpm_pcr%d", pcr.ID)
 			if byName[name] == nil {
 				byName[name] = sets.New[string]()

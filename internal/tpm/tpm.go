@@ -67,6 +67,18 @@ func (t *TPM) Send(command []byte) ([]byte, error) {
 	}
 }
 
+// Extend extends a register of the SHA-256 bank.
+func (t *TPM) Extend(index uint32, digest [sha256.Size]byte) error {
+	_, err := tpm2.PCRExtend{
+		PCRHandle: tpm2.AuthHandle{Handle: tpm2.TPMHandle(index), Auth: tpm2.PasswordAuth(nil)},
+		Digests:   tpm2.TPMLDigestValues{Digests: []tpm2.TPMTHA{{HashAlg: tpm2.TPMAlgSHA256, Digest: digest[:]}}},
+	}.Execute(t)
+	if err != nil {
+		return fmt.Errorf("extending PCR %d: %w", index, err)
+	}
+	return nil
+}
+
 func selection(bitmap []byte) tpm2.TPMLPCRSelection {
 	return tpm2.TPMLPCRSelection{PCRSelections: []tpm2.TPMSPCRSelection{{Hash: tpm2.TPMAlgSHA256, PCRSelect: bitmap}}}
 }

@@ -9,8 +9,6 @@ import (
 	"os"
 	"path/filepath"
 
-	"github.com/google/go-tpm/tpm2"
-
 	"github.com/tecoperator/tec-operator/internal/tpm"
 	"github.com/tecoperator/tec-operator/test/fixture"
 )
@@ -66,12 +64,8 @@ func (n *Node) Boot(ctx context.Context, boot fixture.Boot) error {
 	defer t.Close()
 	for index, events := range boot {
 		for _, event := range events {
-			_, err := tpm2.PCRExtend{
-				PCRHandle: tpm2.AuthHandle{Handle: tpm2.TPMHandle(index), Auth: tpm2.PasswordAuth(nil)}, //nolint:gosec // 0 to 23
-				Digests:   tpm2.TPMLDigestValues{Digests: []tpm2.TPMTHA{{HashAlg: tpm2.TPMAlgSHA256, Digest: event[:]}}},
-			}.Execute(t)
-			if err != nil {
-				return fmt.Errorf("extending PCR %d: %w", index, err)
+			if err := t.Extend(uint32(index), event); err != nil { //nolint:gosec // 0 to 23
+				return err
 			}
 		}
 	}

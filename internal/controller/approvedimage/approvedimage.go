@@ -2,21 +2,15 @@
 package approvedimage
 
 import (
-	"cmp"
 	"context"
-	"errors"
-	"fmt"
-	"strings"
 	"time"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/source"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
-	"github.com/tecoperator/tec-operator/internal/image"
 	"github.com/tecoperator/tec-operator/internal/kube"
 )
 
@@ -26,7 +20,7 @@ type reconciler struct {
 }
 
 // Add sets up the controllers.
-func Add(mgr manager.Manager, store *kube.Store, registry image.Registry) error {
+func Add(mgr manager.Manager, store *kube.Store, registry Registry) error {
 	r := &reconciler{measurer: newMeasurer(store, registry), pcrs: &imagePCRs{}}
 	if err := r.pcrs.add(mgr, store); err != nil {
 		return err
@@ -83,7 +77,7 @@ func (r *reconciler) release(ctx context.Context, p *kube.Pass, img *v1alpha1.Ap
 	if !controllerutil.ContainsFinalizer(img, v1alpha1.ApprovedImageFinalizer) {
 		return 0, nil
 	}
-	if _, err := p.Live(); err != nil {
+	if err := warnOfDependents(ctx, p, img); err != nil {
 		return 0, err
 	}
 	if after, err := r.pcrs.drop(ctx, p, img.Name); err != nil || after > 0 {
@@ -92,55 +86,4 @@ func (r *reconciler) release(ctx context.Context, p *kube.Pass, img *v1alpha1.Ap
 	return 0, kube.Edit(ctx, p, img, func(img *v1alpha1.ApprovedImage) {
 		controllerutil.RemoveFinalizer(img, v1alpha1.ApprovedImageFinalizer)
 	})
-}
-
-// measure returns the status as it should be now. It never waits for a registry.
-func (r *reconciler) measure(ctx context.Context, p *kube.Pass, img *v1alpha1.ApprovedImage) (v1alpha1.ApprovedImageStatus, kube.Finding, error) {
-	status := img.Status
-	not := func(reason v1alpha1.Reason, message string) (v1alpha1.ApprovedImageStatus, kube.Finding, error) {
-		return status, kube.Finding{Type: v1alpha1.Committed, Reason: reason, Message: message}, nil
-	}
-	if !strings.Contains(img.Spec.Image, "@sha256:") {
-		return not(v1alpha1.ReasonNoDigestGiven, "The image is not named by digest, so its content could change. Approve registry/name@sha256:HEX.")
-	}
-
-	if status.Measurements == nil {
-		inherited, err := inheritedEntries(ctx, p)
-		if err != nil {
-			return status, kube.Finding{}, err
-		}
-		status.Measurements, status.FirstSeen = inherited.of(img)
-		status.Source = v1alpha1.SourceInherited
-	}
-	if status.Measurements == nil {
-		status.Source = ""
-		result := r.measurer.result(img)
-		old := kube.FindCondition(status.Conditions, v1alpha1.Committed)
-		switch {
-		case result == nil && old != nil && old.Reason == string(v1alpha1.ReasonComputationFailed):
-			return not(v1alpha1.ReasonComputationFailed, old.Message) // a restart does not hide the last failure
-		case result == nil:
-			return not(v1alpha1.ReasonComputing, "Reading the image from its registry.")
-		case errors.Is(result.err, image.ErrUnusable):
-			return not(v1alpha1.ReasonComputationFailed, fmt.Sprintf("The image cannot be approved: %v", result.err))
-		case result.err != nil:
-			return not(v1alpha1.ReasonComputationFailed, fmt.Sprintf("The image cannot be read yet; trying again: %v", result.err))
-		}
-		status.Measurements, status.Source = result.measurements, result.source
-	}
-	status.FirstSeen = cmp.Or(status.FirstSeen, new(metav1.Now().Rfc3339Copy()))
-	return status, kube.Finding{Type: v1alpha1.Committed, OK: true, Reason: v1alpha1.ReasonImageCommitted, Message: committedMessage(status.Measurements)}, nil
-}
-
-func committedMessage(m *v1alpha1.Measurements) string {
-	message := "Nodes may boot this image."
-	if len(m.Kernels) == 0 && len(m.Verbatim) == 0 {
-		message = "Its loaders are approved, but its label names no kernel."
-	}
-	for _, l := range m.Loaders {
-		if len(l.MOK) == 0 {
-			return message + " Unproven: shim's machine owner keys, since its label has no PCR 14."
-		}
-	}
-	return message
 }

@@ -19,25 +19,30 @@ const (
 	// concurrentDownloads bounds memory. Reading a label does not count.
 	concurrentDownloads = 2
 	attemptTimeout      = time.Hour
+	// labelDelay is how long a label waits for the layers before it is used alone,
+	// so that a small image is committed once.
+	labelDelay = time.Second
 )
 
+// result is what is known of an image so far. With an error, it may have the label's part.
 type result struct {
-	measurements *v1alpha1.Measurements
-	source       v1alpha1.MeasurementSource
-	err          error
+	*image.Measured
+	layers v1alpha1.LayersState
+	err    error
 }
 
 type task struct {
-	uid    types.UID
-	cancel context.CancelFunc
-	latest *result
+	uid        types.UID
+	generation int64
+	cancel     context.CancelFunc
+	latest     *result
 }
 
 // measurer reads images in the background, so that a slow registry holds up no
 // reconcile, least of all a withdrawal. It writes nothing to the API.
 type measurer struct {
 	store    *kube.Store
-	registry image.Registry
+	registry Registry
 
 	// These are set by start, before any reconcile.
 	ctx   context.Context //nolint:containedctx // the controller's lifetime
@@ -47,7 +52,7 @@ type measurer struct {
 	tasks map[string]*task
 }
 
-func newMeasurer(store *kube.Store, registry image.Registry) *measurer {
+func newMeasurer(store *kube.Store, registry Registry) *measurer {
 	registry.Downloads = make(chan struct{}, concurrentDownloads)
 	return &measurer{store: store, registry: registry, tasks: map[string]*task{}}
 }
@@ -63,15 +68,15 @@ func (m *measurer) result(img *v1alpha1.ApprovedImage) *result {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	t := m.tasks[img.Name]
-	if t != nil && t.uid == img.UID {
+	if t != nil && t.uid == img.UID && t.generation == img.Generation {
 		return t.latest
 	} else if t != nil {
 		t.cancel()
 	}
 	ctx, cancel := context.WithCancel(m.ctx)
-	t = &task{uid: img.UID, cancel: cancel}
+	t = &task{uid: img.UID, generation: img.Generation, cancel: cancel}
 	m.tasks[img.Name] = t
-	go m.run(ctx, t, img.Name, img.Spec.Image)
+	go m.run(ctx, t, img.Name, img.Spec)
 	return nil
 }
 
@@ -84,18 +89,23 @@ func (m *measurer) forget(name string) {
 	}
 }
 
-func (m *measurer) run(ctx context.Context, t *task, name, reference string) {
+func (m *measurer) run(ctx context.Context, t *task, name string, spec v1alpha1.ApprovedImageSpec) {
+	publish := func(r *result) {
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		// A label alone never replaces the outcome of an attempt.
+		if ctx.Err() == nil && (t.latest == nil || r.layers != v1alpha1.LayersReading) {
+			t.latest = r
+			m.queue.Add(m.store.Request(name))
+		}
+	}
 	backoff := wait.Backoff{Duration: 500 * time.Millisecond, Factor: 1.5, Jitter: 0.2, Cap: time.Minute, Steps: math.MaxInt}
 	for {
-		r := m.attempt(ctx, reference)
-		if ctx.Err() != nil {
-			return
+		r := &result{layers: v1alpha1.LayersUnreachable}
+		if r.Measured, r.err = m.attempt(ctx, spec, publish); r.err == nil || errors.Is(r.err, image.ErrUnusable) {
+			r.layers = v1alpha1.LayersRead
 		}
-		m.mu.Lock()
-		t.latest = r
-		m.mu.Unlock()
-		m.queue.Add(m.store.Request(name))
-		if r.err == nil || errors.Is(r.err, image.ErrUnusable) {
+		if publish(r); r.layers == v1alpha1.LayersRead {
 			return
 		}
 		select {
@@ -106,13 +116,26 @@ func (m *measurer) run(ctx context.Context, t *task, name, reference string) {
 	}
 }
 
-func (m *measurer) attempt(ctx context.Context, reference string) *result {
+// attempt reads the image once. If only its layers fail, it returns the label's part too.
+func (m *measurer) attempt(ctx context.Context, spec v1alpha1.ApprovedImageSpec, early func(*result)) (*image.Measured, error) {
 	ctx, cancel := context.WithTimeout(ctx, attemptTimeout)
 	defer cancel()
-	remote, err := m.registry.Open(ctx, reference)
+	registry, err := m.registry.withCredentials(ctx, m.store.Live, spec.ImagePullSecrets)
 	if err != nil {
-		return &result{err: err}
+		return nil, err
 	}
-	measurements, source, err := remote.Measure()
-	return &result{measurements, source, err}
+	remote, err := registry.Open(ctx, spec.Image)
+	if err != nil {
+		return nil, err
+	}
+	label := remote.Label()
+	if label != nil {
+		defer time.AfterFunc(labelDelay, func() { early(&result{Measured: label, layers: v1alpha1.LayersReading}) }).Stop()
+	}
+	measured, err := remote.Measure()
+	if err != nil {
+		return label, err
+	}
+	measured.Programs = nil // only a command line needs them
+	return measured, nil
 }

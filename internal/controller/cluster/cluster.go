@@ -4,6 +4,7 @@ package cluster
 import (
 	"context"
 	"errors"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -21,6 +22,7 @@ import (
 	"github.com/tecoperator/tec-operator/internal/fleet"
 	"github.com/tecoperator/tec-operator/internal/kube"
 	"github.com/tecoperator/tec-operator/internal/pin"
+	"github.com/tecoperator/tec-operator/internal/policy"
 )
 
 // Options say how the servers run.
@@ -140,12 +142,8 @@ func knownAddress(spec v1alpha1.TrustedExecutionClusterSpec) kube.Finding {
 
 // hardened lists each protection that is off.
 func hardened(spec v1alpha1.TrustedExecutionClusterSpec) kube.Finding {
-	off := []string{
-		"attestation keys are trusted on first use, so nothing shows that one is in a TPM",
-		"with shim and GRUB, Secure Boot is not proven, and so neither is the kernel",
-		"with shim and GRUB, the initramfs and the kernel command line are not proven",
-		"the firmware is not judged",
-	}
+	off := slices.Concat([]string{"attestation keys are trusted on first use, so nothing shows that one is in a TPM"},
+		policy.Gaps(spec.BootPolicy), []string{"the firmware is not judged"})
 	for _, server := range component.Servers {
 		if server.TLSSecret(spec) == "" {
 			off = append(off, server.Command+" has no TLS")

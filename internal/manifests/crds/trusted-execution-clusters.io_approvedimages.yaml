@@ -73,6 +73,22 @@ spec:
                   rule: self == oldSelf
                 - message: Image must be provided with a digest
                   rule: self.contains('@sha256:')
+              imagePullSecrets:
+                description: Secrets in this namespace with credentials for its registry,
+                  as for a pod.
+                items:
+                  description: SecretReference names a Secret in the same namespace.
+                  properties:
+                    name:
+                      description: Its name.
+                      minLength: 1
+                      type: string
+                  required:
+                  - name
+                  type: object
+                maxItems: 16
+                type: array
+                x-kubernetes-list-type: atomic
             required:
             - image
             type: object
@@ -143,6 +159,11 @@ spec:
                 description: When the image was first measured.
                 format: date-time
                 type: string
+              layers:
+                description: |-
+                  Whether the layers have been read: Reading, Unreachable or Read. A label
+                  commits the image before they are.
+                type: string
               measurements:
                 description: |-
                   Measurements are the parts of an image that a boot measures into the TPM.
@@ -155,6 +176,16 @@ spec:
                       properties:
                         digest:
                           description: Its Authenticode digest, as PCR 4 records it.
+                          pattern: ^[0-9a-f]{64}$
+                          type: string
+                        file:
+                          description: The SHA-256 of its file, as GRUB records it
+                            in PCR 9. A label does not give it.
+                          pattern: ^[0-9a-f]{64}$
+                          type: string
+                        initramfs:
+                          description: The SHA-256 of its own initramfs. A label does
+                            not give it.
                           pattern: ^[0-9a-f]{64}$
                           type: string
                         version:
@@ -170,7 +201,7 @@ spec:
                     items:
                       description: |-
                         Loaders are the programs that run between the firmware and the kernel, by
-                        their Authenticode digests.
+                        their Authenticode digests. A set with GRUB starts a kernel, and any other a UKI.
                       properties:
                         grub:
                           description: GRUB, as PCR 4 records it.
@@ -186,10 +217,90 @@ spec:
                             type: string
                           type: array
                           x-kubernetes-list-type: atomic
+                        sbatLevels:
+                          description: What shim may measure into PCR 7 as its revocation
+                            level, the usual one first.
+                          items:
+                            description: Digest is a SHA-256 in lower-case hex.
+                            pattern: ^[0-9a-f]{64}$
+                            type: string
+                          type: array
+                          x-kubernetes-list-type: atomic
                         shim:
                           description: shim, as PCR 4 records it.
                           pattern: ^[0-9a-f]{64}$
                           type: string
+                        systemdBoot:
+                          description: systemd-boot, as PCR 4 records it.
+                          pattern: ^[0-9a-f]{64}$
+                          type: string
+                        vendorKeys:
+                          description: What shim measures into PCR 7 when each of
+                            its built-in keys vouches for a program.
+                          items:
+                            description: Digest is a SHA-256 in lower-case hex.
+                            pattern: ^[0-9a-f]{64}$
+                            type: string
+                          type: array
+                          x-kubernetes-list-type: atomic
+                      type: object
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  ukis:
+                    description: Each unified kernel image.
+                    items:
+                      description: |-
+                        UKI is a unified kernel image: a kernel, its initramfs and its command line in
+                        one program.
+                      properties:
+                        digest:
+                          description: Its Authenticode digest, as PCR 4 records it.
+                          pattern: ^[0-9a-f]{64}$
+                          type: string
+                        kernel:
+                          description: That of the kernel inside, which PCR 4 holds
+                            too if the firmware loads it.
+                          pattern: ^[0-9a-f]{64}$
+                          type: string
+                        loadOptions:
+                          description: |-
+                            Its own command line, in each form that PCR 12 may hold when systemd-boot
+                            passes it on.
+                          items:
+                            description: Digest is a SHA-256 in lower-case hex.
+                            pattern: ^[0-9a-f]{64}$
+                            type: string
+                          type: array
+                          x-kubernetes-list-type: atomic
+                        name:
+                          description: Its file name.
+                          type: string
+                        sections:
+                          description: What the stub measures into PCR 11, in that
+                            order.
+                          items:
+                            description: UKISection is one measured part of a UKI.
+                            properties:
+                              digest:
+                                description: The SHA-256 of its content.
+                                pattern: ^[0-9a-f]{64}$
+                                type: string
+                              name:
+                                description: Its name, such as .initrd.
+                                type: string
+                            required:
+                            - digest
+                            - name
+                            type: object
+                          type: array
+                          x-kubernetes-list-type: atomic
+                        stub:
+                          description: The major version of its systemd-stub.
+                          format: int32
+                          type: integer
+                      required:
+                      - digest
+                      - sections
                       type: object
                     type: array
                     x-kubernetes-list-type: atomic
@@ -234,7 +345,8 @@ spec:
                     x-kubernetes-list-type: atomic
                 type: object
               source:
-                description: 'Where the measurements came from: Label, Layers or Inherited.'
+                description: 'Where the measurements came from: Label, Layers, LabelAndLayers
+                  or Inherited.'
                 type: string
             type: object
         required:

@@ -195,6 +195,78 @@ spec:
                   refreshed at most every ten minutes.
                 format: date-time
                 type: string
+              lastBoot:
+                description: The boot that the Attested condition is about, for "tec
+                  explain".
+                properties:
+                  eventLog:
+                    description: Whether the node sent an event log.
+                    type: boolean
+                  eventLogError:
+                    description: Why that log could not be read.
+                    type: string
+                  grub:
+                    description: What GRUB's commands, in PCR 8, come to.
+                    properties:
+                      commandLine:
+                        description: The kernel's path and then its arguments.
+                        type: string
+                      initrds:
+                        description: How many files its initrd commands name.
+                        format: int32
+                        type: integer
+                      maxFiles:
+                        description: |-
+                          The most files that the commands can have read before the kernel, if they
+                          allow a bound.
+                        format: int32
+                        type: integer
+                      problem:
+                        description: Why the commands do not show what was started.
+                        type: string
+                    type: object
+                  loadOptions:
+                    description: The command lines that were handed to a UKI, from
+                      PCR 12.
+                    items:
+                      type: string
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  pcrs:
+                    description: The registers that verdicts rest on. One that is
+                      missing is zero.
+                    items:
+                      description: RecordedPCR is one register of a quote.
+                      properties:
+                        events:
+                          description: The digests that the event log gives for it,
+                            in order. PCR 8's are left out.
+                          items:
+                            description: Digest is a SHA-256 in lower-case hex.
+                            pattern: ^[0-9a-f]{64}$
+                            type: string
+                          type: array
+                          x-kubernetes-list-type: atomic
+                        pcr:
+                          description: Its number.
+                          format: int32
+                          type: integer
+                        unexplained:
+                          description: True if those digests do not give the value,
+                            and so prove nothing.
+                          type: boolean
+                        value:
+                          description: Its value.
+                          pattern: ^[0-9a-f]{64}$
+                          type: string
+                      required:
+                      - pcr
+                      - value
+                      type: object
+                    type: array
+                    x-kubernetes-list-type: atomic
+                type: object
+                x-kubernetes-map-type: atomic
               loaderImage:
                 description: The ApprovedImage whose boot loaders it ran then, if
                   that is another.

@@ -81,6 +81,170 @@ spec:
                 x-kubernetes-validations:
                 - message: Value is immutable
                   rule: self == oldSelf
+              bootPolicy:
+                description: |-
+                  What a node must prove beyond having booted an approved image. A change takes
+                  effect at once.
+                properties:
+                  firmwareApplications:
+                    description: |-
+                      Programs that the firmware may run before the boot loaders, by their digests
+                      in PCR 4. Each is trusted as much as the firmware. List them in the order in
+                      which they run.
+                    items:
+                      description: |-
+                        TypedDigest is a SHA-256 in hex as a person may type it: in either case, with or
+                        without "sha256:" or "0x" before it.
+                      pattern: ^\s*(sha256:|0x)?[0-9a-fA-F]{64}\s*$
+                      type: string
+                    maxItems: 16
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  grubFiles:
+                    description: |-
+                      If there are any, GRUB may read only these files before the kernel: its
+                      configuration, by SHA-256. It takes an event log to show them.
+                    items:
+                      description: |-
+                        TypedDigest is a SHA-256 in hex as a person may type it: in either case, with or
+                        without "sha256:" or "0x" before it.
+                      pattern: ^\s*(sha256:|0x)?[0-9a-fA-F]{64}\s*$
+                      type: string
+                    maxItems: 1024
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  kernelArguments:
+                    description: Kernel arguments that are allowed beside the default
+                      ones.
+                    items:
+                      description: |-
+                        ArgumentPattern is one kernel argument. In its value, after the first "=", a "*"
+                        stands for any run of letters, digits and _.,:/=+@[]- characters.
+                      maxLength: 1024
+                      pattern: ^\s*[^\s*=]+(=\S*)?\s*$
+                      type: string
+                    maxItems: 256
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  omitDefaultKernelArguments:
+                    description: Allow kernelArguments alone, and none of the default
+                      ones.
+                    type: boolean
+                  pcr14:
+                    description: |-
+                      Values of PCR 14 that are allowed beside shim's own, for nodes that have
+                      machine owner keys enrolled. "tec pcrs --mok-variables" prints one.
+                    items:
+                      description: |-
+                        TypedDigest is a SHA-256 in hex as a person may type it: in either case, with or
+                        without "sha256:" or "0x" before it.
+                      pattern: ^\s*(sha256:|0x)?[0-9a-fA-F]{64}\s*$
+                      type: string
+                    maxItems: 64
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  platforms:
+                    description: |-
+                      If there are any, a node's PCR 7 must be that of one of these platforms.
+                      "tec approve --platform" adds one.
+                    items:
+                      description: Platform is one kind of firmware with one set of
+                        Secure Boot keys.
+                      properties:
+                        name:
+                          description: What refusals call it.
+                          maxLength: 63
+                          minLength: 1
+                          type: string
+                        pcr7:
+                          description: |-
+                            Whole values of PCR 7 that you know to have Secure Boot on. They change with
+                            shim's version.
+                          items:
+                            description: |-
+                              TypedDigest is a SHA-256 in hex as a person may type it: in either case, with or
+                              without "sha256:" or "0x" before it.
+                            pattern: ^\s*(sha256:|0x)?[0-9a-fA-F]{64}\s*$
+                            type: string
+                          maxItems: 32
+                          type: array
+                          x-kubernetes-list-type: atomic
+                        variables:
+                          description: Its keys. They stay the same when an image
+                            is updated.
+                          properties:
+                            authorities:
+                              description: |-
+                                The event for each entry of db, when it vouches for a program. A node with no
+                                event log cannot be matched without them.
+                              items:
+                                description: |-
+                                  TypedDigest is a SHA-256 in hex as a person may type it: in either case, with or
+                                  without "sha256:" or "0x" before it.
+                                pattern: ^\s*(sha256:|0x)?[0-9a-fA-F]{64}\s*$
+                                type: string
+                              maxItems: 32
+                              type: array
+                              x-kubernetes-list-type: atomic
+                            db:
+                              description: The allowed signers.
+                              pattern: ^\s*(sha256:|0x)?[0-9a-fA-F]{64}\s*$
+                              type: string
+                            dbx:
+                              description: The forbidden signers and programs.
+                              pattern: ^\s*(sha256:|0x)?[0-9a-fA-F]{64}\s*$
+                              type: string
+                            kek:
+                              description: The key exchange keys.
+                              pattern: ^\s*(sha256:|0x)?[0-9a-fA-F]{64}\s*$
+                              type: string
+                            pk:
+                              description: The platform key.
+                              pattern: ^\s*(sha256:|0x)?[0-9a-fA-F]{64}\s*$
+                              type: string
+                          required:
+                          - db
+                          - dbx
+                          - kek
+                          - pk
+                          type: object
+                      required:
+                      - name
+                      type: object
+                      x-kubernetes-validations:
+                      - message: A platform needs variables or pcr7
+                        rule: has(self.variables) || (has(self.pcr7) && size(self.pcr7)
+                          > 0)
+                    maxItems: 64
+                    type: array
+                    x-kubernetes-list-map-keys:
+                    - name
+                    x-kubernetes-list-type: map
+                  requireEventLog:
+                    description: |-
+                      Refuse a node that sends no event log, and a boot whose initramfs no approved
+                      image can vouch for. Only tec-agent sends a log.
+                    type: boolean
+                  requireSecureBoot:
+                    description: |-
+                      Refuse a node unless its event log, or a pinned platform, proves that Secure
+                      Boot is on.
+                    type: boolean
+                  ukiExtensions:
+                    description: |-
+                      What a UKI may take from its boot partition: add-ons, credentials and
+                      extension images, by their digests in PCR 4, 12 and 13. It takes an event log
+                      to show them.
+                    items:
+                      description: |-
+                        TypedDigest is a SHA-256 in hex as a person may type it: in either case, with or
+                        without "sha256:" or "0x" before it.
+                      pattern: ^\s*(sha256:|0x)?[0-9a-fA-F]{64}\s*$
+                      type: string
+                    maxItems: 256
+                    type: array
+                    x-kubernetes-list-type: atomic
+                type: object
               publicAttestationKeyRegisterAddr:
                 description: |-
                   The attestation key registration server's address as nodes see it:

@@ -1,0 +1,116 @@
+package v1alpha1
+
+// BootPolicy says what a node must prove beyond having booted an approved image,
+// and what it may run beside it. The defaults let a stock node boot.
+type BootPolicy struct {
+	// Refuse a node that sends no event log, and a boot whose initramfs no approved
+	// image can vouch for. Only tec-agent sends a log.
+	// +optional
+	RequireEventLog bool `json:"requireEventLog,omitempty"`
+
+	// Refuse a node unless its event log, or a pinned platform, proves that Secure
+	// Boot is on.
+	// +optional
+	RequireSecureBoot bool `json:"requireSecureBoot,omitempty"`
+
+	// If there are any, a node's PCR 7 must be that of one of these platforms.
+	// "tec approve --platform" adds one.
+	// +optional
+	// +listType=map
+	// +listMapKey=name
+	// +kubebuilder:validation:MaxItems=64
+	Platforms []Platform `json:"platforms,omitempty"`
+
+	// Programs that the firmware may run before the boot loaders, by their digests
+	// in PCR 4. Each is trusted as much as the firmware. List them in the order in
+	// which they run.
+	// +optional
+	// +listType=atomic
+	// +kubebuilder:validation:MaxItems=16
+	FirmwareApplications []TypedDigest `json:"firmwareApplications,omitempty"`
+
+	// Kernel arguments that are allowed beside the default ones.
+	// +optional
+	// +listType=atomic
+	// +kubebuilder:validation:MaxItems=256
+	KernelArguments []ArgumentPattern `json:"kernelArguments,omitempty"`
+
+	// Allow kernelArguments alone, and none of the default ones.
+	// +optional
+	OmitDefaultKernelArguments bool `json:"omitDefaultKernelArguments,omitempty"`
+
+	// What a UKI may take from its boot partition: add-ons, credentials and
+	// extension images, by their digests in PCR 4, 12 and 13. It takes an event log
+	// to show them.
+	// +optional
+	// +listType=atomic
+	// +kubebuilder:validation:MaxItems=256
+	UKIExtensions []TypedDigest `json:"ukiExtensions,omitempty"`
+
+	// If there are any, GRUB may read only these files before the kernel: its
+	// configuration, by SHA-256. It takes an event log to show them.
+	// +optional
+	// +listType=atomic
+	// +kubebuilder:validation:MaxItems=1024
+	GRUBFiles []TypedDigest `json:"grubFiles,omitempty"`
+
+	// Values of PCR 14 that are allowed beside shim's own, for nodes that have
+	// machine owner keys enrolled. "tec pcrs --mok-variables" prints one.
+	// +optional
+	// +listType=atomic
+	// +kubebuilder:validation:MaxItems=64
+	PCR14 []TypedDigest `json:"pcr14,omitempty"`
+}
+
+// TypedDigest is a SHA-256 in hex as a person may type it: in either case, with or
+// without "sha256:" or "0x" before it.
+//
+// +kubebuilder:validation:Pattern=`^\s*(sha256:|0x)?[0-9a-fA-F]{64}\s*$`
+type TypedDigest string
+
+// ArgumentPattern is one kernel argument. In its value, after the first "=", a "*"
+// stands for any run of letters, digits and _.,:/=+@[]- characters.
+//
+// +kubebuilder:validation:MaxLength=1024
+// +kubebuilder:validation:Pattern=`^\s*[^\s*=]+(=\S*)?\s*$`
+type ArgumentPattern string
+
+// Platform is one kind of firmware with one set of Secure Boot keys.
+//
+// +kubebuilder:validation:XValidation:rule="has(self.variables) || (has(self.pcr7) && size(self.pcr7) > 0)",message="A platform needs variables or pcr7"
+type Platform struct {
+	// What refusals call it.
+	// +kubebuilder:validation:MinLength=1
+	// +kubebuilder:validation:MaxLength=63
+	Name string `json:"name"`
+
+	// Its keys. They stay the same when an image is updated.
+	// +optional
+	Variables *SecureBootVariables `json:"variables,omitempty"`
+
+	// Whole values of PCR 7 that you know to have Secure Boot on. They change with
+	// shim's version.
+	// +optional
+	// +listType=atomic
+	// +kubebuilder:validation:MaxItems=32
+	PCR7 []TypedDigest `json:"pcr7,omitempty"`
+}
+
+// SecureBootVariables are the firmware's keys, as PCR 7 records them.
+type SecureBootVariables struct {
+	// The platform key.
+	PK TypedDigest `json:"pk"`
+	// The key exchange keys.
+	KEK TypedDigest `json:"kek"`
+	// The allowed signers.
+	DB TypedDigest `json:"db"`
+	// The forbidden signers and programs.
+	DBX TypedDigest `json:"dbx"`
+
+	// The event for each entry of db, when it vouches for a program. A node with no
+	// event log cannot be matched without them.
+	// +optional
+	// +listType=atomic
+	// +kubebuilder:validation:MaxItems=32
+	Authorities []TypedDigest `json:"authorities,omitempty"`
+}

@@ -1,0 +1,67 @@
+package v1alpha1
+
+// BootRecord is all that a verdict takes from a quote and its event log. It holds
+// only what a digest covers.
+//
+// +structType=atomic
+type BootRecord struct {
+	// Whether the node sent an event log.
+	// +optional
+	EventLog bool `json:"eventLog,omitempty"`
+
+	// Why that log could not be read.
+	// +optional
+	EventLogError string `json:"eventLogError,omitempty"`
+
+	// The registers that verdicts rest on. One that is missing is zero.
+	// +optional
+	// +listType=atomic
+	PCRs []RecordedPCR `json:"pcrs,omitempty"`
+
+	// What GRUB's commands, in PCR 8, come to.
+	// +optional
+	GRUB *GRUBRecord `json:"grub,omitempty"`
+
+	// The command lines that were handed to a UKI, from PCR 12.
+	// +optional
+	// +listType=atomic
+	LoadOptions []string `json:"loadOptions,omitempty"`
+}
+
+// RecordedPCR is one register of a quote.
+type RecordedPCR struct {
+	// Its number.
+	PCR int32 `json:"pcr"`
+
+	// Its value.
+	Value Digest `json:"value"`
+
+	// The digests that the event log gives for it, in order. PCR 8's are left out.
+	// +optional
+	// +listType=atomic
+	Events []Digest `json:"events,omitempty"`
+
+	// True if those digests do not give the value, and so prove nothing.
+	// +optional
+	Unexplained bool `json:"unexplained,omitempty"`
+}
+
+// GRUBRecord sums up the commands that GRUB ran.
+type GRUBRecord struct {
+	// The kernel's path and then its arguments.
+	// +optional
+	CommandLine string `json:"commandLine,omitempty"`
+
+	// How many files its initrd commands name.
+	// +optional
+	Initrds int32 `json:"initrds,omitempty"`
+
+	// The most files that the commands can have read before the kernel, if they
+	// allow a bound.
+	// +optional
+	MaxFiles *int32 `json:"maxFiles,omitempty"`
+
+	// Why the commands do not show what was started.
+	// +optional
+	Problem string `json:"problem,omitempty"`
+}

@@ -1,0 +1,101 @@
+package boot
+
+import (
+	"slices"
+
+	"github.com/tecoperator/tec-operator/api/v1alpha1"
+)
+
+// Merge pools the parts of several sets of measurements.
+func Merge(all ...*v1alpha1.Measurements) *v1alpha1.Measurements {
+	merged := &v1alpha1.Measurements{}
+	for _, m := range all {
+		merged.Loaders = appendNew(merged.Loaders, m.Loaders...)
+		merged.Kernels = appendNew(merged.Kernels, m.Kernels...)
+		merged.UKIs = appendNew(merged.UKIs, m.UKIs...)
+		merged.Verbatim = appendNew(merged.Verbatim, m.Verbatim...)
+	}
+	return merged
+}
+
+// Complete adds what an image's files give to what its label says. Where both
+// describe one part, the fuller description replaces the label's, which would
+// otherwise let through what the files rule out.
+func Complete(label, files *v1alpha1.Measurements) *v1alpha1.Measurements {
+	rest := label.DeepCopy()
+	for i, l := range rest.Loaders {
+		for _, full := range files.Loaders {
+			if full.Shim == l.Shim && full.GRUB == l.GRUB && full.SystemdBoot == l.SystemdBoot {
+				// The label's PCR 14 stands: it may include a machine owner's keys.
+				if rest.Loaders[i] = full; len(l.MOK) > 0 {
+					rest.Loaders[i].MOK = l.MOK
+				}
+			}
+		}
+	}
+	// A label names no program, so it may have taken a UKI's chain for GRUB's.
+	ofUKI := func(d Digest) bool {
+		return slices.ContainsFunc(files.UKIs, func(u v1alpha1.UKI) bool { return u.Digest == d }) ||
+			slices.ContainsFunc(files.Loaders, func(l v1alpha1.Loaders) bool { return l.SystemdBoot == d })
+	}
+	rest.Loaders = slices.DeleteFunc(rest.Loaders, func(l v1alpha1.Loaders) bool { return l.GRUB != "" && ofUKI(l.GRUB) })
+	rest.Kernels = slices.DeleteFunc(rest.Kernels, func(k v1alpha1.Kernel) bool {
+		return ofUKI(k.Digest) || slices.ContainsFunc(files.Kernels, func(full v1alpha1.Kernel) bool { return full.Digest == k.Digest })
+	})
+	rest.Verbatim = slices.DeleteFunc(rest.Verbatim, func(v v1alpha1.VerbatimBoot) bool {
+		return slices.ContainsFunc(Routes(files), func(r Route) bool {
+			return slices.ContainsFunc(r.Sequences(), func(s []Event) bool {
+				labelled := slices.DeleteFunc(slices.Clone(VerbatimEvents(v, 4)), IsMarker)
+				return slices.Equal(labelled, Digests(s))
+			})
+		})
+	})
+	return Merge(rest, files)
+}
+
+// WithoutStrayKernels drops the kernels of an image that has no GRUB, such as the
+// one that its UKI was built from. Another image's GRUB could otherwise start it
+// with a command line that the UKI was meant to fix.
+func WithoutStrayKernels(m *v1alpha1.Measurements) *v1alpha1.Measurements {
+	if !slices.ContainsFunc(m.Loaders, func(l v1alpha1.Loaders) bool { return l.GRUB != "" }) {
+		m = m.DeepCopy()
+		m.Kernels = nil
+	}
+	return m
+}
+
+// VerbatimEvents are a labelled boot's digests for one register, or nil.
+func VerbatimEvents(v v1alpha1.VerbatimBoot, pcr int32) []Digest {
+	for _, r := range v.PCRs {
+		if r.PCR == pcr {
+			return r.Events
+		}
+	}
+	return nil
+}
+
+// Unproven lists what an attestation cannot show of a node that boots the image,
+// even with an event log.
+func Unproven(m *v1alpha1.Measurements) (gaps []string) {
+	for _, l := range m.Loaders {
+		if l.Shim != "" && len(l.MOK) == 0 {
+			gaps = appendNew(gaps, "shim's machine owner keys, since its label has no PCR 14")
+		}
+	}
+	for _, k := range m.Kernels {
+		if k.File == "" {
+			gaps = appendNew(gaps, "the initramfs, which a label does not cover")
+		} else if k.Initramfs == "" {
+			gaps = appendNew(gaps, "the initramfs of kernel "+k.Version+", which has no initramfs.img beside it")
+		}
+	}
+	for _, u := range m.UKIs {
+		if SectionDigest(u, InitrdSection) == "" {
+			gaps = appendNew(gaps, "the initramfs of "+u.Name+", which has no .initrd section")
+		}
+	}
+	if len(m.Verbatim) > 0 {
+		gaps = append(gaps, "all but the registers in its label, such as an initramfs or a command line from the boot partition")
+	}
+	return gaps
+}

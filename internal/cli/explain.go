@@ -1,0 +1,167 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"text/tabwriter"
+	"time"
+
+	"github.com/spf13/cobra"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/tecoperator/tec-operator/api/v1alpha1"
+	"github.com/tecoperator/tec-operator/internal/evidence"
+	"github.com/tecoperator/tec-operator/internal/fleet"
+	"github.com/tecoperator/tec-operator/internal/kbs"
+	"github.com/tecoperator/tec-operator/internal/kube"
+	"github.com/tecoperator/tec-operator/internal/policy"
+	"github.com/tecoperator/tec-operator/internal/text"
+)
+
+// explanation is the output of tec explain.
+type explanation struct {
+	Machine string `json:"machine,omitempty"`
+	// LastOutcome is what the broker said then. The rest is judged now.
+	LastOutcome *outcome `json:"lastOutcome,omitempty"`
+	policy.Explanation
+}
+
+type outcome struct {
+	Reason  string `json:"reason"`
+	Message string `json:"message"`
+}
+
+func explainCommand() *cobra.Command {
+	var where clusterFlags
+	var source imageFlags
+	var logFile, policyFile string
+	cmd := &cobra.Command{
+		Use:   "explain (MACHINE | --eventlog FILE (--image REF | --rootfs DIR))",
+		Short: "Show a boot beside what was expected, event by event",
+		Long: "Judge a Machine's last boot by the images and the boot policy that hold now, or\n" +
+			"an event log against one image, with no cluster. It exits 0 if the boot is\n" +
+			"approved, and 1 if not. An event log alone proves nothing: no quote vouches for it.",
+		Example: "  tec explain machine-7f6eca33-1a12-4efe-862b-268207a25b59\n" +
+			"  tec explain --eventlog binary_bios_measurements --rootfs ./rootfs",
+		Args: cobra.MaximumNArgs(1),
+	}
+	where.add(cmd)
+	source.add(cmd)
+	format := addOutput(cmd)
+	cmd.Flags().StringVar(&logFile, "eventlog", "", "a `file` copied from /sys/kernel/security/tpm0/binary_bios_measurements")
+	cmd.Flags().StringVar(&policyFile, "policy", "", "with --eventlog, judge by the TrustedExecutionCluster's manifest in this `file`")
+	cmd.PreRunE = func(_ *cobra.Command, args []string) error {
+		switch {
+		case (len(args) == 1) == (logFile != ""):
+			return errors.New("give either a Machine or --eventlog")
+		case logFile != "":
+			return source.check()
+		case source.name() != "" || policyFile != "":
+			return errors.New("--image, --rootfs and --policy go with --eventlog")
+		}
+		return nil
+	}
+	cmd.RunE = work(func(cmd *cobra.Command, args []string) (err error) {
+		var e explanation
+		if logFile != "" {
+			e, err = explainLog(cmd, logFile, policyFile, &source)
+		} else {
+			e, err = explainMachine(cmd.Context(), &where, args[0])
+		}
+		if err == nil {
+			err = printResult(cmd, format, e, e.print)
+		}
+		if err == nil && !e.Allowed {
+			return errRefused
+		}
+		return err
+	})
+	return cmd
+}
+
+func explainLog(cmd *cobra.Command, logFile, policyFile string, source *imageFlags) (explanation, error) {
+	raw, err := text.ReadFile(logFile, kbs.MaxEventLog)
+	if err != nil {
+		return explanation{}, err
+	}
+	log, err := evidence.ParseLog(raw)
+	if err != nil && len(raw) == 0 {
+		return explanation{}, fmt.Errorf("%s is empty; with Secure Boot off, some versions of GRUB leave the kernel no event log", logFile)
+	} else if err != nil {
+		return explanation{}, fmt.Errorf("%s is not a usable event log: %w", logFile, err)
+	}
+	spec, err := readBootPolicy(policyFile)
+	if err != nil {
+		return explanation{}, err
+	}
+	measured, err := source.measure(cmd)
+	if err != nil {
+		return explanation{}, err
+	}
+	p := policy.New([]policy.Image{{Name: source.name(), Measurements: measured.Measurements}}, spec)
+	return explanation{Explanation: p.Explain(evidence.Record(log, raw), policy.History{}, time.Now())}, nil
+}
+
+func explainMachine(ctx context.Context, where *clusterFlags, name string) (explanation, error) {
+	c, err := where.client()
+	if err != nil {
+		return explanation{}, err
+	}
+	m, err := findMachine(ctx, c, name)
+	if err != nil {
+		return explanation{}, err
+	}
+	booted, err := lastBoot(m)
+	if err != nil {
+		return explanation{}, err
+	}
+	cluster, err := activeCluster(ctx, c)
+	if err != nil {
+		return explanation{}, err
+	}
+	var images v1alpha1.ApprovedImageList
+	if err := c.List(ctx, &images, client.InNamespace(c.Namespace)); err != nil {
+		return explanation{}, err
+	}
+	e := explanation{Machine: m.Name, Explanation: fleet.PolicyOf(images.Items, cluster.Spec.BootPolicy).Explain(booted, policy.HistoryOf(m), time.Now())}
+	if last := kube.FindCondition(m.Status.Conditions, v1alpha1.Attested); last != nil {
+		e.LastOutcome = &outcome{last.Reason, last.Message}
+	}
+	return e, nil
+}
+
+func (e explanation) print(w io.Writer) {
+	line := func(label, value string) { fmt.Fprintln(w, label+text.Line(value, 5000)) }
+	if e.Allowed {
+		line("", e.Message)
+	} else {
+		line("Refused ("+string(e.Reason)+"): ", e.Message)
+	}
+	if last := e.LastOutcome; last != nil && last.Reason != string(cmp.Or(e.Reason, v1alpha1.ReasonKeyReleased)) {
+		line("When it last asked: ", last.Reason+": "+last.Message)
+	}
+	if e.Image != "" && !e.Allowed {
+		line("Nearest image: ", e.Image)
+	}
+	if e.CommandLine != "" {
+		line("Command line: ", e.CommandLine)
+	}
+	if !e.EventLog {
+		line("", "The node sent no event log, so only whole registers can be compared.")
+	}
+	short := func(d v1alpha1.Digest) string { return cmp.Or(string(d[:min(len(d), 16)]), "-") }
+	for _, pcr := range e.PCRs {
+		fmt.Fprintf(w, "\nPCR %d  %s\n", pcr.PCR, pcr.Value)
+		table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
+		for i, row := range pcr.Events {
+			if i == 0 {
+				fmt.Fprintf(table, "  %-16s\t%-16s\t%-10s\t%s\n", "SEEN", "EXPECTED", "RESULT", "EVENT")
+			}
+			fmt.Fprintf(table, "  %s\t%s\t%s\t%s\n", short(row.Seen), short(row.Expected), row.Result, cmp.Or(text.Line(row.What, 200), "-"))
+		}
+		_ = table.Flush() // as with the lines above, a closed pipe is no concern of ours
+	}
+}

@@ -1,0 +1,52 @@
+package approvedimage
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/google/go-containerregistry/pkg/authn/kubernetes"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/tecoperator/tec-operator/api/v1alpha1"
+	"github.com/tecoperator/tec-operator/internal/image"
+	"github.com/tecoperator/tec-operator/internal/kube"
+	"github.com/tecoperator/tec-operator/internal/text"
+)
+
+// Registry says how the operator reaches registries.
+type Registry struct {
+	image.Registry
+	// PullSecrets name Secrets whose credentials serve every image.
+	PullSecrets []string
+}
+
+// withCredentials reads the Secrets afresh, so that one which is created or mended
+// later is used on the next attempt. An image's own come first.
+func (r Registry) withCredentials(ctx context.Context, c *kube.Client, own []v1alpha1.SecretReference) (image.Registry, error) {
+	var names []string
+	for _, reference := range own {
+		names = append(names, reference.Name)
+	}
+	var secrets []corev1.Secret
+	for _, name := range slices.Concat(names, r.PullSecrets) {
+		var secret corev1.Secret
+		if err := c.Get(ctx, c.Key(name), &secret); err != nil {
+			return image.Registry{}, fmt.Errorf("reading a pull secret: %w", err)
+		}
+		if secret.Type != corev1.SecretTypeDockerConfigJson && secret.Type != corev1.SecretTypeDockercfg {
+			return image.Registry{}, fmt.Errorf("the pull secret %s has the type %s; it needs %s", name, secret.Type, corev1.SecretTypeDockerConfigJson)
+		}
+		for key, value := range secret.Data {
+			secret.Data[key] = text.Clean(value)
+		}
+		// The library's error could quote a credential.
+		if _, err := kubernetes.NewFromPullSecrets(ctx, []corev1.Secret{secret}); err != nil {
+			return image.Registry{}, fmt.Errorf("the pull secret %s does not hold a valid Docker config", name)
+		}
+		secrets = append(secrets, secret)
+	}
+	var err error
+	r.Keychain, err = kubernetes.NewFromPullSecrets(ctx, secrets)
+	return r.Registry, err
+}

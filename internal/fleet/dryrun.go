@@ -1,0 +1,33 @@
+package fleet
+
+import (
+	"slices"
+
+	"github.com/tecoperator/tec-operator/api/v1alpha1"
+	"github.com/tecoperator/tec-operator/internal/policy"
+)
+
+// PolicyOf is the policy that a broker would build from these objects.
+func PolicyOf(images []v1alpha1.ApprovedImage, spec v1alpha1.BootPolicy) *policy.Policy {
+	var approvals []policy.Image
+	for i := range images {
+		if approval, counts := policy.ImageOf(&images[i]); counts {
+			approvals = append(approvals, approval)
+		}
+	}
+	return policy.New(approvals, spec)
+}
+
+// Dependents names the Machines that last got their key through an image, and whose
+// boot the other images are not known to cover.
+func Dependents(image string, images []v1alpha1.ApprovedImage, spec v1alpha1.BootPolicy, machines []v1alpha1.Machine) (names []string) {
+	others := PolicyOf(slices.DeleteFunc(slices.Clone(images), func(a v1alpha1.ApprovedImage) bool { return a.Name == image }), spec)
+	for _, m := range machines {
+		used := m.DeletionTimestamp == nil && (m.Status.Image == image || m.Status.LoaderImage == image)
+		if used && (m.Status.LastBoot == nil || !others.Judge(m.Status.LastBoot).Allowed()) {
+			names = append(names, m.Name)
+		}
+	}
+	slices.Sort(names)
+	return names
+}

@@ -1,0 +1,113 @@
+package image
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+
+	"github.com/tecoperator/tec-operator/api/v1alpha1"
+	"github.com/tecoperator/tec-operator/internal/boot"
+)
+
+// Measured is what an image yields.
+type Measured struct {
+	Measurements *v1alpha1.Measurements
+	Source       v1alpha1.MeasurementSource
+	Programs     boot.Programs
+	// Skipped says why some layers added nothing, where a label or another platform
+	// is enough to approve the image.
+	Skipped error
+}
+
+// Label gives what the label alone says, or nil if there is none.
+func (r *Remote) Label() *Measured {
+	var parts []*Measured
+	for _, v := range r.variants {
+		if v.label != nil {
+			parts = append(parts, &Measured{Measurements: v.label, Source: v1alpha1.SourceLabel})
+		}
+	}
+	return join(parts)
+}
+
+// Measure streams the layers, and adds what their boot files give to the label.
+func (r *Remote) Measure() (*Measured, error) {
+	var parts []*Measured
+	var empty error
+	for _, v := range r.variants {
+		files, err := r.files(v)
+		part, err := measure(v.label, files, err)
+		if errors.Is(err, ErrNoBootFiles) {
+			empty = fmt.Errorf("it has no %s label, and %w", boot.LabelName, err)
+			continue
+		} else if err != nil {
+			return nil, err
+		}
+		parts = append(parts, part)
+	}
+	all := join(parts)
+	if all == nil {
+		return nil, empty
+	} else if empty != nil {
+		all.Skipped = cmp.Or(all.Skipped, fmt.Errorf("for one of its platforms, %w", empty))
+	}
+	return all, nil
+}
+
+func (r *Remote) files(v variant) (boot.Files, error) {
+	layers, err := v.image.Layers()
+	if err != nil {
+		return boot.Files{}, describe(err)
+	}
+	if r.downloads != nil && len(layers) > 0 {
+		r.downloads <- struct{}{}
+		defer func() { <-r.downloads }()
+	}
+	openers := make([]opener, len(layers))
+	for i, layer := range layers {
+		openers[i] = layer.Compressed
+	}
+	files, err := fromLayers(openers)
+	return files, describe(err)
+}
+
+// measure combines a label, which may be nil, with the result of a search for files.
+func measure(label *v1alpha1.Measurements, files boot.Files, err error) (*Measured, error) {
+	var m *v1alpha1.Measurements
+	// A kernel with no loaders boots nothing, but it gives a label its initramfs.
+	if err == nil || (label != nil && errors.Is(err, ErrNoBootFiles) && len(files.Kernels) > 0) {
+		if m, err = boot.Measure(files); err != nil {
+			err = unusableError{err}
+		}
+	}
+	switch {
+	case label != nil && errors.Is(err, ErrUnusable):
+		return &Measured{Measurements: label, Source: v1alpha1.SourceLabel, Skipped: err}, nil
+	case err != nil:
+		return nil, err
+	}
+	measured := &Measured{Source: v1alpha1.SourceLayers, Programs: boot.Programs{}}
+	if label != nil {
+		m, measured.Source = boot.Complete(label, m), v1alpha1.SourceLabelAndLayers
+	}
+	measured.Measurements = boot.WithoutStrayKernels(m)
+	measured.Programs.Add(files)
+	return measured, nil
+}
+
+// join pools the platforms of an index. With none it gives nil.
+func join(parts []*Measured) *Measured {
+	if len(parts) == 0 {
+		return nil
+	}
+	all := &Measured{Measurements: &v1alpha1.Measurements{}, Source: parts[0].Source, Programs: boot.Programs{}}
+	for _, part := range parts {
+		all.Measurements, all.Skipped = boot.Merge(all.Measurements, part.Measurements), cmp.Or(all.Skipped, part.Skipped)
+		maps.Copy(all.Programs, part.Programs)
+		if part.Source != all.Source {
+			all.Source = v1alpha1.SourceLabelAndLayers
+		}
+	}
+	return all
+}

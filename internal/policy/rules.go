@@ -1,0 +1,84 @@
+package policy
+
+import (
+	"slices"
+
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/tecoperator/tec-operator/api/v1alpha1"
+	"github.com/tecoperator/tec-operator/internal/boot"
+)
+
+// rules are a boot policy, ready for use.
+type rules struct {
+	requireLog, requireSecureBoot bool
+	platforms                     []*platform
+	applications                  []boot.Digest
+	arguments                     arguments
+	extensions, grubFiles         sets.Set[boot.Digest]
+	pcr14                         []boot.Digest
+}
+
+func newRules(spec v1alpha1.BootPolicy) rules {
+	r := rules{
+		requireLog: spec.RequireEventLog, requireSecureBoot: spec.RequireSecureBoot,
+		applications: digests(spec.FirmwareApplications...), arguments: newArguments(spec),
+		extensions: sets.New(digests(spec.UKIExtensions...)...), grubFiles: sets.New(digests(spec.GRUBFiles...)...),
+		pcr14: digests(spec.PCR14...),
+	}
+	for _, pinned := range spec.Platforms {
+		r.platforms = append(r.platforms, newPlatform(pinned))
+	}
+	return r
+}
+
+// digests cleans what was typed. One that does not parse stays in its list and
+// matches nothing, since an empty list can mean no check at all.
+func digests(typed ...v1alpha1.TypedDigest) []boot.Digest {
+	clean := make([]boot.Digest, len(typed))
+	for i, t := range typed {
+		clean[i], _ = boot.ParseDigest(string(t))
+	}
+	return clean
+}
+
+// inPreamble reports whether the firmware may measure this before the first loader.
+func (r rules) inPreamble(d boot.Digest) bool {
+	return boot.IsMarker(d) || slices.Contains(r.applications, d)
+}
+
+// preambles lists the starts of PCR 4 that are recognised without a log. The first
+// is the usual one. With a log, markers and allowed applications go in any order.
+func (r rules) preambles() []boot.Register {
+	call, separator := boot.CallingEFIApplication, boot.Separator
+	starts := []boot.Register{boot.Replayed(call, separator), boot.Replayed(separator)}
+	groups := slices.Collect(slices.Chunk(r.applications, 1))
+	if len(groups) > 1 {
+		groups = append(groups, r.applications)
+	}
+	for _, group := range groups {
+		first := boot.Replayed(group...)
+		starts = append(starts,
+			starts[0].Extend(group...), starts[1].Extend(group...), first.Extend(call, separator), first.Extend(separator),
+			starts[0].Extend(group...).Extend(boot.ReturningFromEFI, call))
+	}
+	return starts
+}
+
+// Gaps lists what a boot policy leaves unproven.
+func Gaps(spec v1alpha1.BootPolicy) (gaps []string) {
+	pinned := len(spec.Platforms) > 0
+	if !spec.RequireEventLog && !spec.RequireSecureBoot && !pinned {
+		gaps = append(gaps, "with shim and GRUB and no event log, Secure Boot is not proven, and so neither is the kernel (bootPolicy.requireSecureBoot)")
+	}
+	if !spec.RequireEventLog {
+		gaps = append(gaps, "with shim and GRUB and no event log, the initramfs and the kernel command line are not proven (bootPolicy.requireEventLog)")
+	}
+	if len(spec.GRUBFiles) == 0 {
+		gaps = append(gaps, "GRUB may read any configuration, which can disguise another initramfs (bootPolicy.grubFiles; a UKI needs none)")
+	}
+	if !pinned {
+		gaps = append(gaps, "PCR 7 is not pinned, so any Secure Boot keys are accepted (bootPolicy.platforms)")
+	}
+	return gaps
+}
