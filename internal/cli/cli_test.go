@@ -3,6 +3,7 @@ package cli_test
 import (
 	"context"
 	"os"
+	"path/filepath"
 	"strconv"
 	"testing"
 
@@ -41,6 +42,11 @@ func TestTranscripts(t *testing.T) {
 			env.Setenv("TESTDATA", fixture.Testdata())
 			env.Setenv("PCR4", booted.PCR(4).String())
 			env.Setenv("PCR14", booted.PCR(14).String())
+			initramfs := fixture.Initramfs(d.Kernel)
+			log := d.Log(d.Kernel, initramfs)
+			for name, content := range map[string][]byte{"initrd": initramfs, "good.log": log.Bytes(), "argument.log": log.WithArguments("site=a\x1b[2J").Bytes()} {
+				fixture.Check(os.WriteFile(filepath.Join(env.WorkDir, name), content, 0o600))
+			}
 			return nil
 		},
 	})

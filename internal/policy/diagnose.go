@@ -50,7 +50,8 @@ func (p *Policy) nearest(s seen) (nearest *candidate) {
 			score--
 		}
 		if c.UKI != nil {
-			count(16, present[c.UKI.Digest] || s.inUKI(c.UKI))
+			count(32, present[c.UKI.Digest])
+			count(16, s.inUKI(c.UKI))
 			for _, section := range c.UKI.Sections {
 				count(1, present[section.Digest])
 			}

@@ -111,7 +111,7 @@ func (p *Policy) expect(s seen, c *candidate, index int32) expectation {
 	case c == nil:
 	case index == 4:
 		return p.expectPrograms(s, c)
-	case index == 14 && len(c.mok()) > 0:
+	case index == 14 && len(c.mok()) > 0 && !s.isAny(14, p.pcr14):
 		x.events = boot.MOKEvents(c.mok())
 	case index == 11 && c.verbatim != nil:
 		x.events = boot.LabelledEvents(v1alpha1.PCREvents{PCR: 11, Events: boot.VerbatimEvents(*c.verbatim, 11)})
@@ -131,7 +131,7 @@ func (p *Policy) expect(s seen, c *candidate, index int32) expectation {
 
 func (p *Policy) expectPrograms(s seen, c *candidate) expectation {
 	x := expectation{permitted: named("allowed by the policy", func(d boot.Digest) bool {
-		return p.inPreamble(d) || (c.UKI != nil && p.extensions.Has(d))
+		return p.inPreamble(d) || (c.UKI != nil && p.extensions.Has(d) && slices.Index(s.events(4), d) > slices.Index(s.events(4), c.UKI.Digest))
 	})}
 	if c.verbatim != nil {
 		x.events = boot.LabelledEvents(v1alpha1.PCREvents{PCR: 4, Events: boot.VerbatimEvents(*c.verbatim, 4)})
@@ -153,7 +153,8 @@ func (p *Policy) expectPrograms(s seen, c *candidate) expectation {
 
 func (p *Policy) expectPlatform(s seen, c *candidate) expectation {
 	x := expectation{permitted: notJudged}
-	if nearest := p.nearestPlatform(s); nearest != nil {
+	byValue := slices.ContainsFunc(p.platforms, func(pinned *platform) bool { return s.isAny(7, pinned.values) })
+	if nearest := p.nearestPlatform(s); nearest != nil && !byValue {
 		x.events = nearest.early
 		x.permitted = named("a signer or shim's level", func(d boot.Digest) bool { return !slices.Contains(s.beforePrograms(), d) })
 	} else if s.EventLog && (!s.secureBootOff() || p.requireSecureBoot || (c != nil && c.Kernel != nil)) {

@@ -172,8 +172,7 @@ func (c *candidate) mok() []boot.Digest {
 
 func (j *judgement) checkMOK() *refusal {
 	value := j.value(14)
-	allowed := func(d boot.Digest) bool { return d != "" && boot.RegisterAt(d).Gives(value) }
-	if len(j.mok()) == 0 || j.holds(14, j.mok()...) || slices.ContainsFunc(j.pcr14, allowed) {
+	if len(j.mok()) == 0 || j.holds(14, j.mok()...) || j.isAny(14, j.pcr14) {
 		return j.explained(14)
 	}
 	return refuse(v1alpha1.ReasonMOKNotApproved,

@@ -43,7 +43,7 @@ func (p *platform) differences(early []boot.Digest) (n int) {
 
 func (p *platform) matches(s seen, l v1alpha1.Loaders) bool {
 	value := s.value(7)
-	if slices.ContainsFunc(p.values, func(d boot.Digest) bool { return d != "" && boot.RegisterAt(d).Gives(value) }) {
+	if s.isAny(7, p.values) {
 		return true
 	}
 	if p.early == nil || s.EventLog {

@@ -27,6 +27,11 @@ func (s seen) holds(index int32, events ...boot.Digest) bool {
 	return boot.Replayed(events...).Gives(s.value(index))
 }
 
+// isAny reports whether a register has one of these values.
+func (s seen) isAny(index int32, values []boot.Digest) bool {
+	return slices.ContainsFunc(values, func(d boot.Digest) bool { return d != "" && boot.RegisterAt(d).Gives(s.value(index)) })
+}
+
 // explained refuses a log that does not give the quoted values of these registers.
 func (s seen) explained(indexes ...int32) *refusal {
 	for _, index := range indexes {

@@ -121,12 +121,17 @@ type node struct {
 	harness.Enrolment
 }
 
+// bootOf is a clean boot of a kernel.
+func bootOf(kernel []byte) fixture.Log {
+	return fixture.Debian().Log(kernel, fixture.Initramfs(kernel))
+}
+
 func (d *demo) newNode(ctx context.Context, kernel []byte) (n node, err error) {
 	if n.Node, err = harness.NewNode(d.dir, filepath.Join(d.bin, "tec-agent")); err != nil {
 		return n, err
 	}
 	d.stops = append(d.stops, n.PowerOff)
-	if err := n.Boot(ctx, fixture.Debian().Boot(kernel)); err != nil {
+	if err := n.BootLogged(ctx, bootOf(kernel)); err != nil {
 		return n, err
 	}
 	n.Enrolment, err = harness.Enrol(ctx, d.registerURL)

@@ -26,7 +26,7 @@ func (d *demo) story(ctx context.Context) error {
 		m.Loaders[0].Shim, m.Loaders[0].GRUB, m.Kernels[0].Digest)
 
 	d.step("A node enrols and encrypts its disk")
-	say("The nodes here have a software TPM and no firmware: the demo extends each TPM with what the firmware would have measured. " +
+	say("The nodes here have a software TPM and no firmware: the demo extends each TPM with what the firmware would have measured, and writes the event log. " +
 		"cryptsetup, clevis and tec-agent are real, and work on a LUKS2 file.")
 	first, err := d.provisioned(ctx)
 	if err != nil {
@@ -35,7 +35,7 @@ func (d *demo) story(ctx context.Context) error {
 	say("It is machine %s. clevis has bound its disk, and no other passphrase is left.", first.ID)
 
 	d.step("It reboots and opens the disk")
-	if err := errors.Join(first.Boot(ctx, debian.Boot(debian.Kernel)), first.Unlock(ctx, first.Disk)); err != nil {
+	if err := errors.Join(first.BootLogged(ctx, bootOf(debian.Kernel)), first.Unlock(ctx, first.Disk)); err != nil {
 		return err
 	}
 	say("cryptsetup accepts the passphrase.")
@@ -48,7 +48,15 @@ func (d *demo) story(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if err := d.showRefusal(ctx, other, other.Provision(ctx, other.RawConfig), v1alpha1.ReasonBootNotApproved); err != nil {
+	if err := d.showRefusal(ctx, other, other.Provision(ctx, other.RawConfig), v1alpha1.ReasonKernelNotApproved); err != nil {
+		return err
+	}
+
+	d.step("So is one with the approved kernel and another initramfs")
+	if err := other.BootLogged(ctx, debian.Log(debian.Kernel, []byte("another initramfs"))); err != nil {
+		return err
+	}
+	if err := d.showRefusal(ctx, other, other.Provision(ctx, other.RawConfig), v1alpha1.ReasonInitramfsNotApproved); err != nil {
 		return err
 	}
 
@@ -65,7 +73,7 @@ func (d *demo) story(ctx context.Context) error {
 	if err := d.withdraw(ctx, image); err != nil {
 		return err
 	}
-	if err := first.Boot(ctx, debian.Boot(debian.Kernel)); err != nil {
+	if err := first.BootLogged(ctx, bootOf(debian.Kernel)); err != nil {
 		return err
 	}
 	if err := d.showRefusal(ctx, first, first.Unlock(ctx, first.Disk), v1alpha1.ReasonNoApprovedImage); err != nil {

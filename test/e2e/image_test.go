@@ -1,12 +1,23 @@
 package e2e
 
 import (
+	"context"
+	"encoding/pem"
 	"fmt"
+	"io"
+	"log"
 	"net/http"
+	"net/http/httptest"
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
+	"github.com/tecoperator/tec-operator/internal/image"
+	"github.com/tecoperator/tec-operator/internal/operator"
 	"github.com/tecoperator/tec-operator/test/fixture"
 )
 
@@ -74,4 +85,83 @@ func TestHangingRegistryHoldsUpNoOtherImage(t *testing.T) {
 	e.approve("a", labelled(goodBoot))
 	e.delete(stuck[0])
 	e.awaitGone(stuck[0])
+}
+
+func TestLabelCommitsAtOnceAndLayersAddTheRest(t *testing.T) {
+	e, d := newInstall(t), fixture.Debian()
+	slow := fixture.StartRegistry()
+	t.Cleanup(slow.Close)
+	img := fixture.Labelled(d.Image(d.Kernel), d.Boot(d.Kernel).Label("events"))
+	reference, config := slow.Push("os", img), must(img.ConfigName()).Hex
+	hanging, fail := context.WithCancel(e.ctx)
+	defer fail()
+	slow.Intercept(func(w http.ResponseWriter, r *http.Request) bool {
+		if !strings.Contains(r.URL.Path, "/blobs/") || strings.Contains(r.URL.Path, config) {
+			return false
+		}
+		<-hanging.Done()
+		w.WriteHeader(http.StatusBadGateway)
+		return true
+	})
+	image := e.approve("debian", reference)
+	e.awaitReason(image, v1alpha1.Committed, v1alpha1.ReasonImageCommitted, "Unproven: the initramfs", "Reading its layers")
+	e.unlocks(e.enrol().booted(d.Boot(d.Kernel)))
+	changed := e.enrol().logged(d.Log(d.Kernel, []byte("changed")))
+	e.awaitRefusal(changed, http.StatusUnauthorized, "still being read")
+
+	fail()
+	e.awaitReason(image, v1alpha1.Committed, v1alpha1.ReasonImageCommitted, "Unproven: the initramfs", "502")
+	e.unlocks(changed)
+	slow.Intercept(nil)
+	e.until(image, "complete", func() bool { return image.Status.Source == v1alpha1.SourceLabelAndLayers })
+	if message := e.awaitReason(image, v1alpha1.Committed, v1alpha1.ReasonImageCommitted); message != "Nodes may boot this image." {
+		t.Error(message)
+	}
+	e.awaitRefusal(changed, http.StatusUnauthorized, "is not the kernel's own")
+
+	e.awaitReason(e.approve("bare", labelled(goodBoot)), v1alpha1.Committed, v1alpha1.ReasonImageCommitted, "Unproven: the initramfs", "no kernel at usr/lib/modules")
+}
+
+func TestPrivateRegistryWithItsOwnCAAndAPullSecret(t *testing.T) {
+	e := newEnv(t)
+	store := fixture.StartRegistry()
+	t.Cleanup(store.Close)
+	reference := store.Push("os", fixture.Labelled(fixture.Image(), goodBoot.Label("events")))
+	private := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if user, password, _ := r.BasicAuth(); user != "reader" || password != "hunter2" {
+			w.Header().Set("WWW-Authenticate", `Basic realm="test"`)
+			w.WriteHeader(http.StatusUnauthorized)
+			return
+		}
+		store.Config.Handler.ServeHTTP(w, r)
+	}))
+	private.Config.ErrorLog = log.New(io.Discard, "", 0)
+	private.StartTLS()
+	t.Cleanup(private.Close)
+	host := private.Listener.Addr().String()
+	own, shared := e.image("own", strings.Replace(reference, store.Host(), host, 1)), e.image("shared", strings.Replace(reference, store.Host(), host, 1))
+	e.create(own)
+	e.startOperator()
+	e.awaitReason(own, v1alpha1.Committed, v1alpha1.ReasonComputationFailed, "unknown authority")
+	e.operator.kill()
+
+	ca := filepath.Join(t.TempDir(), "ca.crt")
+	e.must(os.WriteFile(ca, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: private.Certificate().Raw}), 0o600))
+	trusting := func(o *operator.Options) { o.Registry.Roots = must(image.LoadRoots([]string{ca})) }
+	e.startOperator(trusting)
+	e.awaitReason(own, v1alpha1.Committed, v1alpha1.ReasonComputationFailed, "401", "wants credentials")
+	e.patch(own, `{"spec":{"imagePullSecrets":[{"name":"pull"}]}}`)
+	e.awaitReason(own, v1alpha1.Committed, v1alpha1.ReasonComputationFailed, `"pull" not found`)
+	secret := e.secret("pull")
+	secret.Type = corev1.SecretTypeDockerConfigJson
+	secret.StringData = map[string]string{corev1.DockerConfigJsonKey: fmt.Sprintf(`{"auths":{%q:{"username":"reader","password":"hunter2"}}}`, host)}
+	e.create(secret)
+	e.awaitReason(own, v1alpha1.Committed, v1alpha1.ReasonImageCommitted)
+
+	e.operator.kill()
+	e.startOperator(trusting, func(o *operator.Options) { o.Registry.PullSecrets = []string{"pull"} })
+	e.create(shared)
+	if e.awaitReason(shared, v1alpha1.Committed, v1alpha1.ReasonImageCommitted); e.log.count("hunter2") > 0 {
+		t.Fatal("the password is in the log")
+	}
 }

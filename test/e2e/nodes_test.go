@@ -25,6 +25,8 @@ type node struct {
 
 func (n node) booted(boot fixture.Boot) node { return node{n.id, n.tpm.Booted(boot)} }
 
+func (n node) logged(log fixture.Log) node { return node{n.id, n.tpm.Logged(log)} }
+
 func (e *env) client(url string) *agent.Client {
 	c := must(agent.NewClient(pin.Server{URL: url}))
 	e.Cleanup(c.Close)

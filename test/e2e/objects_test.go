@@ -159,16 +159,18 @@ func (e *env) approve(name, reference string) *v1alpha1.ApprovedImage {
 	return image
 }
 
-func (e *env) awaitEvent(about string, reason v1alpha1.Reason) {
+func (e *env) awaitEvent(about string, reason v1alpha1.Reason) (message string) {
 	e.Helper()
 	e.await(func() error {
 		for _, event := range list(e, &corev1.EventList{}).Items {
 			if event.InvolvedObject.Name == about && event.Reason == string(reason) && event.Type == corev1.EventTypeWarning {
+				message = event.Message
 				return nil
 			}
 		}
 		return fmt.Errorf("%s has no warning %s", about, reason)
 	})
+	return message
 }
 
 func (e *env) audit() *harness.Audit { return must(cp.Audit(e.ns)) }

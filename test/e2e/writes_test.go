@@ -187,7 +187,7 @@ func TestWithoutPatchPermissionEveryRetryFailsAndThenItHeals(t *testing.T) {
 	image, m, ak, going := e.image("b", labelled(goodBoot)), e.machine("m"), e.ak("key", "", fixture.NewSoftTPM(nil)), e.image("a", "")
 	e.create(image, m, ak)
 	e.delete(going)
-	for _, name := range []string{"name=b ", "name=machine-m ", "name=key ", "name=a "} {
+	for _, name := range []string{"name=b ", "name=machine-m ", "name=key ", "name=a ", "patching ApprovedImage b:"} {
 		e.await(func() error {
 			if n := e.log.count("level=ERROR", name, "forbidden"); n < 4 {
 				return fmt.Errorf("%s has failed %d times", name, n)

@@ -32,16 +32,27 @@ func NewNode(parent, agent string) (*Node, error) {
 		return nil, err
 	}
 	n := &Node{Dir: dir, Disk: filepath.Join(dir, "disk.img"), Socket: filepath.Join(dir, "tpm")}
-	n.Env = []string{"PATH=" + dir + ":" + os.Getenv("PATH"), "TEC_TPM=" + n.Socket, "TEC_ROUNDS=1"}
+	n.Env = []string{"PATH=" + dir + ":" + os.Getenv("PATH"), "TEC_TPM=" + n.Socket, "TEC_ROUNDS=1", "TEC_EVENTLOG=" + n.eventLog()}
 	return n, errors.Join(
 		os.Symlink(agent, filepath.Join(dir, "clevis-encrypt-trustee")),
 		os.Symlink(agent, filepath.Join(dir, "clevis-decrypt-trustee")))
 }
 
-// Boot resets the TPM, and extends it with what firmware would have measured.
+func (n *Node) eventLog() string { return filepath.Join(n.Dir, "eventlog") }
+
+// BootLogged is Boot, and leaves the log for the agent to send.
+func (n *Node) BootLogged(ctx context.Context, log fixture.Log) error {
+	return errors.Join(n.Boot(ctx, log.Boot()), os.WriteFile(n.eventLog(), log.Bytes(), 0o600))
+}
+
+// Boot resets the TPM, and extends it with what firmware would have measured. It
+// leaves no event log, so the node attests as a stock one does.
 func (n *Node) Boot(ctx context.Context, boot fixture.Boot) error {
 	n.PowerOff()
-	var err error
+	err := os.WriteFile(n.eventLog(), nil, 0o600)
+	if err != nil {
+		return err
+	}
 	n.swtpm, err = StartProcess(filepath.Join(n.Dir, "swtpm.log"), nil, "swtpm", "socket", "--tpm2", "--tpmstate", "dir="+n.Dir,
 		"--server", "type=unixio,path="+n.Socket, "--flags", "not-need-init,startup-clear")
 	if err != nil {
