@@ -104,9 +104,21 @@ type ApprovedImageStatus struct {
 	// +optional
 	Layers LayersState `json:"layers,omitempty"`
 
+	// How far the download has come, while one is under way.
+	// +optional
+	Progress *Progress `json:"progress,omitempty"`
+
 	// When the image was first measured.
 	// +optional
 	FirstSeen *metav1.Time `json:"firstSeen,omitempty"`
+}
+
+// Progress counts the bytes of an image's layers, as they are stored.
+type Progress struct {
+	// How many have been read.
+	ReadBytes int64 `json:"readBytes"`
+	// How many there are.
+	TotalBytes int64 `json:"totalBytes"`
 }
 
 // Approves reports whether nodes may boot the image now.

@@ -1,6 +1,9 @@
 package v1alpha1
 
-import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+import (
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
 
 // TrustedExecutionCluster installs the key broker and the two registration
 // servers in its namespace. Only one is active there. Deleting it deletes every
@@ -99,6 +102,17 @@ type TrustedExecutionClusterSpec struct {
 	// +optional
 	// +kubebuilder:validation:XValidation:rule="self == oldSelf",message="Value is immutable"
 	AttestationKeyRegisterPort int32 `json:"attestationKeyRegisterPort,omitempty"`
+
+	// The registration server's address as nodes see it: host[:port], with no
+	// scheme. It defaults to the host of publicTrusteeAddr with registerServerPort.
+	// +optional
+	PublicRegisterServerAddr string `json:"publicRegisterServerAddr,omitempty"`
+
+	// The type of the three Services. Unset, they are created as ClusterIP, and
+	// any type that you give them stays.
+	// +optional
+	// +kubebuilder:validation:Enum=ClusterIP;NodePort;LoadBalancer
+	ServiceType corev1.ServiceType `json:"serviceType,omitempty"`
 
 	// What a node must prove beyond having booted an approved image. A change takes
 	// effect at once.

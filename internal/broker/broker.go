@@ -7,12 +7,15 @@ import (
 	"net/http"
 	"time"
 
+	"github.com/prometheus/client_golang/prometheus"
+	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/utils/lru"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
 	"github.com/tecoperator/tec-operator/internal/fleet"
 	"github.com/tecoperator/tec-operator/internal/kbs"
 	"github.com/tecoperator/tec-operator/internal/kube"
+	"github.com/tecoperator/tec-operator/internal/metrics"
 	"github.com/tecoperator/tec-operator/internal/serve"
 )
 
@@ -35,9 +38,10 @@ type Broker struct {
 	recorder *recorder
 	// boots holds each attested boot by its session's nonce, for the Machine's status.
 	// It is too large for the cookie, so a replica that lacks it writes none.
-	boots *lru.Cache
-	log   *slog.Logger
-	now   func() time.Time
+	boots    *lru.Cache
+	log      *slog.Logger
+	now      func() time.Time
+	released prometheus.Counter
 }
 
 // Start makes a broker that follows the cluster until ctx ends. It answers 503
@@ -57,11 +61,20 @@ func Start(ctx context.Context, target kube.Target, options Options) (*Broker, e
 		_, err := b.index.SessionKey()
 		return err
 	})
-	mux.Handle("POST "+kbs.BasePath+"/auth", b.step(b.auth))
-	mux.Handle("POST "+kbs.BasePath+"/attest", b.step(b.attest))
-	mux.Handle("GET "+kbs.BasePath+"/resource/{path...}", b.step(b.resource))
-	b.Handler = mux
+	mux.Handle("POST "+kbs.BasePath+"/auth", b.step("auth", b.auth))
+	mux.Handle("POST "+kbs.BasePath+"/attest", b.step("attest", b.attest))
+	mux.Handle("GET "+kbs.BasePath+"/resource/{path...}", b.step("resource", b.resource))
+	b.Handler, b.released = mux, metrics.Attestations.WithLabelValues("released", string(v1alpha1.ReasonKeyReleased))
+	go wait.UntilWithContext(ctx, func(context.Context) { b.showReadiness() }, time.Second)
 	return b, nil
+}
+
+func (b *Broker) showReadiness() {
+	ready := 0.0
+	if _, err := b.index.SessionKey(); err == nil {
+		ready = 1
+	}
+	metrics.BrokerReady.WithLabelValues().Set(ready)
 }
 
 // Drain waits until the outcomes so far are on their Machines. Call it last.
@@ -101,8 +114,10 @@ func (r *refusal) by(ak v1alpha1.Fingerprint, reason v1alpha1.Reason, machines .
 	return r
 }
 
-func (b *Broker) step(handle func(exchange) *refusal) http.Handler {
+func (b *Broker) step(name string, handle func(exchange) *refusal) http.Handler {
+	duration := metrics.BrokerDuration.WithLabelValues(name)
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		defer func(start time.Time) { duration.Observe(time.Since(start).Seconds()) }(time.Now())
 		key, err := b.index.SessionKey()
 		if err != nil {
 			b.refuse(w, r, unavailable("the broker is not ready: "+err.Error()))
@@ -117,6 +132,7 @@ func (b *Broker) refuse(w http.ResponseWriter, r *http.Request, refused *refusal
 	if reason == "" {
 		reason = string(refused.kind)
 	}
+	metrics.Attestations.WithLabelValues("refused", reason).Inc()
 	names := make([]string, len(refused.machines))
 	for i, m := range refused.machines {
 		names[i] = m.Name

@@ -160,6 +160,7 @@ func (b *Broker) resource(x exchange) *refusal {
 	b.log.LogAttrs(x.r.Context(), slog.LevelInfo, "released",
 		slog.String("machine", m.Name), slog.String("ak", string(ak)), slog.String("image", kernel.Name),
 		slog.String("loaderImage", loaders.Name), slog.String("remote", x.r.RemoteAddr))
+	b.released.Inc()
 	b.recorder.record(m, released(b.now(), loaders.Name, kernel.Name, booted))
 	serve.WriteJSON(x.w, http.StatusOK, sealed)
 	return nil

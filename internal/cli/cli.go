@@ -8,11 +8,15 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/go-logr/logr"
 	"github.com/spf13/cobra"
+	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/klog/v2"
 	ctrllog "sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/yaml"
@@ -29,9 +33,12 @@ const (
 	exitUsage   = 2
 )
 
+// requestTimeout keeps a command from hanging on an API server that does not answer.
+const requestTimeout = time.Minute
+
 // Main runs tec and returns its exit status.
 func Main(ctx context.Context, args []string, stdout, stderr io.Writer) int {
-	root := newRoot()
+	root := Root()
 	root.SetArgs(args)
 	root.SetOut(stdout)
 	root.SetErr(stderr)
@@ -43,32 +50,50 @@ func Main(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 		return exitFailure
 	}
 	fmt.Fprintln(stderr, "tec:", text.Line(err.Error(), 4000))
-	if _, failed := errors.AsType[failure](err); failed {
+	if status, ok := errors.AsType[exitError](err); ok {
+		return status.status
+	} else if _, failed := errors.AsType[failure](err); failed {
 		return exitFailure
 	}
 	fmt.Fprintf(stderr, "See '%s --help'.\n", cmd.CommandPath())
 	return exitUsage
 }
 
-func newRoot() *cobra.Command {
+// Root is the command, with all its verbs.
+func Root() *cobra.Command {
 	root := &cobra.Command{
 		Use:   "tec",
 		Short: "Release disk keys only to nodes that prove what they booted",
 		Long: "tec is the operator for Trusted Execution Clusters, its three servers,\n" +
-			"and the administrator's commands.",
+			"and the administrator's commands. Linked as kubectl-tec, it is a kubectl plugin.",
 		Version:       version.Version,
 		SilenceUsage:  true,
 		SilenceErrors: true,
 	}
-	root.AddCommand(pcrsCommand(), explainCommand(), approveCommand(), manifestsCommand(), operatorCommand())
-	for _, server := range component.Servers {
-		root.AddCommand(serverCommand(server))
+	if filepath.Base(os.Args[0]) == "kubectl-tec" {
+		root.Annotations = map[string]string{cobra.CommandDisplayNameAnnotation: "kubectl tec"}
 	}
+	group := func(title string, commands ...*cobra.Command) {
+		root.AddGroup(&cobra.Group{ID: title, Title: title + ":"})
+		for _, command := range commands {
+			command.GroupID = title
+			root.AddCommand(command)
+		}
+	}
+	group("Daily work", statusCommand(), approveCommand(), revokeCommand(), ignitionCommand(), explainCommand(), pcrsCommand())
+	group("Installing and running", manifestsCommand(), operatorCommand(),
+		serverCommand(component.Broker), serverCommand(component.Register), serverCommand(component.AKRegister), measureJobCommand())
 	return root
 }
 
 // errRefused ends a command whose output has already said why.
 var errRefused = errors.New("refused")
+
+// exitError is a failure with an exit status of its own.
+type exitError struct {
+	error
+	status int
+}
 
 // failure marks an error that came from doing the work. Any other is wrong usage.
 type failure struct{ error }
@@ -79,6 +104,9 @@ func (f failure) Unwrap() error { return f.error }
 func work(run func(cmd *cobra.Command, args []string) error) func(*cobra.Command, []string) error {
 	return func(cmd *cobra.Command, args []string) error {
 		if err := run(cmd, args); err != nil {
+			if meta.IsNoMatchError(err) {
+				err = fmt.Errorf("%w; install the operator first, or run: tec manifests --crds | kubectl apply -f -", err)
+			}
 			return failure{err}
 		}
 		return nil
@@ -86,14 +114,17 @@ func work(run func(cmd *cobra.Command, args []string) error) func(*cobra.Command
 }
 
 // clusterFlags say which cluster and namespace a command works in.
-type clusterFlags struct{ kubeconfig, namespace string }
+type clusterFlags struct{ kubeconfig, context, namespace string }
 
 func (f *clusterFlags) add(cmd *cobra.Command) {
 	cmd.Flags().StringVar(&f.kubeconfig, "kubeconfig", "", "the kubeconfig `file` (default: as kubectl finds it)")
+	cmd.Flags().StringVar(&f.context, "context", "", "the kubeconfig's `context` (default: its current one)")
 	cmd.Flags().StringVarP(&f.namespace, "namespace", "n", "", "the `namespace` (default: the context's or the pod's, else trusted-execution-clusters)")
 }
 
-func (f *clusterFlags) connect() (kube.Target, error) { return kube.Connect(f.kubeconfig, f.namespace) }
+func (f *clusterFlags) connect() (kube.Target, error) {
+	return kube.Connect(f.kubeconfig, f.context, f.namespace)
+}
 
 // client connects as an administrator's command.
 func (f *clusterFlags) client() (*kube.Client, error) {
@@ -101,6 +132,7 @@ func (f *clusterFlags) client() (*kube.Client, error) {
 	if err != nil {
 		return nil, err
 	}
+	target.Config.Timeout = requestTimeout
 	return target.NewClient(kube.AdminManager)
 }
 

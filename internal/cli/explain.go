@@ -49,6 +49,7 @@ func explainCommand() *cobra.Command {
 		Args: cobra.MaximumNArgs(1),
 	}
 	where.add(cmd)
+	cmd.ValidArgsFunction = where.complete(v1alpha1.MachineKind)
 	source.add(cmd)
 	format := addOutput(cmd)
 	cmd.Flags().StringVar(&logFile, "eventlog", "", "a `file` copied from /sys/kernel/security/tpm0/binary_bios_measurements")

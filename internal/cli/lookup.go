@@ -5,7 +5,9 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/spf13/cobra"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
@@ -24,9 +26,28 @@ func activeCluster(ctx context.Context, c *kube.Client) (*kube.Cluster, error) {
 	return nil, fmt.Errorf("the namespace %s has no TrustedExecutionCluster; -n names another", c.Namespace)
 }
 
+// objectName reads NAME, or KIND/NAME as kubectl prints it.
+func objectName(typed string) string {
+	return strings.ToLower(strings.TrimSpace(typed[strings.LastIndex(typed, "/")+1:]))
+}
+
+// complete offers the names of one kind to a shell.
+func (f *clusterFlags) complete(kind string) cobra.CompletionFunc {
+	return func(cmd *cobra.Command, _ []string, _ string) (names []string, _ cobra.ShellCompDirective) {
+		var list metav1.PartialObjectMetadataList
+		list.SetGroupVersionKind(v1alpha1.GroupVersion.WithKind(kind + "List"))
+		if c, err := f.client(); err == nil && c.List(cmd.Context(), &list, client.InNamespace(c.Namespace)) == nil {
+			for _, item := range list.Items {
+				names = append(names, item.Name)
+			}
+		}
+		return names, cobra.ShellCompDirectiveNoFileComp
+	}
+}
+
 // findMachine reads a Machine by its name, as kubectl prints it, or by its id.
 func findMachine(ctx context.Context, c *kube.Client, typed string) (*v1alpha1.Machine, error) {
-	name := strings.ToLower(strings.TrimSpace(typed[strings.LastIndex(typed, "/")+1:]))
+	name := objectName(typed)
 	m := &v1alpha1.Machine{}
 	for _, candidate := range []string{name, v1alpha1.MachineName(name)} {
 		if err := c.Get(ctx, c.Key(candidate), m); !apierrors.IsNotFound(err) {

@@ -8,6 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/tecoperator/tec-operator/internal/controller/approvedimage"
 	"github.com/tecoperator/tec-operator/internal/controller/machine"
 	"github.com/tecoperator/tec-operator/internal/fleet"
 	"github.com/tecoperator/tec-operator/internal/operator"
@@ -36,6 +37,8 @@ func operatorCommand() *cobra.Command {
 	flags.DurationVar(&o.PendingTTL, "pending-ttl", machine.DefaultPendingTTL, "delete a Machine that enrolled but never got its key after this long; 0 never does")
 	addMaxStale(cmd, &o.MaxStale)
 	flags.StringSliceVar(&o.Registry.PullSecrets, "pull-secret", nil, "a `Secret` in the namespace with registry credentials, for every image")
+	measure := addChoice(cmd, "measure", "", "where images are measured; auto starts a Job for a registry that the operator cannot reach, unless --embedded",
+		"auto", "registry", "job")
 	var registry registryFlags
 	registry.add(cmd)
 
@@ -48,6 +51,11 @@ func operatorCommand() *cobra.Command {
 		}
 		if !flags.Changed("leader-elect") {
 			o.LeaderElection = !o.Embedded
+		}
+		if measure.value == "job" {
+			o.Measure = approvedimage.InJob
+		} else if measure.value == "auto" && (!o.Embedded || flags.Changed("measure")) {
+			o.Measure = approvedimage.Auto
 		}
 		return errors.Join(checkMaxStale(o.MaxStale), registry.check())
 	}

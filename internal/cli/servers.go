@@ -1,16 +1,23 @@
 package cli
 
 import (
+	"context"
+	"fmt"
+	"log/slog"
+	"net"
+
 	"github.com/spf13/cobra"
 
 	"github.com/tecoperator/tec-operator/internal/component"
 	"github.com/tecoperator/tec-operator/internal/fleet"
+	"github.com/tecoperator/tec-operator/internal/metrics"
+	"github.com/tecoperator/tec-operator/internal/serve"
 	"github.com/tecoperator/tec-operator/internal/server"
 )
 
 func serverCommand(which *component.Server) *cobra.Command {
 	var where clusterFlags
-	var host, certPath, keyPath string
+	var host, certPath, keyPath, metricsAddr string
 	var port uint16
 	o := server.Options{MaxStale: fleet.DefaultMaxStale}
 	cmd := &cobra.Command{Use: which.Command, Args: cobra.NoArgs, Example: "  tec " + which.Command + " --listen-host 127.0.0.1 --port 9000"}
@@ -21,6 +28,7 @@ func serverCommand(which *component.Server) *cobra.Command {
 	flags.Uint16VarP(&port, "port", "p", uint16(which.Port), "the port to listen on") //nolint:gosec // a constant
 	flags.StringVar(&certPath, "cert-path", "", "serve TLS with the certificate in this `file`")
 	flags.StringVar(&keyPath, "key-path", "", "the `file` with that certificate's key")
+	flags.StringVar(&metricsAddr, "metrics-addr", "", "serve /metrics at `host:port`")
 	switch which {
 	case component.Broker:
 		cmd.Short = "Run the key broker"
@@ -44,6 +52,9 @@ func serverCommand(which *component.Server) *cobra.Command {
 				return err
 			}
 		}
+		if err := serveMetrics(cmd.Context(), metricsAddr, o.Log); err != nil {
+			return err
+		}
 		listener, err := server.Listen(cmd.Context(), host, int32(port))
 		if err != nil {
 			return err
@@ -51,4 +62,21 @@ func serverCommand(which *component.Server) *cobra.Command {
 		return server.Run(cmd.Context(), which, listener, o)
 	})
 	return cmd
+}
+
+// serveMetrics opens the port, if one is given, and serves on it until ctx ends.
+func serveMetrics(ctx context.Context, address string, log *slog.Logger) error {
+	if address == "" {
+		return nil
+	}
+	listener, err := (&net.ListenConfig{}).Listen(ctx, "tcp", address)
+	if err != nil {
+		return fmt.Errorf("--metrics-addr: %w", err)
+	}
+	go func() {
+		if err := serve.Run(ctx, listener, metrics.Handler(), nil, log.With("server", "metrics")); err != nil {
+			log.Error("the metrics server has stopped", "error", err)
+		}
+	}()
+	return nil
 }

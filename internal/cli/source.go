@@ -10,7 +10,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/tecoperator/tec-operator/internal/image"
-	"github.com/tecoperator/tec-operator/internal/text"
 )
 
 // registryFlags say how to reach registries.
@@ -96,9 +95,4 @@ func (f *imageFlags) read(cmd *cobra.Command) (*image.Measured, error) {
 		return nil, err
 	}
 	return remote.Measure()
-}
-
-// note writes a line that is not part of the result.
-func note(cmd *cobra.Command, format string, args ...any) {
-	fmt.Fprintln(cmd.ErrOrStderr(), "tec:", text.Line(fmt.Sprintf(format, args...), 2000))
 }

@@ -19,6 +19,16 @@ const (
 // OperatorName is the operator's Deployment, container and ServiceAccount.
 const OperatorName = "trusted-cluster-operator"
 
+// Measure is the ServiceAccount and the app label of a measurement Job's pod, and
+// MeasureImageVariable chooses its image.
+const (
+	Measure              = "tec-measure"
+	MeasureImageVariable = "RELATED_IMAGE_COMPUTE_PCRS"
+)
+
+// MetricsPort is where every pod of ours serves /metrics.
+const MetricsPort = 9090
+
 // Server is one of the three.
 type Server struct {
 	// Command is the verb of tec that runs it.

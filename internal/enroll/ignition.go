@@ -2,7 +2,6 @@ package enroll
 
 import (
 	"context"
-	"crypto/x509"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -17,9 +16,9 @@ import (
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
 	"github.com/tecoperator/tec-operator/internal/kbs"
 	"github.com/tecoperator/tec-operator/internal/kube"
+	"github.com/tecoperator/tec-operator/internal/metrics"
 	"github.com/tecoperator/tec-operator/internal/pin"
 	"github.com/tecoperator/tec-operator/internal/serve"
-	"github.com/tecoperator/tec-operator/internal/text"
 )
 
 // IgnitionPath is the route that a node's Ignition config merges.
@@ -35,7 +34,7 @@ type ignitionError struct {
 
 // IgnitionHandler serves the registration server's routes.
 func (s *Server) IgnitionHandler() http.Handler {
-	mux := serve.NewMux(s.ready)
+	mux, count := serve.NewMux(s.ready), metrics.Enrolment("ignition")
 	mux.HandleFunc("GET "+IgnitionPath, func(w http.ResponseWriter, r *http.Request) {
 		if r.Method != http.MethodGet { // a probe's HEAD must not make a Machine
 			w.Header().Set("Allow", http.MethodGet)
@@ -48,9 +47,11 @@ func (s *Server) IgnitionHandler() http.Handler {
 		if err != nil {
 			// Ignition retries a 5xx, and gives up for good on anything lower.
 			s.Log.Warn("cannot enrol a node yet", "remote", r.RemoteAddr, "error", err)
+			count(http.StatusServiceUnavailable)
 			serve.WriteJSON(w, http.StatusServiceUnavailable, ignitionError{http.StatusServiceUnavailable, err.Error()})
 			return
 		}
+		count(http.StatusOK)
 		serve.WriteJSON(w, http.StatusOK, config)
 	})
 	return mux
@@ -142,7 +143,7 @@ func (s *Server) endpoint(ctx context.Context, address, secret string) (pin.Serv
 	if err != nil {
 		return pin.Server{}, fmt.Errorf("reading ca.crt of the Secret %s: %w", secret, err)
 	}
-	if ca = text.CleanPEM(ca); !x509.NewCertPool().AppendCertsFromPEM(ca) {
+	if ca = pin.Certificates(ca); len(ca) == 0 {
 		return pin.Server{}, fmt.Errorf("ca.crt of the Secret %s holds no PEM certificate", secret)
 	}
 	return pin.Server{URL: "https://" + host, Cert: string(ca)}, nil

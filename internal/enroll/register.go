@@ -15,6 +15,7 @@ import (
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
 	"github.com/tecoperator/tec-operator/internal/evidence"
 	"github.com/tecoperator/tec-operator/internal/kube"
+	"github.com/tecoperator/tec-operator/internal/metrics"
 	"github.com/tecoperator/tec-operator/internal/pin"
 	"github.com/tecoperator/tec-operator/internal/serve"
 )
@@ -26,7 +27,7 @@ const maxRegisterBody = 64 << 10
 
 // RegisterHandler serves the attestation key registration server's routes.
 func (s *Server) RegisterHandler() http.Handler {
-	mux := serve.NewMux(s.ready)
+	mux, count := serve.NewMux(s.ready), metrics.Enrolment("register")
 	mux.HandleFunc("PUT "+RegisterPath, func(w http.ResponseWriter, r *http.Request) {
 		status, message := s.register(w, r)
 		answer := pin.RegisterAnswer{Status: "success", Message: message}
@@ -34,6 +35,7 @@ func (s *Server) RegisterHandler() http.Handler {
 			answer.Status = "error"
 			s.Log.Warn("refused a key", "status", status, "remote", r.RemoteAddr, "detail", message)
 		}
+		count(status)
 		serve.WriteJSON(w, status, answer)
 	})
 	return mux

@@ -18,12 +18,12 @@ func PolicyOf(images []v1alpha1.ApprovedImage, spec v1alpha1.BootPolicy) *policy
 	return policy.New(approvals, spec)
 }
 
-// Dependents names the Machines that last got their key through an image, and whose
+// Dependents names the Machines that last got their key through one of the images going, and whose
 // boot the other images are not known to cover.
-func Dependents(image string, images []v1alpha1.ApprovedImage, spec v1alpha1.BootPolicy, machines []v1alpha1.Machine) (names []string) {
-	others := PolicyOf(slices.DeleteFunc(slices.Clone(images), func(a v1alpha1.ApprovedImage) bool { return a.Name == image }), spec)
+func Dependents(going []string, images []v1alpha1.ApprovedImage, spec v1alpha1.BootPolicy, machines []v1alpha1.Machine) (names []string) {
+	others := PolicyOf(slices.DeleteFunc(slices.Clone(images), func(a v1alpha1.ApprovedImage) bool { return slices.Contains(going, a.Name) }), spec)
 	for _, m := range machines {
-		used := m.DeletionTimestamp == nil && (m.Status.Image == image || m.Status.LoaderImage == image)
+		used := m.DeletionTimestamp == nil && (slices.Contains(going, m.Status.Image) || slices.Contains(going, m.Status.LoaderImage))
 		if used && (m.Status.LastBoot == nil || !others.Judge(m.Status.LastBoot).Allowed()) {
 			names = append(names, m.Name)
 		}

@@ -23,6 +23,9 @@ type unusableError struct{ error }
 
 func (e unusableError) Unwrap() []error { return []error{e.error, ErrUnusable} }
 
+// Unusable marks an error as one in an image's content.
+func Unusable(err error) error { return unusableError{err} }
+
 func unusable(format string, args ...any) error {
 	return unusableError{fmt.Errorf(format, args...)}
 }

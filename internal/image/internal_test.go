@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"testing"
 
+	"github.com/tecoperator/tec-operator/api/v1alpha1"
 	"github.com/tecoperator/tec-operator/test/fixture"
 )
 
@@ -35,6 +36,15 @@ func FuzzLayer(f *testing.F) {
 		open := func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(layer)), nil }
 		if _, err := fromLayers([]opener{open, open}); err != nil && !errors.Is(err, ErrUnusable) {
 			t.Fatal("bad content is taken for a passing fault:", err)
+		}
+	})
+}
+
+func FuzzDecodeHandoff(f *testing.F) {
+	f.Add(fixture.Must(EncodeHandoff(&v1alpha1.Measurements{Kernels: []v1alpha1.Kernel{{Version: "6.1"}}})))
+	f.Fuzz(func(t *testing.T, message string) {
+		if m, err := DecodeHandoff(message); err == nil && len(m.Kernels)+len(m.UKIs) == 0 {
+			t.Fatal("a message that names nothing approves an image")
 		}
 	})
 }

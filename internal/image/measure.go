@@ -66,7 +66,7 @@ func (r *Remote) files(v variant) (boot.Files, error) {
 	}
 	openers := make([]opener, len(layers))
 	for i, layer := range layers {
-		openers[i] = layer.Compressed
+		openers[i] = r.counting(layer)
 	}
 	files, err := fromLayers(openers)
 	return files, describe(err)

@@ -6,7 +6,9 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"net/url"
 	"strings"
+	"sync/atomic"
 
 	"github.com/google/go-containerregistry/pkg/authn"
 	"github.com/google/go-containerregistry/pkg/name"
@@ -49,6 +51,9 @@ type Registry struct {
 type Remote struct {
 	variants  []variant
 	downloads chan struct{}
+	// size is that of all the layers, and read how much has been downloaded.
+	size int64
+	read atomic.Int64
 }
 
 type variant struct {
@@ -84,17 +89,7 @@ func (r Registry) open(ctx context.Context, reference string) (*Remote, error) {
 	if err != nil {
 		return nil, err
 	}
-	options := []remote.Option{
-		remote.WithContext(ctx),
-		remote.WithTransport(r.transport()),
-		// The caller retries, and shows each failure meanwhile.
-		remote.WithRetryStatusCodes(),
-		remote.WithRetryPredicate(func(error) bool { return false }),
-	}
-	if r.Keychain != nil {
-		options = append(options, remote.WithAuthFromKeychain(r.Keychain))
-	}
-	top, err := remote.Get(ref, options...)
+	top, err := remote.Get(ref, r.options(ctx)...)
 	if err != nil {
 		return nil, describe(err)
 	}
@@ -108,9 +103,44 @@ func (r Registry) open(ctx context.Context, reference string) (*Remote, error) {
 		if err != nil {
 			return nil, err
 		}
+		manifest, _ := img.Manifest() // readLabel has checked it
+		for _, layer := range manifest.Layers {
+			opened.size += max(layer.Size, 0)
+		}
 		opened.variants = append(opened.variants, variant{img, label})
 	}
 	return opened, nil
+}
+
+func (r Registry) options(ctx context.Context) []remote.Option {
+	options := []remote.Option{
+		remote.WithContext(ctx),
+		remote.WithTransport(r.transport()),
+		// The caller retries, and shows each failure meanwhile.
+		remote.WithRetryStatusCodes(),
+		remote.WithRetryPredicate(func(error) bool { return false }),
+	}
+	if r.Keychain != nil {
+		options = append(options, remote.WithAuthFromKeychain(r.Keychain))
+	}
+	return options
+}
+
+// Resolve names an image by its digest. One that has a digest needs no registry.
+func (r Registry) Resolve(ctx context.Context, reference string) (string, error) {
+	ref, err := r.parse(reference)
+	if err != nil {
+		return "", err
+	}
+	if _, pinned := ref.(name.Digest); pinned {
+		return CleanReference(reference), nil
+	}
+	// Never a mirror: it could name any image for a tag.
+	top, err := remote.Get(ref, r.options(ctx)...)
+	if err != nil {
+		return "", describe(err)
+	}
+	return ref.Context().Digest(top.Digest.String()).Name(), nil
 }
 
 // images gives the one image, or those of an index that a node could boot.
@@ -177,11 +207,17 @@ func readLabel(img v1.Image) (*v1alpha1.Measurements, error) {
 	return m, nil
 }
 
-func (r Registry) parse(reference string) (name.Reference, error) {
-	reference = strings.TrimSpace(reference)
+// CleanReference removes what typing adds to a reference.
+func CleanReference(reference string) string {
+	reference = strings.TrimPrefix(strings.TrimSpace(reference), "docker://")
 	if repository, digest, ok := strings.Cut(reference, "@"); ok {
-		reference = repository + "@" + strings.ToLower(digest)
+		return repository + "@" + strings.ToLower(digest)
 	}
+	return reference
+}
+
+func (r Registry) parse(reference string) (name.Reference, error) {
+	reference = CleanReference(reference)
 	ref, err := name.ParseReference(reference)
 	if err == nil && r.allowsHTTP(ref.Context().RegistryStr()) {
 		ref, err = name.ParseReference(reference, name.Insecure)
@@ -192,10 +228,19 @@ func (r Registry) parse(reference string) (name.Reference, error) {
 	return ref, nil
 }
 
+// ErrUnreachable is wrapped when a registry gives no answer at all.
+var ErrUnreachable = errors.New("unreachable registry")
+
+type unreachableError struct{ error }
+
+func (e unreachableError) Unwrap() []error { return []error{e.error, ErrUnreachable} }
+
 // describe puts a registry's status and the likely cure before its own words.
 func describe(err error) error {
 	answer, ok := errors.AsType[*transport.Error](err)
-	if !ok {
+	if _, silent := errors.AsType[*url.Error](err); !ok && silent {
+		return unreachableError{err}
+	} else if !ok {
 		return err
 	}
 	hint := map[int]string{

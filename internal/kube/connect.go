@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	appsv1 "k8s.io/api/apps/v1"
+	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
@@ -36,7 +37,7 @@ const (
 // Scheme knows every kind that we read or write.
 var Scheme = func() *runtime.Scheme {
 	s := runtime.NewScheme()
-	builder := runtime.NewSchemeBuilder(corev1.AddToScheme, appsv1.AddToScheme, v1alpha1.AddToScheme)
+	builder := runtime.NewSchemeBuilder(corev1.AddToScheme, appsv1.AddToScheme, batchv1.AddToScheme, v1alpha1.AddToScheme)
 	utilruntime.Must(builder.AddToScheme(s))
 	return s
 }()
@@ -51,10 +52,10 @@ const podNamespaceFile = "/var/run/secrets/kubernetes.io/serviceaccount/namespac
 
 // Connect finds the cluster as kubectl does. With no namespace given it takes the
 // context's, then the pod's, then our default.
-func Connect(kubeconfig, namespace string) (Target, error) {
+func Connect(kubeconfig, context, namespace string) (Target, error) {
 	rules := clientcmd.NewDefaultClientConfigLoadingRules()
 	rules.ExplicitPath = kubeconfig
-	loader := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, &clientcmd.ConfigOverrides{})
+	loader := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, &clientcmd.ConfigOverrides{CurrentContext: context})
 	config, err := loader.ClientConfig()
 	if clientcmd.IsEmptyConfig(err) {
 		return Target{}, fmt.Errorf("no cluster is configured: give --kubeconfig, or set KUBECONFIG")
@@ -63,8 +64,8 @@ func Connect(kubeconfig, namespace string) (Target, error) {
 	}
 	config.QPS = -1 // the API server's own priority and fairness does the limiting
 
-	if raw, err := loader.RawConfig(); err == nil && raw.Contexts[raw.CurrentContext] != nil {
-		namespace = cmp.Or(namespace, raw.Contexts[raw.CurrentContext].Namespace)
+	if raw, err := loader.RawConfig(); err == nil && raw.Contexts[cmp.Or(context, raw.CurrentContext)] != nil {
+		namespace = cmp.Or(namespace, raw.Contexts[cmp.Or(context, raw.CurrentContext)].Namespace)
 	} else if pod, err := os.ReadFile(podNamespaceFile); err == nil {
 		namespace = cmp.Or(namespace, strings.TrimSpace(string(pod)))
 	}

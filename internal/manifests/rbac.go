@@ -47,9 +47,12 @@ func roles() []role {
 			allow(tec, block, clusters+"/finalizers", images+"/finalizers", machines+"/finalizers", keys+"/finalizers"),
 			allow("", manage, "secrets", "configmaps", "services"),
 			allow("apps", manage, "deployments"),
+			allow("batch", manage, "jobs"),
+			allow("", follow, "pods"),
 			allow("", []string{"create", "patch"}, "events"),
 			allow("coordination.k8s.io", []string{"get", "create", "update"}, "leases"),
 		}},
+		{component.Measure, nil},
 		{component.Broker.ServiceAccount, []*rule{
 			allow(tec, follow, clusters, images, machines, keys),
 			allow(tec, patch, machines, machines+"/status"),

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/go-logr/logr"
+	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/labels"
@@ -51,6 +52,7 @@ type Options struct {
 	PendingTTL time.Duration
 	MaxStale   time.Duration
 	Registry   approvedimage.Registry
+	Measure    approvedimage.Mode
 }
 
 // Run runs the operator until ctx ends.
@@ -72,9 +74,15 @@ func Run(ctx context.Context, o Options) error {
 	err = errors.Join(
 		kube.AddIndexes(ctx, mgr.GetFieldIndexer()),
 		cluster.Add(mgr, store, cluster.Options{Embedded: o.Embedded, Image: imageOf, BrokerMaxStale: o.MaxStale}),
-		approvedimage.Add(mgr, store, o.Registry),
+		approvedimage.Add(mgr, store, approvedimage.Options{
+			Registry: o.Registry, Mode: o.Measure, JobImage: cmp.Or(o.Getenv(component.MeasureImageVariable), version.Image()),
+		}),
 		machine.Add(mgr, store, o.PendingTTL),
 		attestationkey.Add(mgr, store),
+		mgr.Add(manager.RunnableFunc(func(ctx context.Context) error {
+			counted.include(ctx, o.Target.Namespace, mgr.GetCache())
+			return nil
+		})),
 		mgr.AddHealthzCheck("ping", healthz.Ping),
 		mgr.AddReadyzCheck("caches", cachesSynced(mgr.GetCache())),
 	)
@@ -117,6 +125,7 @@ func newManager(o Options) (manager.Manager, error) {
 	}
 	// Only server-side apply reads managedFields, and these kinds are many.
 	lean := cache.ByObject{Transform: cache.TransformStripManagedFields()}
+	measuring := cache.ByObject{Label: labels.SelectorFromSet(labels.Set{"app": component.Measure})}
 	return manager.New(o.Target.Config, manager.Options{
 		Scheme: kube.Scheme,
 		Logger: logr.FromSlogHandler(o.Log.Handler()),
@@ -124,6 +133,8 @@ func newManager(o Options) (manager.Manager, error) {
 			DefaultNamespaces: map[string]cache.Config{o.Target.Namespace: {}},
 			ByObject: map[client.Object]cache.ByObject{
 				&corev1.Secret{}:           {Label: ours},
+				&batchv1.Job{}:             measuring,
+				&corev1.Pod{}:              measuring,
 				&v1alpha1.Machine{}:        lean,
 				&v1alpha1.AttestationKey{}: lean,
 			},

@@ -75,7 +75,7 @@ func Gaps(spec v1alpha1.BootPolicy) (gaps []string) {
 		gaps = append(gaps, "with shim and GRUB and no event log, the initramfs and the kernel command line are not proven (bootPolicy.requireEventLog)")
 	}
 	if len(spec.GRUBFiles) == 0 {
-		gaps = append(gaps, "GRUB may read any configuration, which can disguise another initramfs (bootPolicy.grubFiles; a UKI needs none)")
+		gaps = append(gaps, "GRUB may read any configuration, which can disguise another initramfs (bootPolicy.grubFiles, or a UKI)")
 	}
 	if !pinned {
 		gaps = append(gaps, "PCR 7 is not pinned, so any Secure Boot keys are accepted (bootPolicy.platforms)")

@@ -67,6 +67,7 @@ func StartControlPlane(dir string) (_ *ControlPlane, err error) {
 	cp.env.ControlPlane.GetAPIServer().Configure().
 		Set("advertise-address", "127.0.0.1").Set("endpoint-reconciler-type", "none").
 		Set("service-cluster-ip-range", "10.96.0.0/12").
+		Set("feature-gates", "ImageVolume=true").
 		Set("enable-admission-plugins", "OwnerReferencesPermissionEnforcement").
 		Set("audit-policy-file", policy).Set("audit-log-path", cp.auditLog).Set("audit-log-maxsize", "100000")
 	defer func() {
@@ -85,7 +86,7 @@ func StartControlPlane(dir string) (_ *ControlPlane, err error) {
 		return nil, err
 	}
 	cp.controller, err = StartProcess(filepath.Join(dir, "controller-manager.log"), nil, tools.ControllerManager,
-		"--kubeconfig="+collector, "--leader-elect=false", "--secure-port=0", "--controllers=garbagecollector,namespace",
+		"--kubeconfig="+collector, "--leader-elect=false", "--secure-port=0", "--controllers=garbagecollector,namespace,job",
 		"--kube-api-qps=1000", "--kube-api-burst=1000")
 	return cp, err
 }

@@ -5,32 +5,68 @@ import (
 	"context"
 	"time"
 
+	batchv1 "k8s.io/api/batch/v1"
+	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
+	"sigs.k8s.io/controller-runtime/pkg/handler"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 	"sigs.k8s.io/controller-runtime/pkg/source"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
 	"github.com/tecoperator/tec-operator/internal/kube"
 )
 
+// Mode says where images are measured.
+type Mode int
+
+// The modes.
+const (
+	// InOperator reads each from its registry.
+	InOperator Mode = iota
+	// Auto does that too, and starts a Job if the registry cannot be reached.
+	Auto
+	// InJob never contacts a registry, and parses no image in the operator.
+	InJob
+)
+
+// Options say how images are measured.
+type Options struct {
+	Registry
+	Mode Mode
+	// JobImage is the container image of a measurement Job.
+	JobImage string
+}
+
 type reconciler struct {
+	Options
 	measurer *measurer
+	jobs     *jobs
 	pcrs     *imagePCRs
 }
 
 // Add sets up the controllers.
-func Add(mgr manager.Manager, store *kube.Store, registry Registry) error {
-	r := &reconciler{measurer: newMeasurer(store, registry), pcrs: &imagePCRs{}}
+func Add(mgr manager.Manager, store *kube.Store, o Options) error {
+	r := &reconciler{Options: o, measurer: newMeasurer(store, o.Registry), jobs: &jobs{Options: o, failures: map[string]jobFailure{}}, pcrs: &imagePCRs{}}
 	if err := r.pcrs.add(mgr, store); err != nil {
 		return err
 	}
-	return builder.ControllerManagedBy(mgr).
+	b := builder.ControllerManagedBy(mgr).
 		For(&v1alpha1.ApprovedImage{}).
 		Watches(&kube.Cluster{}, kube.EnqueueAll[v1alpha1.ApprovedImageList](store), builder.WithPredicates(kube.AdoptionChanged)).
 		WatchesRawSource(source.Func(r.measurer.start)).
-		WithOptions(kube.ControllerOptions(2)).
-		Complete(store.Reconciler(r.reconcile))
+		WithOptions(kube.ControllerOptions(2))
+	if o.Mode != InOperator {
+		b = b.Owns(&batchv1.Job{}).Watches(&corev1.Pod{}, handler.EnqueueRequestsFromMapFunc(func(_ context.Context, pod client.Object) []reconcile.Request {
+			if name := pod.GetAnnotations()[imageAnnotation]; name != "" {
+				return []reconcile.Request{store.Request(name)}
+			}
+			return nil
+		}))
+	}
+	return b.Complete(store.Reconciler(r.reconcile))
 }
 
 func (r *reconciler) reconcile(ctx context.Context, p *kube.Pass, name string) (time.Duration, error) {
@@ -41,6 +77,7 @@ func (r *reconciler) reconcile(ctx context.Context, p *kube.Pass, name string) (
 	}
 	if !found || img.DeletionTimestamp != nil {
 		r.measurer.forget(name)
+		r.jobs.forget(name)
 		return r.release(ctx, p, img)
 	}
 
@@ -63,13 +100,19 @@ func (r *reconciler) reconcile(ctx context.Context, p *kube.Pass, name string) (
 		return 0, err
 	}
 
-	want, finding, err := r.measure(ctx, p, img)
+	want, finding, job, err := r.measure(ctx, p, img)
 	if err != nil {
 		return 0, err
 	}
 	have := img.Status
 	have.Conditions, want.Conditions = kube.Conditions(img.Status.Conditions, img.Generation, finding)
-	return 0, kube.SetStatus(ctx, p, img, have, want)
+	if err := kube.SetStatus(ctx, p, img, have, want); err != nil {
+		return 0, err
+	}
+	if job.job != nil && (job.spent || finished(want)) {
+		return 0, removeJob(ctx, p, job.job)
+	}
+	return job.again, nil
 }
 
 // release lets the image go once image-pcrs no longer lists it.

@@ -21,15 +21,24 @@ type Registry struct {
 	PullSecrets []string
 }
 
-// withCredentials reads the Secrets afresh, so that one which is created or mended
-// later is used on the next attempt. An image's own come first.
-func (r Registry) withCredentials(ctx context.Context, c *kube.Client, own []v1alpha1.SecretReference) (image.Registry, error) {
-	var names []string
+// secretNames puts an image's own before those for all.
+func (r Registry) secretNames(own []v1alpha1.SecretReference) (names []string) {
 	for _, reference := range own {
 		names = append(names, reference.Name)
 	}
+	for _, name := range r.PullSecrets {
+		if !slices.Contains(names, name) {
+			names = append(names, name)
+		}
+	}
+	return names
+}
+
+// withCredentials reads the Secrets afresh, so that one which is created or mended
+// later is used on the next attempt.
+func (r Registry) withCredentials(ctx context.Context, c *kube.Client, own []v1alpha1.SecretReference) (image.Registry, error) {
 	var secrets []corev1.Secret
-	for _, name := range slices.Concat(names, r.PullSecrets) {
+	for _, name := range r.secretNames(own) {
 		var secret corev1.Secret
 		if err := c.Get(ctx, c.Key(name), &secret); err != nil {
 			return image.Registry{}, fmt.Errorf("reading a pull secret: %w", err)

@@ -32,7 +32,7 @@ func warnOfDependents(ctx context.Context, p *kube.Pass, img *v1alpha1.ApprovedI
 	} else if err := p.ListCached(ctx, &machines); err != nil {
 		return err
 	}
-	names := fleet.Dependents(img.Name, images.Items, cluster.Spec.BootPolicy, machines.Items)
+	names := fleet.Dependents([]string{img.Name}, images.Items, cluster.Spec.BootPolicy, machines.Items)
 	if len(names) == 0 {
 		return nil
 	}

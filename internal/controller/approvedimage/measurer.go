@@ -22,20 +22,16 @@ const (
 	// labelDelay is how long a label waits for the layers before it is used alone,
 	// so that a small image is committed once.
 	labelDelay = time.Second
+	// progressInterval is how often a download's progress is written.
+	progressInterval = 2 * time.Second
 )
-
-// result is what is known of an image so far. With an error, it may have the label's part.
-type result struct {
-	*image.Measured
-	layers v1alpha1.LayersState
-	err    error
-}
 
 type task struct {
 	uid        types.UID
 	generation int64
 	cancel     context.CancelFunc
 	latest     *result
+	progress   *v1alpha1.Progress
 }
 
 // measurer reads images in the background, so that a slow registry holds up no
@@ -64,12 +60,12 @@ func (m *measurer) start(ctx context.Context, queue kube.Queue) error {
 
 // result returns the latest attempt's result, or nil during the first, which it
 // starts if need be. The image is reconciled again after each attempt.
-func (m *measurer) result(img *v1alpha1.ApprovedImage) *result {
+func (m *measurer) result(img *v1alpha1.ApprovedImage) (*result, *v1alpha1.Progress) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	t := m.tasks[img.Name]
 	if t != nil && t.uid == img.UID && t.generation == img.Generation {
-		return t.latest
+		return t.latest, t.progress
 	} else if t != nil {
 		t.cancel()
 	}
@@ -77,7 +73,7 @@ func (m *measurer) result(img *v1alpha1.ApprovedImage) *result {
 	t = &task{uid: img.UID, generation: img.Generation, cancel: cancel}
 	m.tasks[img.Name] = t
 	go m.run(ctx, t, img.Name, img.Spec)
-	return nil
+	return nil, nil
 }
 
 func (m *measurer) forget(name string) {
@@ -90,22 +86,21 @@ func (m *measurer) forget(name string) {
 }
 
 func (m *measurer) run(ctx context.Context, t *task, name string, spec v1alpha1.ApprovedImageSpec) {
-	publish := func(r *result) {
+	update := func(change func(*task)) {
 		m.mu.Lock()
 		defer m.mu.Unlock()
-		// A label alone never replaces the outcome of an attempt.
-		if ctx.Err() == nil && (t.latest == nil || r.layers != v1alpha1.LayersReading) {
-			t.latest = r
+		if ctx.Err() == nil {
+			change(t)
 			m.queue.Add(m.store.Request(name))
 		}
 	}
 	backoff := wait.Backoff{Duration: 500 * time.Millisecond, Factor: 1.5, Jitter: 0.2, Cap: time.Minute, Steps: math.MaxInt}
 	for {
 		r := &result{layers: v1alpha1.LayersUnreachable}
-		if r.Measured, r.err = m.attempt(ctx, spec, publish); r.err == nil || errors.Is(r.err, image.ErrUnusable) {
+		if r.Measured, r.err = m.attempt(ctx, spec, update); r.err == nil || errors.Is(r.err, image.ErrUnusable) {
 			r.layers = v1alpha1.LayersRead
 		}
-		if publish(r); r.layers == v1alpha1.LayersRead {
+		if update(func(t *task) { t.latest, t.progress = r, nil }); r.layers == v1alpha1.LayersRead {
 			return
 		}
 		select {
@@ -117,7 +112,7 @@ func (m *measurer) run(ctx context.Context, t *task, name string, spec v1alpha1.
 }
 
 // attempt reads the image once. If only its layers fail, it returns the label's part too.
-func (m *measurer) attempt(ctx context.Context, spec v1alpha1.ApprovedImageSpec, early func(*result)) (*image.Measured, error) {
+func (m *measurer) attempt(ctx context.Context, spec v1alpha1.ApprovedImageSpec, update func(func(*task))) (*image.Measured, error) {
 	ctx, cancel := context.WithTimeout(ctx, attemptTimeout)
 	defer cancel()
 	registry, err := m.registry.withCredentials(ctx, m.store.Live, spec.ImagePullSecrets)
@@ -129,13 +124,33 @@ func (m *measurer) attempt(ctx context.Context, spec v1alpha1.ApprovedImageSpec,
 		return nil, err
 	}
 	label := remote.Label()
-	if label != nil {
-		defer time.AfterFunc(labelDelay, func() { early(&result{Measured: label, layers: v1alpha1.LayersReading}) }).Stop()
-	}
+	var reporter sync.WaitGroup
+	reporter.Go(func() { report(ctx, remote, label, update) })
+	defer func() { cancel(); reporter.Wait() }()
 	measured, err := remote.Measure()
 	if err != nil {
 		return label, err
 	}
 	measured.Programs = nil // only a command line needs them
 	return measured, nil
+}
+
+// report passes on the label, which may be nil, and the progress, until ctx ends.
+func report(ctx context.Context, remote *image.Remote, label *image.Measured, update func(func(*task))) {
+	for delay := labelDelay; ; delay = progressInterval {
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(delay):
+		}
+		update(func(t *task) {
+			// A label alone never replaces the outcome of an attempt.
+			if t.latest == nil && label != nil {
+				t.latest = &result{Measured: label, layers: v1alpha1.LayersReading}
+			}
+			if progress := remote.Progress(); progress.ReadBytes > 0 {
+				t.progress = &progress
+			}
+		})
+	}
 }

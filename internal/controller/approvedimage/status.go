@@ -15,19 +15,38 @@ import (
 	"github.com/tecoperator/tec-operator/internal/kube"
 )
 
+// result is what is known of an image so far. With an error, it may have the label's part.
+type result struct {
+	*image.Measured
+	// partial is set if it comes from the files alone, with no sight of any label.
+	partial bool
+	// layers is empty while nothing has changed about them.
+	layers v1alpha1.LayersState
+	err    error
+
+	// waiting and note say what a Job is doing meanwhile.
+	waiting v1alpha1.Reason
+	note    string
+}
+
+func finished(status v1alpha1.ApprovedImageStatus) bool {
+	return status.Layers == v1alpha1.LayersRead && status.Measurements != nil
+}
+
 // measure returns the status as it should be now. It never waits for a registry.
-func (r *reconciler) measure(ctx context.Context, p *kube.Pass, img *v1alpha1.ApprovedImage) (v1alpha1.ApprovedImageStatus, kube.Finding, error) {
-	status := img.Status
-	finding := kube.Finding{Type: v1alpha1.Committed}
+func (r *reconciler) measure(ctx context.Context, p *kube.Pass, img *v1alpha1.ApprovedImage) (
+	status v1alpha1.ApprovedImageStatus, finding kube.Finding, job jobState, err error,
+) {
+	status, finding.Type = img.Status, v1alpha1.Committed
 	if !strings.Contains(img.Spec.Image, "@sha256:") {
 		finding.Reason = v1alpha1.ReasonNoDigestGiven
 		finding.Message = "The image is not named by digest, so its content could change. Approve registry/name@sha256:HEX."
-		return status, finding, nil
+		return status, finding, job, nil
 	}
 	if status.Measurements == nil {
 		inherited, err := inheritedEntries(ctx, p)
 		if err != nil {
-			return status, finding, err
+			return status, finding, job, err
 		}
 		if status.Measurements, status.FirstSeen = inherited.of(img); status.Measurements != nil {
 			status.Source, status.Layers = v1alpha1.SourceInherited, v1alpha1.LayersReading
@@ -35,47 +54,69 @@ func (r *reconciler) measure(ctx context.Context, p *kube.Pass, img *v1alpha1.Ap
 	}
 
 	var latest *result
-	if status.Layers != v1alpha1.LayersRead {
-		latest = r.measurer.result(img)
-	}
-	if latest != nil {
+	if status.Progress = nil; finished(status) {
+		r.measurer.forget(img.Name)
+	} else if r.Mode != InJob {
+		latest, status.Progress = r.measurer.result(img)
 		absorb(&status, latest)
 	}
+	wanted := !finished(status) && (r.Mode == InJob || (latest != nil && errors.Is(latest.err, image.ErrUnreachable)))
+	if job, err = r.jobs.look(ctx, p, img, wanted); err != nil {
+		return status, finding, job, err
+	}
+	if !finished(status) && job.result != nil {
+		latest = job.result
+		absorb(&status, latest)
+	} else if wanted && r.Mode == InJob {
+		latest = &result{waiting: v1alpha1.ReasonPodPending, note: "The Job " + jobName(img) + " has no pod yet; if that lasts, see the Job's events."}
+	}
+
 	if finding.OK = status.Measurements != nil; finding.OK {
 		status.FirstSeen = cmp.Or(status.FirstSeen, new(metav1.Now().Rfc3339Copy()))
 	}
-	finding.Reason, finding.Message = describe(status, latest)
+	finding.Reason, finding.Message = describe(status.Measurements, cmp.Or(latest, &result{layers: v1alpha1.LayersReading}))
 	// With no news the message stays, so a restart does not hide the last failure.
 	if old := kube.FindCondition(status.Conditions, v1alpha1.Committed); latest == nil && old != nil &&
 		(old.Reason == string(v1alpha1.ReasonComputationFailed) || img.Status.Measurements != nil) && (old.Status == metav1.ConditionTrue) == finding.OK {
 		finding.Reason, finding.Message = v1alpha1.Reason(old.Reason), old.Message
 	}
-	return status, finding, nil
+	return status, finding, job, nil
 }
 
 // absorb adds an attempt's result. What is approved already stays approved.
 func absorb(status *v1alpha1.ApprovedImageStatus, latest *result) {
-	switch {
+	if latest == nil {
+		return
+	}
+	switch adds := status.Measurements != nil && (latest.partial || status.Source == v1alpha1.SourceInherited); {
 	case latest.Measured == nil:
-	case status.Source != v1alpha1.SourceInherited:
+	case !adds:
 		status.Measurements, status.Source = latest.Measurements, latest.Source
 	case latest.layers == v1alpha1.LayersRead:
-		status.Measurements = boot.Complete(status.Measurements, latest.Measurements)
+		if status.Measurements = boot.Complete(status.Measurements, latest.Measurements); status.Source == v1alpha1.SourceLabel {
+			status.Source = v1alpha1.SourceLabelAndLayers
+		}
 	}
-	// Only the first attempt counts as reading, also after a restart.
-	if status.Measurements != nil && (latest.layers != v1alpha1.LayersReading || status.Layers == "") {
+	switch {
+	case errors.Is(latest.err, image.ErrUnusable) && status.Measurements == nil:
+		status.Layers = v1alpha1.LayersRead
+	case latest.layers == v1alpha1.LayersReading && status.Layers == v1alpha1.LayersUnreachable:
+		// Only the first attempt counts as reading, also after a restart.
+	case latest.layers != "" && (status.Measurements != nil || status.Layers == v1alpha1.LayersRead):
 		status.Layers = latest.layers
 	}
 }
 
-func describe(status v1alpha1.ApprovedImageStatus, latest *result) (v1alpha1.Reason, string) {
-	m := status.Measurements
+func describe(m *v1alpha1.Measurements, latest *result) (v1alpha1.Reason, string) {
 	switch {
-	case m == nil && latest == nil:
+	case m != nil:
+	case latest.waiting != "":
+		return latest.waiting, latest.note
+	case latest.err == nil:
 		return v1alpha1.ReasonComputing, "Reading the image from its registry."
-	case m == nil && errors.Is(latest.err, image.ErrUnusable):
+	case errors.Is(latest.err, image.ErrUnusable):
 		return v1alpha1.ReasonComputationFailed, fmt.Sprintf("The image cannot be approved: %v", latest.err)
-	case m == nil:
+	default:
 		return v1alpha1.ReasonComputationFailed, fmt.Sprintf("The image cannot be read yet; trying again: %v", latest.err)
 	}
 
@@ -87,19 +128,16 @@ func describe(status v1alpha1.ApprovedImageStatus, latest *result) (v1alpha1.Rea
 		message += " Unproven: " + strings.Join(gaps, "; ") + "."
 	}
 	switch {
-	case latest == nil || latest.layers == v1alpha1.LayersReading:
+	case latest.waiting != "":
+		message += " " + latest.note
+	case latest.layers == v1alpha1.LayersReading:
 		message += " Reading its layers."
-	case latest.layers == v1alpha1.LayersUnreachable:
+	case errors.Is(latest.err, image.ErrUnusable):
+		message += fmt.Sprintf(" Its layers add nothing: %v", latest.err)
+	case latest.err != nil:
 		message += fmt.Sprintf(" Its layers cannot be read yet; trying again: %v", latest.err)
-	case latest.err != nil || latest.Skipped != nil:
-		message += fmt.Sprintf(" Its layers add nothing: %v", firstError(latest))
+	case latest.Skipped != nil:
+		message += fmt.Sprintf(" Its layers add nothing: %v", latest.Skipped)
 	}
 	return v1alpha1.ReasonImageCommitted, message
-}
-
-func firstError(r *result) error {
-	if r.err != nil {
-		return r.err
-	}
-	return r.Skipped
 }

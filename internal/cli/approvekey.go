@@ -1,0 +1,52 @@
+package cli
+
+import (
+	"cmp"
+	"fmt"
+
+	"github.com/spf13/cobra"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/tecoperator/tec-operator/api/v1alpha1"
+	"github.com/tecoperator/tec-operator/internal/evidence"
+	"github.com/tecoperator/tec-operator/internal/kube"
+)
+
+// approveKey makes the administrator's choice of a Machine's attestation key. The
+// operator then binds it.
+func approveKey(cmd *cobra.Command, c *kube.Client, name, machine string) error {
+	ctx, ak := cmd.Context(), &v1alpha1.AttestationKey{}
+	if err := c.Get(ctx, c.Key(objectName(name)), ak); apierrors.IsNotFound(err) {
+		return fmt.Errorf("the namespace %s has no AttestationKey %q; \"tec status\" lists those that wait", c.Namespace, name)
+	} else if err != nil {
+		return err
+	}
+	key, err := evidence.ParseAKPEM(ak.Spec.PublicKey)
+	if err != nil {
+		return fmt.Errorf("%s: %w", ak.Name, err)
+	}
+	if machine = cmp.Or(machine, ak.Spec.UUID); machine == "" {
+		return fmt.Errorf("%s names no Machine; give one with --machine", ak.Name)
+	}
+	m, err := findMachine(ctx, c, machine)
+	if err != nil {
+		return err
+	}
+	if m.Status.Binding != nil && !m.BoundTo(key.Fingerprint()) {
+		err := confirm(cmd, fmt.Sprintf("%s is bound to %s. Shut that key out, and give its disk to %s?", m.Name, m.Status.Binding.Fingerprint, key.Fingerprint()))
+		if err != nil {
+			return err
+		}
+	}
+
+	named, chosen := ak.DeepCopy(), m.DeepCopy()
+	named.Spec.UUID, chosen.Spec.AttestationKeyFingerprint = m.Spec.ID, key.Fingerprint()
+	if err := c.Patch(ctx, chosen, client.MergeFrom(m)); err != nil {
+		return err
+	} else if err := c.Patch(ctx, named, client.MergeFrom(ak)); err != nil {
+		return err
+	}
+	say(cmd, "The key %s is approved for %s.", key.Fingerprint(), m.Name)
+	return nil
+}
