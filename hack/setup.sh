@@ -3,6 +3,7 @@
 # prints NAME=PATH for each. Progress goes to stderr. It is quick once done.
 #
 #   setup.sh          control plane, system packages and boot files
+#   setup.sh vm       QEMU and the guests' packages, which make test-vm needs as well
 #   setup.sh lint     golangci-lint
 #
 # Everything but the system packages is kept under TEC_CACHE.
@@ -20,6 +21,8 @@ flock 9
 say() { echo "setup: $*" >&2; }
 die() { say "$*"; exit 1; }
 have() { command -v "$1" >/dev/null; }
+
+. "$root/hack/debian.sh"
 
 # system_packages COMMAND:PACKAGE...
 system_packages() {
@@ -85,39 +88,6 @@ kubernetes() {
 		"-X $pkg.gitVersion=$version -X $pkg.gitMajor=1 -X $pkg.gitMinor=$minor"
 }
 
-# Debian's signed loaders and two kernels, unpacked and never installed. apt gets
-# package lists of its own, so this needs no root.
-boot_files() {
-	local dir=$cache/boot-files-1 work apt kernels n=0 deb
-	if [ -n "${TEC_BOOT_FILES:-}" ]; then echo "$TEC_BOOT_FILES"; return; fi
-	if [ ! -d "$dir" ]; then
-		have apt-get || die "the boot files come from Debian's packages, and there is no apt-get; see TEC_BOOT_FILES in CONTRIBUTING.md"
-		say "downloading Debian's signed shim, GRUB and two kernels (60 MB)"
-		work=$cache/boot-files.tmp
-		rm -rf "$work"
-		mkdir -p "$work"/{lists/partial,apt,debs,out}
-		apt=(-o "Dir::State::Lists=$work/lists" -o "Dir::Cache=$work/apt" -o Debug::NoLocking=1
-			-o "APT::Sandbox::User=$(id -un)")
-		apt-get "${apt[@]}" -qq update >&2
-		# The archive drops old kernels, so take the newest two that it has.
-		mapfile -t kernels < <(apt-cache "${apt[@]}" pkgnames linux-image- |
-			grep -E '^linux-image-[0-9][^-]*(-[0-9]+)?-cloud-amd64$' | grep -E '[0-9]\.[0-9]+\.[0-9]' |
-			sort -V | tail -n 2)
-		[ ${#kernels[@]} = 2 ] || die "apt offers no two Debian cloud kernels; see TEC_BOOT_FILES in CONTRIBUTING.md"
-		(cd "$work/debs" && apt-get "${apt[@]}" -qq download shim-signed grub-efi-amd64-signed "${kernels[@]}" >&2)
-		for deb in "$work"/debs/*.deb; do dpkg-deb -x "$deb" "$work/root"; done
-		cp "$work/root/usr/lib/shim/shimx64.efi.signed" "$work/out/shimx64.efi"
-		cp "$work/root/usr/lib/grub/x86_64-efi-signed/grubx64.efi.signed" "$work/out/grubx64.efi"
-		for deb in "${kernels[@]}"; do
-			n=$((n + 1))
-			cp "$work/root/boot/vmlinuz-${deb#linux-image-}" "$work/out/vmlinuz-$n"
-		done
-		mv "$work/out" "$dir"
-		rm -rf "$work"
-	fi
-	echo "$dir"
-}
-
 # report NAME COMMAND...: unlike a substitution inside echo, this stops on failure.
 report() {
 	local name=$1 path
@@ -146,6 +116,12 @@ case ${1:-} in
 lint)
 	golangci_lint
 	;;
+vm)
+	system_packages qemu-system-x86_64:qemu-system-x86 /usr/share/OVMF/OVMF_CODE_4M.secboot.fd:ovmf \
+		swtpm:swtpm swtpm_setup:swtpm-tools mkfs.vfat:dosfstools mcopy:mtools \
+		objcopy:binutils openssl:openssl sbsign:sbsigntool unshare:util-linux
+	report GUEST_ROOT guest_root
+	;;
 '')
 	system_packages swtpm:swtpm cryptsetup:cryptsetup-bin clevis:clevis clevis-luks-bind:clevis-luks jose:jose
 	report ETCD find_etcd
@@ -154,6 +130,6 @@ lint)
 	report BOOT_FILES boot_files
 	;;
 *)
-	die "usage: setup.sh [lint]"
+	die "usage: setup.sh [vm|lint]"
 	;;
 esac
