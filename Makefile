@@ -3,7 +3,7 @@ export CGO_ENABLED := 0
 
 GEN := go tool -modfile=tools/gen/go.mod controller-gen
 
-.PHONY: build demo test setup generate lint fuzz soak
+.PHONY: build demo test test-vm setup generate lint fuzz soak
 
 build: ## bin/tec and bin/tec-agent
 	go build -ldflags '-s -w' -o bin/ ./cmd/...
@@ -19,11 +19,14 @@ demo: setup ## Run the whole flow on this machine; KEEP=1 stays up
 test: setup ## Run the tests
 	go test -timeout 20m ./...
 
+test-vm: setup ## Boot real firmware under QEMU; BOOTS=PATTERN picks some of the boots
+	go test -tags vm -count=1 -v -timeout 90m -run '$(BOOTS)' ./test/vm
+
 generate: ## Rewrite the generated files
 	$(GEN) object crd paths=./api/... output:crd:dir=internal/manifests/crds
 
 lint:
-	go vet ./...
+	go vet -tags vm ./...
 	lint=$$(hack/setup.sh lint) && "$$lint" run ./...
 
 FUZZTIME ?= 10s

@@ -1,0 +1,146 @@
+//go:build vm
+
+package vm
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"debug/pe"
+	"fmt"
+	"path/filepath"
+
+	"github.com/tecoperator/tec-operator/test/fixture"
+)
+
+const (
+	luksUUID    = "0b7e5a52-6d0c-4f0e-9a53-1c7f3d2e8a41"
+	rootUUID    = "5c1d9f36-2b84-47a9-8e60-7f4a0c93d2b5"
+	commandLine = "console=ttyS0 quiet panic=-1 ro root=UUID=" + rootUUID + " rd.luks.uuid=" + luksUUID
+
+	firmwareEntry = "EFI/BOOT/BOOTX64.EFI"
+)
+
+// change is what someone who can write to the EFI system partition does to it.
+type change struct {
+	initramfs bool
+	argument  string
+}
+
+func (c change) apply(initramfs []byte, arguments string) ([]byte, string) {
+	if c.initramfs {
+		initramfs = withExtraFile(initramfs)
+	}
+	if c.argument != "" {
+		arguments += " " + c.argument
+	}
+	return initramfs, arguments
+}
+
+// chain is one way from the firmware to the kernel. Secure Boot is on in both.
+type chain interface {
+	// variables names OVMF's variable store, which holds the Secure Boot keys.
+	variables() string
+	// image lays a system out as an OS image does.
+	image(system) files
+	// install makes the EFI system partition from an image's files alone.
+	install(image files, c change) files
+	// pcr11 is what the register must be extended with by the time that the real root runs.
+	pcr11(image files) []fixture.Digest
+}
+
+// grub is Debian's signed shim and GRUB, under Microsoft's keys.
+type grub struct{}
+
+func (grub) variables() string { return "OVMF_VARS_4M.ms.fd" }
+
+func (grub) image(s system) files {
+	modules := "usr/lib/modules/" + s.version
+	return files{
+		fixture.ShimPath:           read(guestRoot, "usr/lib/shim/shimx64.efi.signed"),
+		fixture.GRUBPath:           read(guestRoot, "usr/lib/grub/x86_64-efi-signed/grubx64.efi.signed"),
+		modules + "/vmlinuz":       s.kernel,
+		modules + "/initramfs.img": s.initramfs,
+	}
+}
+
+func (grub) install(image files, c change) files {
+	initramfs, arguments := c.apply(image.find("usr/lib/modules/*/initramfs.img"), commandLine)
+	return files{
+		firmwareEntry:          image.find(fixture.ShimPath),
+		"EFI/BOOT/grubx64.efi": image.find(fixture.GRUBPath),
+		"EFI/debian/grub.cfg":  fmt.Appendf(nil, "linux /vmlinuz %s\ninitrd /initramfs.img\nboot\n", arguments),
+		"vmlinuz":              image.find("usr/lib/modules/*/vmlinuz"),
+		"initramfs.img":        initramfs,
+	}
+}
+
+// systemd measures no phases without a UKI, so this is the dracut module's doing.
+func (grub) pcr11(files) []fixture.Digest { return []fixture.Digest{fixture.Sum("leave-initrd")} }
+
+// uki is systemd-boot and a unified kernel image, signed with OVMF's test key.
+type uki struct{}
+
+const (
+	systemdBootPath = "usr/lib/systemd/boot/efi/systemd-bootx64.efi"
+	ukiPath         = "boot/EFI/Linux/os.efi"
+)
+
+func (uki) variables() string { return "OVMF_VARS_4M.snakeoil.fd" }
+
+func (uki) image(s system) files {
+	return files{
+		systemdBootPath: sign(filepath.Join(guestRoot, systemdBootPath)),
+		ukiPath:         unify(s.kernel, s.initramfs, commandLine),
+	}
+}
+
+// A changed UKI is signed again, so that the firmware starts it and the refusal is the broker's.
+func (uki) install(image files, c change) files {
+	program := image.find(ukiPath)
+	if c != (change{}) {
+		initramfs, arguments := c.apply(section(program, ".initrd"), string(section(program, ".cmdline")))
+		program = unify(section(program, ".linux"), initramfs, arguments)
+	}
+	return files{firmwareEntry: image.find(systemdBootPath), "EFI/Linux/os.efi": program}
+}
+
+// The phases are systemd's, and the dracut module must not add to them.
+func (uki) pcr11(image files) (events []fixture.Digest) {
+	for _, name := range []string{".linux", ".osrel", ".cmdline", ".initrd"} {
+		events = append(events, fixture.Sum(name+"\x00"), sha256.Sum256(section(image.find(ukiPath), name)))
+	}
+	return append(events, fixture.Sum("enter-initrd"), fixture.Sum("leave-initrd"))
+}
+
+func unify(kernel, initramfs []byte, arguments string) []byte {
+	dir := scratch()
+	var args []string
+	for _, s := range []struct {
+		name, address string
+		data          []byte
+	}{
+		{".osrel", "0x20000", []byte("ID=test\nPRETTY_NAME=Test\nVERSION_ID=1\n")},
+		{".cmdline", "0x30000", []byte(arguments)},
+		{".linux", "0x2000000", kernel},
+		{".initrd", "0x3000000", initramfs},
+	} {
+		args = append(args, "--add-section", s.name+"="+write(dir, s.name, s.data), "--change-section-vma", s.name+"="+s.address)
+	}
+	out := filepath.Join(dir, "uki.efi")
+	command("objcopy", append(args, filepath.Join(guestRoot, "usr/lib/systemd/boot/efi/linuxx64.efi.stub"), out)...)
+	return sign(out)
+}
+
+func section(program []byte, name string) []byte {
+	s := fixture.Must(pe.NewFile(bytes.NewReader(program))).Section(name)
+	return fixture.Must(s.Data())[:s.VirtualSize]
+}
+
+// sign uses the key that the ovmf package publishes for tests, along with its password.
+func sign(program string) []byte {
+	const published = "/usr/share/ovmf/PkKek-1-snakeoil"
+	dir := scratch()
+	key := write(dir, "key", command("openssl", "pkey", "-in", published+".key", "-passin", "pass:snakeoil"))
+	command("sbsign", "--key", key, "--cert", published+".pem", "--output", filepath.Join(dir, "signed"), program)
+	return read(dir, "signed")
+}

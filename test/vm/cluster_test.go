@@ -1,0 +1,132 @@
+//go:build vm
+
+package vm
+
+import (
+	"context"
+	"fmt"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/tecoperator/tec-operator/api/v1alpha1"
+	"github.com/tecoperator/tec-operator/test/fixture"
+	"github.com/tecoperator/tec-operator/test/harness"
+)
+
+const (
+	loopback = "127.0.0.1"
+	// serversInGuest is where a guest finds the ports that the operator has on loopback.
+	serversInGuest = "10.0.2.100"
+)
+
+// cluster is a namespace with an operator, and the default boot policy.
+type cluster struct {
+	namespace string
+	spec      v1alpha1.TrustedExecutionClusterSpec
+}
+
+func newCluster(t *testing.T) *cluster {
+	namespace := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{GenerateName: "vm-"}}
+	fixture.Check(cp.Client.Create(t.Context(), namespace))
+	object := fixture.Must(harness.NewCluster(namespace.Name, loopback))
+	object.Spec.PublicTrusteeAddr = harness.Address(serversInGuest, object.Spec.TrusteeKbsPort)
+	object.Spec.PublicAttestationKeyRegisterAddr = harness.Address(serversInGuest, object.Spec.AttestationKeyRegisterPort)
+	fixture.Check(cp.Client.Create(t.Context(), object))
+
+	log := filepath.Join(scratch(), "operator.log")
+	operator := fixture.Must(harness.StartProcess(log, nil, filepath.Join(binDir, "tec"),
+		"operator", "--embedded", "--listen-host", loopback, "--kubeconfig", cp.Kubeconfig, "-n", namespace.Name))
+	t.Cleanup(func() {
+		operator.Kill()
+		if t.Failed() {
+			t.Logf("The operator's log:\n%s", read(log))
+		}
+	})
+	c := &cluster{namespace.Name, object.Spec}
+	for _, port := range c.ports() {
+		await(t, func() error {
+			_, err := harness.Get(t.Context(), "http://"+harness.Address(loopback, port)+"/readyz")
+			return err
+		})
+	}
+	return c
+}
+
+func (c *cluster) ports() []int32 {
+	return []int32{c.spec.TrusteeKbsPort, c.spec.RegisterServerPort, c.spec.AttestationKeyRegisterPort}
+}
+
+func (c *cluster) approve(t *testing.T, name, reference string) {
+	t.Helper()
+	image := &v1alpha1.ApprovedImage{
+		ObjectMeta: metav1.ObjectMeta{Name: name, Namespace: c.namespace},
+		Spec:       v1alpha1.ApprovedImageSpec{Image: reference},
+	}
+	fixture.Check(cp.Client.Create(t.Context(), image))
+	await(t, func() error {
+		fixture.Check(cp.Client.Get(t.Context(), client.ObjectKeyFromObject(image), image))
+		return hasReason(image.Status.Conditions, v1alpha1.Committed, v1alpha1.ReasonImageCommitted)
+	})
+}
+
+// awaitMachine waits until the cluster's one Machine passes a check.
+func (c *cluster) awaitMachine(t *testing.T, check func(v1alpha1.MachineStatus) error) {
+	t.Helper()
+	await(t, func() error {
+		var machines v1alpha1.MachineList
+		fixture.Check(cp.Client.List(t.Context(), &machines, client.InNamespace(c.namespace)))
+		if len(machines.Items) != 1 {
+			return fmt.Errorf("there are %d Machines", len(machines.Items))
+		}
+		return check(machines.Items[0].Status)
+	})
+}
+
+func (c *cluster) expectRelease(t *testing.T, image string) {
+	t.Helper()
+	c.awaitMachine(t, func(status v1alpha1.MachineStatus) error {
+		if status.Image != image {
+			return fmt.Errorf("the Machine's image is %q, not %q", status.Image, image)
+		}
+		return hasReason(status.Conditions, v1alpha1.Attested, v1alpha1.ReasonKeyReleased)
+	})
+}
+
+// expectRefusal checks the Machine's reason, and that its message is what the node's console showed.
+func (c *cluster) expectRefusal(t *testing.T, reason v1alpha1.Reason, onConsole string) {
+	t.Helper()
+	t.Log(onConsole)
+	c.awaitMachine(t, func(status v1alpha1.MachineStatus) error {
+		if err := hasReason(status.Conditions, v1alpha1.Attested, reason); err != nil {
+			return err
+		}
+		attested := meta.FindStatusCondition(status.Conditions, string(v1alpha1.Attested))
+		if attested.Status != metav1.ConditionFalse || attested.Message == "" || !strings.Contains(onConsole, attested.Message) {
+			return fmt.Errorf("the Machine says %+v, and the console %q", attested, onConsole)
+		}
+		return nil
+	})
+}
+
+func hasReason(conditions []metav1.Condition, kind v1alpha1.ConditionType, reason v1alpha1.Reason) error {
+	if found := meta.FindStatusCondition(conditions, string(kind)); found == nil || found.Reason != string(reason) {
+		return fmt.Errorf("%s is %+v, not %s", kind, found, reason)
+	}
+	return nil
+}
+
+func await(t *testing.T, check func() error) {
+	t.Helper()
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	defer cancel()
+	if err := harness.Await(ctx, check); err != nil {
+		t.Fatal(err)
+	}
+}

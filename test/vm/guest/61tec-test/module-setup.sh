@@ -1,0 +1,21 @@
+#!/bin/bash
+# The test's part of the initramfs. It stands in for Ignition on the first boot, and takes
+# no part in unlocking the disk on later ones.
+
+check() { return 255; }
+
+installkernel() {
+	hostonly='' instmods qemu_fw_cfg
+}
+
+install() {
+	inst_multiple busybox basename sort tail head mke2fs pwmake clevis-luks-bind /etc/mke2fs.conf
+	mkdir -p "$initdir/etc/security"
+	echo 'dictcheck = 0' >"$initdir/etc/security/pwquality.conf" # pwmake has no dictionary here
+	inst_script "$moddir/provision.sh" /usr/bin/provision
+	inst_script "$moddir/ask-again.sh" /usr/bin/ask-again
+	inst_simple "$moddir/root-init.sh" /usr/share/root-init
+	inst_hook cmdline 90 "$moddir/settings.sh"
+	inst_hook initqueue/online 90 "$moddir/first-boot.sh"
+	inst_hook pre-mount 90 "$moddir/break.sh"
+}

@@ -1,0 +1,86 @@
+//go:build vm
+
+// Package vm boots real firmware under QEMU, from the files of an approved image,
+// against the real operator. The guests reach its three servers and nothing else.
+package vm
+
+import (
+	"context"
+	"flag"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/go-logr/logr"
+	ctrllog "sigs.k8s.io/controller-runtime/pkg/log"
+
+	"github.com/tecoperator/tec-operator/test/fixture"
+	"github.com/tecoperator/tec-operator/test/harness"
+)
+
+var (
+	cp       *harness.ControlPlane
+	registry *fixture.Registry
+	workDir  string
+	// binDir holds tec and tec-agent.
+	binDir string
+	// guestRoot is a small Debian system with dracut, the loaders and two kernels.
+	guestRoot string
+)
+
+func TestMain(m *testing.M) {
+	flag.Parse()
+	ctrllog.SetLogger(logr.Discard())
+	if err := run(m); err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		os.Exit(1)
+	}
+}
+
+func run(m *testing.M) (err error) {
+	setup := exec.CommandContext(context.Background(), filepath.Join(fixture.Root(), "hack", "setup.sh"), "vm")
+	setup.Stderr = os.Stderr
+	out, err := setup.Output()
+	if err != nil {
+		return fmt.Errorf("hack/setup.sh vm: %w", err)
+	}
+	guestRoot = strings.TrimPrefix(strings.TrimSpace(string(out)), "GUEST_ROOT=")
+
+	if workDir, err = os.MkdirTemp("", "tec-vm"); err != nil {
+		return err
+	}
+	defer os.RemoveAll(workDir)
+	binDir = filepath.Join(workDir, "bin")
+	_, err = harness.Run(context.Background(), []string{"CGO_ENABLED=0"}, nil,
+		"go", "build", "-C", fixture.Root(), "-ldflags=-s -w", "-o", binDir+"/", "./cmd/...")
+	if err != nil {
+		return err
+	}
+	if cp, err = harness.StartControlPlane(workDir); err != nil {
+		return err
+	}
+	registry = fixture.StartRegistry()
+	defer registry.Close()
+	m.Run()
+	return cp.Stop()
+}
+
+// command runs a tool that only a broken set-up can fail.
+func command(program string, args ...string) []byte {
+	return fixture.Must(harness.Run(context.Background(), nil, nil, program, args...))
+}
+
+func read(path ...string) []byte { return fixture.Must(os.ReadFile(filepath.Join(path...))) }
+
+// write makes a file under dir, and returns its path.
+func write(dir, name string, data []byte) string {
+	path := filepath.Join(dir, name)
+	fixture.Check(os.MkdirAll(filepath.Dir(path), 0o700))
+	fixture.Check(os.WriteFile(path, data, 0o600))
+	return path
+}
+
+func scratch() string { return fixture.Must(os.MkdirTemp(workDir, "")) }

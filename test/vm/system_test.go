@@ -1,0 +1,56 @@
+//go:build vm
+
+package vm
+
+import (
+	"context"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/tecoperator/tec-operator/test/fixture"
+	"github.com/tecoperator/tec-operator/test/harness"
+)
+
+// system is a kernel, and the initramfs that dracut built for it with our module.
+type system struct {
+	version           string
+	kernel, initramfs []byte
+}
+
+var (
+	oldSystem = sync.OnceValue(func() system { return buildSystem(0) })
+	newSystem = sync.OnceValue(func() system { return buildSystem(1) })
+)
+
+// buildRoot is a copy of the guest root, with the agent and its module where docs/nodes.md puts them.
+var buildRoot = sync.OnceValue(func() string {
+	root := filepath.Join(workDir, "root")
+	command("cp", "-a", guestRoot, root)
+	command("cp", filepath.Join(binDir, "tec-agent"), filepath.Join(root, "usr/bin"))
+	command("cp", "-r", filepath.Join(fixture.Root(), "dracut/60tec-agent"), guestFile("61tec-test"),
+		filepath.Join(root, "usr/lib/dracut/modules.d"))
+	return root
+})
+
+func guestFile(name string) string { return filepath.Join(fixture.Root(), "test/vm/guest", name) }
+
+func buildSystem(index int) system {
+	root := buildRoot()
+	kernel := fixture.Must(filepath.Glob(filepath.Join(root, "boot/vmlinuz-*")))[index]
+	version := strings.TrimPrefix(filepath.Base(kernel), "vmlinuz-")
+	command("unshare", "--map-root-user", "--mount", guestFile("dracut.sh"), root, version)
+	return system{version, read(kernel), read(root, "initramfs-"+version+".img")}
+}
+
+// withExtraFile puts one more archive in front of an initramfs, as is done for microcode.
+func withExtraFile(initramfs []byte) []byte {
+	file := write(scratch(), "extra", []byte("not approved\n"))
+	archive := fixture.Must(harness.Run(context.Background(), nil, []byte("extra\n"),
+		"env", "-C", filepath.Dir(file), busybox(), "cpio", "-o", "-H", "newc"))
+	return slices.Concat(archive, make([]byte, -len(archive)&3), initramfs)
+}
+
+// busybox is static, so it runs on the host too.
+func busybox() string { return filepath.Join(guestRoot, "usr/bin/busybox") }
