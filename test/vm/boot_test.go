@@ -61,14 +61,14 @@ func testLife(t *testing.T, way chain) {
 
 	t.Run("reboot", func(t *testing.T) {
 		screen := readsData(t, image, settings{"ask-again": "yes"})
-		isRefused(t, screen, "BootPhase")
+		isRefused(t, screen, v1alpha1.ReasonBootPhase)
 		screen.expectOutcome("guest: asking again exits 1")
 	})
 	t.Run("changed initramfs", func(t *testing.T) {
-		isRefused(t, n.boot(t, way.install(image, change{initramfs: true}), nil), "InitramfsNotApproved")
+		isRefused(t, n.boot(t, way.install(image, change{initramfs: true}), nil), v1alpha1.ReasonInitramfsNotApproved)
 	})
 	t.Run("changed command line", func(t *testing.T) {
-		isRefused(t, n.boot(t, way.install(image, change{argument: "init=/bin/sh"}), nil), "CommandLineNotAllowed")
+		isRefused(t, n.boot(t, way.install(image, change{argument: "init=/bin/sh"}), nil), v1alpha1.ReasonCommandLineNotAllowed)
 	})
 	t.Run("emergency shell", func(t *testing.T) {
 		screen := n.boot(t, way.install(image, change{}), settings{"emergency": "yes"})
@@ -77,11 +77,11 @@ func testLife(t *testing.T, way chain) {
 		screen.enter("")
 		screen.expect(`(# )`)
 		screen.enter("ask-again")
-		isRefused(t, screen, "BootPhase")
+		isRefused(t, screen, v1alpha1.ReasonBootPhase)
 		screen.expectOutcome("guest: asking again exits 1")
 	})
 	t.Run("unapproved kernel", func(t *testing.T) {
-		isRefused(t, n.boot(t, way.install(way.image(newSystem()), change{}), nil), "KernelNotApproved")
+		isRefused(t, n.boot(t, way.install(way.image(newSystem()), change{}), nil), v1alpha1.ReasonKernelNotApproved)
 	})
 	t.Run("update", func(t *testing.T) {
 		reference := push(way.image(newSystem()))
