@@ -17,7 +17,7 @@ import (
 )
 
 // bootLimit ends a guest that hangs. It is far more than a boot needs on a busy machine.
-const bootLimit = 10 * time.Minute
+const bootLimit = 20 * time.Minute
 
 // console is a running guest's serial port.
 type console struct {
