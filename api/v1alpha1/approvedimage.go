@@ -42,7 +42,7 @@ type ApprovedImageSpec struct {
 	// +kubebuilder:validation:XValidation:rule="self.contains('@sha256:')",message="Image must be provided with a digest"
 	Image string `json:"image"`
 
-	// Secrets in this namespace with credentials for its registry, as for a pod.
+	// Secrets in this namespace with credentials for its registry. Each must exist.
 	// +optional
 	// +listType=atomic
 	// +kubebuilder:validation:MaxItems=16

@@ -13,6 +13,11 @@ type BootPolicy struct {
 	// +optional
 	RequireSecureBoot bool `json:"requireSecureBoot,omitempty"`
 
+	// Refuse a node that boots through GRUB's linux command, so that a fleet of UKIs
+	// cannot be booted by that weaker chain.
+	// +optional
+	RequireUKI bool `json:"requireUKI,omitempty"`
+
 	// If there are any, a node's PCR 7 must be that of one of these platforms.
 	// "tec approve --platform" adds one.
 	// +optional
@@ -69,7 +74,7 @@ type BootPolicy struct {
 type TypedDigest string
 
 // ArgumentPattern is one kernel argument. In its value, after the first "=", a "*"
-// stands for any run of letters, digits and _.,:/=+@[]- characters.
+// stands for any run of letters, digits and _.:/+@[]- characters.
 //
 // +kubebuilder:validation:MaxLength=1024
 // +kubebuilder:validation:Pattern=`^\s*[^\s*=]+(=\S*)?\s*$`

@@ -56,11 +56,6 @@ type GRUBRecord struct {
 	// +optional
 	Initrds int32 `json:"initrds,omitempty"`
 
-	// The most files that the commands can have read before the kernel, if they
-	// allow a bound.
-	// +optional
-	MaxFiles *int32 `json:"maxFiles,omitempty"`
-
 	// Why the commands do not show what was started.
 	// +optional
 	Problem string `json:"problem,omitempty"`

@@ -78,6 +78,7 @@ const (
 	ReasonExtensionNotAllowed Reason = "ExtensionNotAllowed"
 	// ReasonGRUBConfigNotAllowed: GRUB read a file or ran a command that is not allowed.
 	ReasonGRUBConfigNotAllowed Reason = "GRUBConfigNotAllowed"
+	ReasonUKIRequired          Reason = "UKIRequired"
 	ReasonSecureBootUnproven   Reason = "SecureBootUnproven"
 	ReasonPlatformNotApproved  Reason = "PlatformNotApproved"
 	// ReasonBootPhase: the node asked after it had left its initramfs.

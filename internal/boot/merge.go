@@ -53,14 +53,15 @@ func Complete(label, files *v1alpha1.Measurements) *v1alpha1.Measurements {
 	return Merge(rest, files)
 }
 
-// WithoutStrayKernels drops the kernels of an image that has no GRUB, such as the
-// one that its UKI was built from. Another image's GRUB could otherwise start it
-// with a command line that the UKI was meant to fix.
+// WithoutStrayKernels drops the kernel that an image's UKI was built from: any kernel
+// if the image has no GRUB, and else one with no initramfs. GRUB could otherwise
+// start it with the command line and the initramfs that the UKI was meant to fix.
 func WithoutStrayKernels(m *v1alpha1.Measurements) *v1alpha1.Measurements {
-	if !slices.ContainsFunc(m.Loaders, func(l v1alpha1.Loaders) bool { return l.GRUB != "" }) {
-		m = m.DeepCopy()
-		m.Kernels = nil
-	}
+	hasGRUB := slices.ContainsFunc(m.Loaders, func(l v1alpha1.Loaders) bool { return l.GRUB != "" })
+	m = m.DeepCopy()
+	m.Kernels = slices.DeleteFunc(m.Kernels, func(k v1alpha1.Kernel) bool {
+		return !hasGRUB || (len(m.UKIs) > 0 && k.File != "" && k.Initramfs == "")
+	})
 	return m
 }
 

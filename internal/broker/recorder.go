@@ -53,7 +53,7 @@ func (o outcome) status(m *fleet.Machine) (v1alpha1.MachineStatus, bool) {
 	want.LastBoot = o.boot
 	_, want.Conditions = kube.Conditions(want.Conditions, m.Generation,
 		kube.Finding{Type: v1alpha1.Attested, OK: ok, Reason: o.reason, Message: o.message})
-	changed := !equality.Semantic.DeepEqual(m.Reported.Conditions, want.Conditions)
+	changed := !equality.Semantic.DeepEqual(m.Reported.Conditions, want.Conditions) || (o.boot != nil && fleet.PrintOf(o.boot) != m.LastBoot)
 	if ok {
 		last := m.Reported.LastAttestationTime
 		changed = changed || last == nil || o.at.Sub(last.Time) >= refreshInterval

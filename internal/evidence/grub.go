@@ -24,9 +24,6 @@ var (
 		"linux16", "initrd16", "module", "module2", "rmmod", "time", "uki",
 	}
 	unmeasuredPrefixes = []string{"legacy_", "multiboot", "xen_", "xnu_", "kfreebsd", "knetbsd", "kopenbsd", "gdbstub", "write_"}
-
-	// fileless commands read no file.
-	fileless = []string{"[", "test", "echo", "true", "false", "boot"}
 )
 
 // measuredText gives the text that an event's digest covers. The prefix, which says
@@ -48,7 +45,7 @@ func sumUpGRUB(events []logEvent) *v1alpha1.GRUBRecord {
 		}
 	}
 
-	record := &v1alpha1.GRUBRecord{MaxFiles: new(int32(1))}
+	record := &v1alpha1.GRUBRecord{}
 	var loaded, booted bool
 	for i := 0; i < len(texts); i++ {
 		name, arguments := command(texts[i])
@@ -77,11 +74,6 @@ func sumUpGRUB(events []logEvent) *v1alpha1.GRUBRecord {
 			}
 		case name == "boot":
 			booted = true
-		case loaded || record.MaxFiles == nil || slices.Contains(fileless, name):
-		case name == "source" || name == ".":
-			*record.MaxFiles++
-		default:
-			record.MaxFiles = nil
 		}
 	}
 	if !loaded {

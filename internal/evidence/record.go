@@ -19,7 +19,7 @@ const (
 
 // recordedPCRs are those that a verdict can rest on. The others are never replayed:
 // firmware often leaves events out of its log there, and they decide nothing.
-var recordedPCRs = []int32{4, 7, 8, 9, 11, 12, 13, 14}
+var recordedPCRs = []int32{2, 4, 7, 8, 9, 11, 12, 13, 14}
 
 // Registers are PCR values: a Quote's, or for an explanation a Log's own.
 type Registers interface {

@@ -4,9 +4,12 @@ package fleet
 
 import (
 	"context"
+	"crypto/sha256"
 	"errors"
 	"maps"
+	"reflect"
 	"slices"
+	"strconv"
 	"sync"
 
 	corev1 "k8s.io/api/core/v1"
@@ -42,6 +45,7 @@ type Machine struct {
 	KeyChecksum string
 	// Reported holds the status fields that the broker writes, but for the last boot.
 	Reported v1alpha1.MachineStatus
+	LastBoot BootPrint
 }
 
 type registration struct {
@@ -74,6 +78,9 @@ type Index struct {
 	active *kube.Cluster
 	// policy is built on first use after each change.
 	policy func() *policy.Policy
+	// approvals and rules are what it is built from.
+	approvals map[string]policy.Image
+	rules     v1alpha1.BootPolicy
 
 	// current reports why the index cannot be trusted now, if so.
 	current func() error
@@ -105,7 +112,7 @@ func newIndex() *Index {
 func machineRow(m *v1alpha1.Machine) (*Machine, bool) {
 	row := &Machine{
 		Name: m.Name, ID: m.Spec.ID, UID: m.UID, ResourceVersion: m.ResourceVersion, Generation: m.Generation,
-		Pending: m.Pending(), History: policy.HistoryOf(m),
+		Pending: m.Pending(), History: policy.HistoryOf(m), LastBoot: PrintOf(m.Status.LastBoot),
 		Reported: v1alpha1.MachineStatus{
 			Image: m.Status.Image, LoaderImage: m.Status.LoaderImage, LastAttestationTime: m.Status.LastAttestationTime,
 		},
@@ -140,13 +147,31 @@ func secretRow(s *corev1.Secret) (secret, bool) {
 }
 
 func (ix *Index) resetPolicy() {
-	var images []policy.Image
-	var spec v1alpha1.BootPolicy
+	var approvals map[string]policy.Image
+	var rules v1alpha1.BootPolicy
 	// With no cluster object there are no rules to judge by, so nothing is approved.
 	if ix.active = kube.Active(slices.Collect(maps.Values(ix.clusters.rows))); ix.active != nil {
-		images, spec = slices.Collect(maps.Values(ix.images.rows)), ix.active.Spec.BootPolicy
+		approvals, rules = maps.Clone(ix.images.rows), ix.active.Spec.BootPolicy
 	}
-	ix.policy = sync.OnceValue(func() *policy.Policy { return policy.New(images, spec) })
+	if ix.policy == nil || !reflect.DeepEqual(approvals, ix.approvals) || !reflect.DeepEqual(rules, ix.rules) {
+		ix.approvals, ix.rules = approvals, rules
+		ix.policy = sync.OnceValue(func() *policy.Policy { return policy.New(slices.Collect(maps.Values(approvals)), rules) })
+	}
+}
+
+// BootPrint tells one boot from another.
+type BootPrint [sha256.Size]byte
+
+// PrintOf gives a boot's, or zero for none.
+func PrintOf(booted *v1alpha1.BootRecord) BootPrint {
+	if booted == nil {
+		return BootPrint{}
+	}
+	values := strconv.AppendBool(make([]byte, 0, 640), booted.EventLog)
+	for _, r := range booted.PCRs {
+		values = append(append(values, byte(r.PCR)), r.Value...) //nolint:gosec // 0 to 23
+	}
+	return sha256.Sum256(values)
 }
 
 func (ix *Index) linkMachine(m *Machine, delta int) {

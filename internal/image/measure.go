@@ -34,12 +34,15 @@ func (r *Remote) Label() *Measured {
 // Measure streams the layers, and adds what their boot files give to the label.
 func (r *Remote) Measure() (*Measured, error) {
 	var parts []*Measured
-	var empty error
+	var failed error
 	for _, v := range r.variants {
 		files, err := r.files(v)
 		part, err := measure(v.label, files, err)
 		if errors.Is(err, ErrNoBootFiles) {
-			empty = fmt.Errorf("it has no %s label, and %w", boot.LabelName, err)
+			err = fmt.Errorf("it has no %s label, and %w", boot.LabelName, err)
+		}
+		if errors.Is(err, ErrUnusable) {
+			failed = cmp.Or(failed, err)
 			continue
 		} else if err != nil {
 			return nil, err
@@ -48,9 +51,9 @@ func (r *Remote) Measure() (*Measured, error) {
 	}
 	all := join(parts)
 	if all == nil {
-		return nil, empty
-	} else if empty != nil {
-		all.Skipped = cmp.Or(all.Skipped, fmt.Errorf("for one of its platforms, %w", empty))
+		return nil, failed
+	} else if failed != nil {
+		all.Skipped = cmp.Or(all.Skipped, fmt.Errorf("for one of its platforms, %w", failed))
 	}
 	return all, nil
 }

@@ -77,7 +77,10 @@ func (p *Policy) Explain(record *v1alpha1.BootRecord, history History, now time.
 			e.Message = "The boot is approved: the kernel matches " + e.Image + ", and the loaders " + e.LoaderImage + "."
 		}
 	}
-	for _, index := range []int32{4, 7, 9, 11, 12, 13, 14} {
+	for _, index := range []int32{2, 4, 7, 9, 11, 12, 13, 14} {
+		if index == 2 && (!s.EventLog || !s.secureBootOff() || c == nil || c.Kernel != nil) {
+			continue
+		}
 		if x := p.expect(s, c, index); len(x.events) > 0 || !s.holds(index) {
 			e.PCRs = append(e.PCRs, Comparison{PCR: index, Value: s.value(index), Events: x.compare(s, index)})
 		}
@@ -109,6 +112,9 @@ func (p *Policy) expect(s seen, c *candidate, index int32) expectation {
 	case index == 7:
 		return p.expectPlatform(s, c)
 	case c == nil:
+	case index == 2:
+		own := s.events(2)[:slices.Index(s.events(2), boot.Separator)+1]
+		x.permitted = named("the firmware's", func(d boot.Digest) bool { return slices.Contains(own, d) || slices.Contains(p.applications, d) })
 	case index == 4:
 		return p.expectPrograms(s, c)
 	case index == 14 && len(c.mok()) > 0 && !s.isAny(14, p.pcr14):

@@ -58,7 +58,7 @@ func (s seen) kernelOptions() []boot.Digest {
 // checkGRUBFiles judges what GRUB read before the kernel. Nothing shows what a file
 // was used for, so a kernel and an initramfs of someone else's could stand here,
 // with the approved digests added by them afterwards. A list of files rules that
-// out. Without one, we look for the traces that it would leave.
+// out. Without one, only a kernel that measures its own start gives it away.
 func (j *judgement) checkGRUBFiles() *refusal {
 	before, _, found := j.filesAround(j.Kernel)
 	switch {
@@ -68,11 +68,9 @@ func (j *judgement) checkGRUBFiles() *refusal {
 		return refuse(v1alpha1.ReasonKernelNotApproved,
 			"The kernel has the signed content of %s's, but GRUB read no file %s, so its file has been altered or signed again. %s",
 			j.kernel.Name, boot.Short(j.Kernel.File), approveOrRollBack)
-	case slices.ContainsFunc(before, func(d boot.Digest) bool { return slices.Contains(j.kernelOptions(), d) }),
-		j.GRUB.MaxFiles != nil && len(before) > int(*j.GRUB.MaxFiles):
+	case slices.ContainsFunc(before, func(d boot.Digest) bool { return slices.Contains(j.kernelOptions(), d) }):
 		return refuse(v1alpha1.ReasonInitramfsNotApproved,
-			"PCR 9 has %d events before the kernel of %s, which GRUB's commands do not account for, so another initramfs may have run. "+
-				"Restore this node's boot partition.", len(before), j.kernel.Name)
+			"PCR 9 shows a kernel starting before GRUB read that of %s, so another initramfs has run. Restore this node's boot partition.", j.kernel.Name)
 	}
 	for _, file := range before {
 		if j.grubFiles.Len() > 0 && !j.grubFiles.Has(file) {

@@ -87,8 +87,7 @@ func TestTheWholeSequenceIsJudged(t *testing.T) {
 		{"the kernel forged with Secure Boot off", off.Then(kernel, kernel), "SecureBootOff"},
 		{"and Secure Boot forged too", off.Then(kernel, kernel, at(7, good[7][0]), at(7, good[7][5])), "SecureBootOff"},
 		{"an altered kernel file", a.Set(9, 1, at(9, foreign)), "KernelNotApproved altered"},
-		{"an altered one, disguised", bad.Set(9, 1, at(9, foreign)).Then(kernelFile, initramfs), "InitramfsNotApproved do not account for"},
-		{"disguised in a real config, by a kernel that measures", realConfig.Insert(9, 3, at(9, foreign), options), "InitramfsNotApproved do not account for"},
+		{"disguised in a real config, by a kernel that measures", realConfig.Insert(9, 3, at(9, foreign), options), "InitramfsNotApproved another initramfs has run"},
 
 		{"a command that stops the measuring", a.Insert(8, 4, command("rmmod tpm")), "GRUBConfigNotAllowed rmmod"},
 		{"a wrapped linux command", a.Insert(8, -1, command("! time linux /vmlinuz init=/bin/sh")), "GRUBConfigNotAllowed time linux"},
@@ -142,13 +141,14 @@ func TestKernelArguments(t *testing.T) {
 		"init=/bin/sh", "rdinit=/bin/sh", "rd.break", "rd.break=pre-mount", "rd_break", "single", "1", "systemd.debug_shell", "rd.shell=1", "initrd=/x", "quiet -- sh",
 		"root=/dev/sda1", "root=PARTUUID=1", "quiet=1", "Quiet", "axb=(c)", "a.b=c", "site=rack-7.example.org", "site=rack-7xexample", "ignition.config.url=http://x",
 		"console=ttyS0\tinit=/bin/sh", "console=ttyS0\ninit=/bin/sh", "console=ttyS0\u00a0init=/bin/sh", "console=ttyS0\n", `"init=/bin/sh"`, `console="a init=/bin/sh"`,
-		"ip=dhcp;sh", "ip=$(sh)", "root=UUID=`sh`",
+		"ip=dhcp;sh", "ip=$(sh)", "root=UUID=`sh`", "rootflags=subvol=x,x-systemd.requires=debug-shell.service", "console=initrd=/x", "rd.luks.name=initrd=/x", "rootfstype=virtiofs",
 	} {
 		check(t, arguments, p.Judge(logged(a.WithArguments(arguments))), "CommandLineNotAllowed kernelArguments")
 	}
 	check(t, "in the path", p.Judge(logged(a.Set(8, -3, fixture.CommandLine("/k\tinit=/bin/sh quiet")))), "CommandLineNotAllowed plain path")
 	strict := approving(v1alpha1.BootPolicy{OmitDefaultKernelArguments: true, KernelArguments: []v1alpha1.ArgumentPattern{"console=*", "panic=*"}}, grubImage("A"))
 	check(t, "no defaults", strict.Judge(logged(a)), `CommandLineNotAllowed "quiet"`)
+	check(t, "nor Ignition", strict.Judge(logged(a.WithArguments("ignition.firstboot"))), "CommandLineNotAllowed")
 }
 
 func TestHistoryHoldsANodeToItsLogAndEndsItsFirstBoot(t *testing.T) {
@@ -196,4 +196,17 @@ func TestALabelAloneProvesNoInitramfs(t *testing.T) {
 	label.Reading = true
 	check(t, "layers on their way", approving(defaults, label).Judge(logged(bad)), "InitramfsNotApproved still being read")
 	check(t, "a stock node meanwhile", approving(defaults, label).Judge(bare(bad.Boot())), "A+A")
+}
+
+func TestALabelOfNoKnownShapeIsStillHeldToTheRules(t *testing.T) {
+	omitted := fixture.RecordedLog("A").Set(4, 0)
+	checkLogs(t, approving(defaults, labelled("odd", omitted.Boot())), []logCase{
+		{"as labelled", omitted, "odd+odd"}, {"with a shell", omitted.WithArguments("init=/bin/sh"), "CommandLineNotAllowed"},
+	})
+	off := fixture.RecordedLog("B-linuxefi").Then(at(11, foreign))
+	checkBoth(t, "Secure Boot off, with a PCR 11", approving(defaults, labelled("odd", off.Boot())), off, "SecureBootOff", "SecureBootOff")
+	uki := fixture.RecordedLog("C-sdboot")
+	checkLogs(t, approving(v1alpha1.BootPolicy{OmitDefaultKernelArguments: true}, labelled("uki", uki.Boot())), []logCase{
+		{"its own command line", uki, "uki+uki"}, {"another", uki.Then(fixture.LoadOptions(12, "rd.break")), "CommandLineNotAllowed"},
+	})
 }

@@ -51,7 +51,7 @@ func (p *Policy) Judge(record *v1alpha1.BootRecord) Verdict {
 		return r.near(nil)
 	}
 	matches := p.matchPCR4(s)
-	if len(matches) == 0 {
+	if len(matches) == 0 || p.kernelless[boot.RegisterAt(s.value(4))] != nil {
 		return p.diagnose(s)
 	}
 	// Several approvals may share PCR 4, such as one kernel with two initramfs images.
@@ -122,12 +122,12 @@ type judgement struct {
 
 // run gives the first refusal, and how many checks passed before it.
 func (j *judgement) run() (int, *refusal) {
-	checks := []func() *refusal{j.checkSecureBoot, j.checkPlatform, j.checkMOK}
+	checks := []func() *refusal{j.checkSecureBoot, j.checkChain, j.checkPlatform, j.checkMOK}
 	switch {
 	case j.verbatim != nil:
 		checks = append(checks, j.checkVerbatim)
 	case j.UKI != nil:
-		checks = append(checks, j.checkSections, j.checkUKIExtras)
+		checks = append(checks, j.checkSections, j.checkUKIExtras, j.checkDrivers)
 	case j.EventLog:
 		checks = append(checks, j.checkGRUBCommands, j.checkCommandLine, j.checkGRUBFiles, j.checkInitramfs, j.checkGRUBPhase)
 	}
@@ -148,6 +148,8 @@ func secureBootOff(loaders *Image) *refusal {
 func (j *judgement) checkSecureBoot() *refusal {
 	ranGRUB := j.Kernel != nil || (j.verbatim != nil && j.value(8) != boot.Zero)
 	switch {
+	case ranGRUB && j.verbatim != nil && len(slices.DeleteFunc(slices.Clone(boot.VerbatimEvents(*j.verbatim, 4)), boot.IsMarker)) <= 2:
+		return secureBootOff(j.loaders) // shim and GRUB alone, whatever else the label says
 	case !j.EventLog && j.requireSecureBoot && len(j.platforms) == 0:
 		return refuse(v1alpha1.ReasonSecureBootUnproven,
 			"spec.bootPolicy requires Secure Boot, and nothing proves that it is on: this node sent no event log, and no platform is pinned. "+
@@ -159,6 +161,14 @@ func (j *judgement) checkSecureBoot() *refusal {
 	case j.requireSecureBoot || len(j.platforms) > 0:
 		return refuse(v1alpha1.ReasonSecureBootOff,
 			"Secure Boot is off, and spec.bootPolicy requires it; the boot matches %s. Turn Secure Boot on in this node's firmware.", j.kernel.Name)
+	}
+	return nil
+}
+
+func (j *judgement) checkChain() *refusal {
+	if j.requireUKI && j.UKI == nil && (j.verbatim == nil || boot.VerbatimEvents(*j.verbatim, 11) == nil) {
+		return refuse(v1alpha1.ReasonUKIRequired,
+			"This node booted the bare kernel of %s, and spec.bootPolicy requires a UKI. Restore its boot entry, or give it an image that has one.", j.kernel.Name)
 	}
 	return nil
 }
@@ -195,11 +205,28 @@ func (j *judgement) checkPhase(events ...boot.Digest) *refusal {
 	return j.explained(11)
 }
 
+// checkVerbatim holds a boot of no known shape to its label, and to the rules that
+// need nothing from the image.
 func (j *judgement) checkVerbatim() *refusal {
-	if events := boot.VerbatimEvents(*j.verbatim, 11); events != nil {
-		return cmp.Or(j.checkPhase(events...), j.unprovable("what it took from its boot partition"))
+	events := boot.VerbatimEvents(*j.verbatim, 11)
+	if events == nil && j.EventLog && j.value(8) != boot.Zero {
+		if r := j.checkGRUBCommands(); r != nil {
+			return r
+		}
+		return cmp.Or(j.checkCommandLine(), j.checkGRUBPhase(), j.unprovable("its initramfs"))
+	} else if events == nil {
+		return j.unprovable("its initramfs")
 	}
-	return j.unprovable("its initramfs")
+	own := boot.SectionDigest(v1alpha1.UKI{Sections: boot.SectionsIn(events)}, ".cmdline")
+	for _, text := range j.LoadOptions {
+		isOwn := slices.ContainsFunc([]string{"", "\n", "\x00"}, func(end string) bool { return boot.Sum([]byte(text+end)) == own })
+		if isOwn {
+			continue
+		} else if r := j.checkArguments(text); r != nil {
+			return r
+		}
+	}
+	return cmp.Or(j.checkPhase(events...), j.explained(12), j.checkDrivers(), j.unprovable("what it took from its boot partition"))
 }
 
 // unprovable is for a part of the boot that the image gives nothing to compare with.

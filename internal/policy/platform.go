@@ -5,11 +5,15 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"sync"
+
+	"k8s.io/utils/lru"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
 	"github.com/tecoperator/tec-operator/internal/boot"
 )
+
+// maxSearches is well above the number of PCR 7 values in a fleet.
+const maxSearches = 1024
 
 // platform is a pinned one.
 type platform struct {
@@ -18,12 +22,12 @@ type platform struct {
 	// early is PCR 7 before any program, or nil if only values are pinned.
 	early       []boot.Event
 	authorities []boot.Digest
-	// reached holds the values that a search has found to follow from early.
-	reached sync.Map
+	// searched remembers the outcome of each search, which takes milliseconds.
+	searched *lru.Cache
 }
 
 func newPlatform(spec v1alpha1.Platform) *platform {
-	p := &platform{name: spec.Name, values: digests(spec.PCR7...)}
+	p := &platform{name: spec.Name, values: digests(spec.PCR7...), searched: lru.New(maxSearches)}
 	if v := spec.Variables; v != nil {
 		p.early = boot.FirmwareEvents(boot.SecureBootOn, [4]boot.Digest(digests(v.PK, v.KEK, v.DB, v.DBX)))
 		p.authorities = digests(v.Authorities...)
@@ -49,14 +53,13 @@ func (p *platform) matches(s seen, l v1alpha1.Loaders) bool {
 	if p.early == nil || s.EventLog {
 		return p.early != nil && p.differences(s.beforePrograms()) == 0
 	}
-	if _, known := p.reached.Load(value); known {
-		return true
+	key := [2]boot.Digest{value, l.Shim}
+	found, known := p.searched.Get(key)
+	if !known {
+		found = p.reaches(value, l)
+		p.searched.Add(key, found)
 	}
-	found := p.reaches(value, l)
-	if found {
-		p.reached.Store(value, true)
-	}
-	return found
+	return found == true
 }
 
 // reaches searches for events that lead from the platform's keys to a bare value.

@@ -65,6 +65,7 @@ func TestM8FirmwareMayOmitTheBootOptionAndRunAnAllowedApplication(t *testing.T) 
 	application := at(4, foreign)
 	returned := a.Insert(4, 2, application, at(4, fixture.Sum("Returning from EFI Application from Boot Option")), at(4, a.Boot()[4][0]))
 	checkBoth(t, "omitted", p, a.Set(4, 0), "A+A", "A+A")
+	checkBoth(t, "a boot option that failed", p, returned.Set(4, 2), "A+A", "A+A")
 	allowing := approving(v1alpha1.BootPolicy{FirmwareApplications: typed(fixture.Sum("unused"), foreign)}, grubImage("A"), ukiImage("C-sb", false))
 	for name, log := range map[string]fixture.Log{"first": a.Insert(4, 0, application), "before shim": a.Insert(4, 2, application), "returning": returned} {
 		checkBoth(t, name, p, log, "FirmwareApplicationNotAllowed "+foreign.String(), "BootNotApproved")

@@ -11,17 +11,17 @@ import (
 
 // rules are a boot policy, ready for use.
 type rules struct {
-	requireLog, requireSecureBoot bool
-	platforms                     []*platform
-	applications                  []boot.Digest
-	arguments                     arguments
-	extensions, grubFiles         sets.Set[boot.Digest]
-	pcr14                         []boot.Digest
+	requireLog, requireSecureBoot, requireUKI bool
+	platforms                                 []*platform
+	applications                              []boot.Digest
+	arguments                                 arguments
+	extensions, grubFiles                     sets.Set[boot.Digest]
+	pcr14                                     []boot.Digest
 }
 
 func newRules(spec v1alpha1.BootPolicy) rules {
 	r := rules{
-		requireLog: spec.RequireEventLog, requireSecureBoot: spec.RequireSecureBoot,
+		requireLog: spec.RequireEventLog, requireSecureBoot: spec.RequireSecureBoot, requireUKI: spec.RequireUKI,
 		applications: digests(spec.FirmwareApplications...), arguments: newArguments(spec),
 		extensions: sets.New(digests(spec.UKIExtensions...)...), grubFiles: sets.New(digests(spec.GRUBFiles...)...),
 		pcr14: digests(spec.PCR14...),
@@ -52,6 +52,11 @@ func (r rules) inPreamble(d boot.Digest) bool {
 func (r rules) preambles() []boot.Register {
 	call, separator := boot.CallingEFIApplication, boot.Separator
 	starts := []boot.Register{boot.Replayed(call, separator), boot.Replayed(separator)}
+	// Each boot option that fails, such as the network's, leaves two more markers.
+	for at, tries := starts[0], 0; tries < 3; tries++ {
+		at = at.Extend(boot.ReturningFromEFI, call)
+		starts = append(starts, at)
+	}
 	groups := slices.Collect(slices.Chunk(r.applications, 1))
 	if len(groups) > 1 {
 		groups = append(groups, r.applications)
@@ -67,18 +72,18 @@ func (r rules) preambles() []boot.Register {
 
 // Gaps lists what a boot policy leaves unproven.
 func Gaps(spec v1alpha1.BootPolicy) (gaps []string) {
-	pinned := len(spec.Platforms) > 0
-	if !spec.RequireEventLog && !spec.RequireSecureBoot && !pinned {
-		gaps = append(gaps, "with shim and GRUB and no event log, Secure Boot is not proven, and so neither is the kernel (bootPolicy.requireSecureBoot)")
+	add := func(open bool, gap, field string) {
+		if open {
+			gaps = append(gaps, gap+" (bootPolicy."+field+")")
+		}
 	}
-	if !spec.RequireEventLog {
-		gaps = append(gaps, "with shim and GRUB and no event log, the initramfs and the kernel command line are not proven (bootPolicy.requireEventLog)")
-	}
-	if len(spec.GRUBFiles) == 0 {
-		gaps = append(gaps, "GRUB may read any configuration, which can disguise another initramfs (bootPolicy.grubFiles, or a UKI)")
-	}
-	if !pinned {
-		gaps = append(gaps, "PCR 7 is not pinned, so any Secure Boot keys are accepted (bootPolicy.platforms)")
-	}
+	pinned, grub := len(spec.Platforms) > 0, !spec.RequireUKI
+	unproven := !spec.RequireSecureBoot && !pinned
+	add(grub && unproven && !spec.RequireEventLog, "with shim and GRUB and no event log, Secure Boot is not proven, and so neither is the kernel", "requireSecureBoot")
+	add(unproven, "a UKI may boot with Secure Boot off, where a driver from the boot partition can run first", "requireSecureBoot")
+	add(grub && !spec.RequireEventLog, "with shim and GRUB and no event log, the initramfs and the kernel command line are not proven", "requireEventLog")
+	add(grub && len(spec.GRUBFiles) == 0, "GRUB may read any configuration, which can disguise another initramfs", "requireUKI or grubFiles")
+	add(grub && !spec.OmitDefaultKernelArguments, "GRUB's command line may name any root file system, and may run Ignition on a new node", "omitDefaultKernelArguments")
+	add(!pinned, "PCR 7 is not pinned, so any Secure Boot keys are accepted", "platforms")
 	return gaps
 }

@@ -37,6 +37,23 @@ func (j *judgement) checkUKIExtras() *refusal {
 	return nil
 }
 
+// checkDrivers is for Secure Boot off, where systemd-boot loads any driver that it
+// finds. The firmware measures those into PCR 2, after its own and the separator.
+func (j *judgement) checkDrivers() *refusal {
+	if !j.EventLog || !j.secureBootOff() {
+		return nil
+	}
+	events := j.events(2)
+	for _, driver := range events[slices.Index(events, boot.Separator)+1:] {
+		if !slices.Contains(j.applications, driver) {
+			return refuse(v1alpha1.ReasonApplicationNotAllowed,
+				"The UKI matches %s, but Secure Boot is off, and PCR 2 has the driver sha256:%s, which was loaded after the firmware's own. "+
+					"Remove it from this node's boot partition, or add that digest to spec.bootPolicy.firmwareApplications.", j.kernel.Name, driver)
+		}
+	}
+	return j.explained(2)
+}
+
 func (j *judgement) checkExtra(index int32, event boot.Digest) *refusal {
 	if j.extensions.Has(event) || (index == 12 && slices.Contains(j.UKI.LoadOptions, event)) {
 		return nil

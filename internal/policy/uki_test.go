@@ -46,10 +46,11 @@ func TestUKIRefusalsNameThePart(t *testing.T) {
 		"another image's manager": {c.Insert(4, 2, at(4, menu.Boot()[4][2])), "C-sdboot+C-sb", "C-sdboot+C-sb"},
 		"an edited command line": {menu.Set(12, 0, fixture.LoadOptions(12, "rd.break")).Set(12, 1, fixture.LoadOptions(12, "rd.break")),
 			`CommandLineNotAllowed "rd.break"`, "ExtensionNotAllowed PCR 12"},
-		"a shorter one":      {c.Then(fixture.LoadOptions(12, "quiet")), "CommandLineNotAllowed not its own", "ExtensionNotAllowed"},
-		"a credential":       {c.Then(at(12, foreign)), "ExtensionNotAllowed " + foreign.String(), "ExtensionNotAllowed"},
-		"a system extension": {c.Then(at(13, foreign)), "ExtensionNotAllowed PCR 13", "ExtensionNotAllowed"},
-		"an add-on":          {c.Then(at(4, foreign)), "ExtensionNotAllowed PCR 4", "BootNotApproved"},
+		"a driver, with Secure Boot off": {menu.Then(at(2, foreign)), "FirmwareApplicationNotAllowed PCR 2", "C-sdboot+C-sdboot"},
+		"a shorter one":                  {c.Then(fixture.LoadOptions(12, "quiet")), "CommandLineNotAllowed not its own", "ExtensionNotAllowed"},
+		"a credential":                   {c.Then(at(12, foreign)), "ExtensionNotAllowed " + foreign.String(), "ExtensionNotAllowed"},
+		"a system extension":             {c.Then(at(13, foreign)), "ExtensionNotAllowed PCR 13", "ExtensionNotAllowed"},
+		"an add-on":                      {c.Then(at(4, foreign)), "ExtensionNotAllowed PCR 4", "BootNotApproved"},
 	} {
 		checkBoth(t, name, p, want.log, want.withLog, want.without)
 	}
@@ -59,6 +60,10 @@ func TestUKIRefusalsNameThePart(t *testing.T) {
 		{"an add-on before the UKI", c.Insert(4, 2, at(4, foreign)), "FirmwareApplicationNotAllowed"},
 		{"an add-on with GRUB", fixture.RecordedLog("A").Then(at(4, foreign)), "BootNotApproved"},
 	})
+
+	only := approving(v1alpha1.BootPolicy{RequireUKI: true}, ukiImage("C-sb", false), grubImage("A"))
+	checkBoth(t, "UKIs only", only, c, "C-sb+C-sb", "C-sb+C-sb")
+	checkBoth(t, "UKIs only, and GRUB", only, fixture.RecordedLog("A"), "UKIRequired", "UKIRequired")
 
 	open := ukiImage("C-sb", false)
 	open.Measurements.UKIs[0].LoadOptions = nil

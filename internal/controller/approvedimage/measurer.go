@@ -95,9 +95,14 @@ func (m *measurer) run(ctx context.Context, t *task, name string, spec v1alpha1.
 		}
 	}
 	backoff := wait.Backoff{Duration: 500 * time.Millisecond, Factor: 1.5, Jitter: 0.2, Cap: time.Minute, Steps: math.MaxInt}
-	for {
+	for n := 0; ; n++ {
+		// A mirror may have the manifest and lack a layer, so every third attempt goes without.
+		registry := m.registry
+		if n%3 == 2 {
+			registry.Mirrors = nil
+		}
 		r := &result{layers: v1alpha1.LayersUnreachable}
-		if r.Measured, r.err = m.attempt(ctx, spec, update); r.err == nil || errors.Is(r.err, image.ErrUnusable) {
+		if r.Measured, r.err = m.attempt(ctx, registry, spec, update); r.err == nil || errors.Is(r.err, image.ErrUnusable) {
 			r.layers = v1alpha1.LayersRead
 		}
 		if update(func(t *task) { t.latest, t.progress = r, nil }); r.layers == v1alpha1.LayersRead {
@@ -112,10 +117,10 @@ func (m *measurer) run(ctx context.Context, t *task, name string, spec v1alpha1.
 }
 
 // attempt reads the image once. If only its layers fail, it returns the label's part too.
-func (m *measurer) attempt(ctx context.Context, spec v1alpha1.ApprovedImageSpec, update func(func(*task))) (*image.Measured, error) {
+func (m *measurer) attempt(ctx context.Context, from Registry, spec v1alpha1.ApprovedImageSpec, update func(func(*task))) (*image.Measured, error) {
 	ctx, cancel := context.WithTimeout(ctx, attemptTimeout)
 	defer cancel()
-	registry, err := m.registry.withCredentials(ctx, m.store.Live, spec.ImagePullSecrets)
+	registry, err := from.withCredentials(ctx, m.store.Live, spec.ImagePullSecrets)
 	if err != nil {
 		return nil, err
 	}
