@@ -15,6 +15,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/config"
@@ -65,7 +66,7 @@ func Run(ctx context.Context, o Options) error {
 	if err := checkCRDs(live); err != nil {
 		return err
 	}
-	mgr, err := newManager(o)
+	mgr, err := newManager(ctx, o)
 	if err != nil {
 		return err
 	}
@@ -118,7 +119,7 @@ func checkCRDs(c *kube.Client) error {
 	return nil
 }
 
-func newManager(o Options) (manager.Manager, error) {
+func newManager(ctx context.Context, o Options) (manager.Manager, error) {
 	ours, err := labels.Parse(v1alpha1.RoleLabel)
 	if err != nil {
 		return nil, err
@@ -129,6 +130,10 @@ func newManager(o Options) (manager.Manager, error) {
 	return manager.New(o.Target.Config, manager.Options{
 		Scheme: kube.Scheme,
 		Logger: logr.FromSlogHandler(o.Log.Handler()),
+		NewCache: func(config *rest.Config, options cache.Options) (cache.Cache, error) {
+			c, err := cache.New(config, options)
+			return interruptible{c, ctx}, err
+		},
 		Cache: cache.Options{
 			DefaultNamespaces: map[string]cache.Config{o.Target.Namespace: {}},
 			ByObject: map[client.Object]cache.ByObject{
@@ -147,6 +152,21 @@ func newManager(o Options) (manager.Manager, error) {
 		LeaderElectionNamespace:       o.Target.Namespace,
 		LeaderElectionReleaseOnCancel: true,
 	})
+}
+
+// interruptible ends the wait for the cache when the operator is told to stop. The
+// manager would otherwise spin for as long as the API server cannot be reached. It
+// is safe to claim a sync: a read still waits for its kind, and no write rests on one.
+type interruptible struct {
+	cache.Cache
+	running context.Context //nolint:containedctx // the operator's lifetime
+}
+
+func (i interruptible) WaitForCacheSync(ctx context.Context) bool {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(i.running, cancel)()
+	return i.Cache.WaitForCacheSync(ctx) || i.running.Err() != nil
 }
 
 func cachesSynced(c cache.Cache) healthz.Checker {

@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -276,4 +277,21 @@ func TestServerFinishesRequestsInProgressOnShutdown(t *testing.T) {
 		})
 	})
 	e.must(<-answered)
+}
+
+func TestOperatorStopsEvenIfItsCachesNeverSync(t *testing.T) {
+	e, link := newEnv(t), harness.NewLink()
+	var asked atomic.Bool
+	link.SetHook(func(req *http.Request, send func() (*http.Response, error)) (*http.Response, error) {
+		if strings.HasSuffix(req.URL.Path, "/machines") {
+			asked.Store(true)
+			return harness.Failure(req, http.StatusInternalServerError, "InternalError"), nil
+		}
+		return send()
+	})
+	running := e.startOperatorOn(link)
+	e.await(func() error { return unless(asked.Load(), "it has not asked for Machines") })
+	var stopped atomic.Bool
+	go func() { running.stop(); stopped.Store(true) }()
+	e.await(func() error { return unless(stopped.Load(), "it is still running") })
 }
