@@ -108,6 +108,10 @@ type TrustedExecutionClusterSpec struct {
 	// +optional
 	PublicRegisterServerAddr string `json:"publicRegisterServerAddr,omitempty"`
 
+	// Which nodes may join.
+	// +optional
+	Enrollment Enrollment `json:"enrollment,omitzero"`
+
 	// The type of the three Services. Unset, they are created as ClusterIP, and
 	// any type that you give them stays.
 	// +optional

@@ -250,6 +250,53 @@ spec:
                     type: array
                     x-kubernetes-list-type: atomic
                 type: object
+              enrollment:
+                description: Which nodes may join.
+                properties:
+                  allowedEKs:
+                    description: |-
+                      Endorsement keys that are trusted with or without a certificate, by the
+                      fingerprint that "tec-agent ek" prints.
+                    items:
+                      description: |-
+                        TypedDigest is a SHA-256 in hex as a person may type it: in either case, with or
+                        without "sha256:" or "0x" before it.
+                      pattern: ^\s*(sha256:|0x)?[0-9a-fA-F]{64}\s*$
+                      type: string
+                    maxItems: 10000
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  bannedEKs:
+                    description: Endorsement keys whose TPMs may neither enrol nor
+                      get a key, whatever else holds.
+                    items:
+                      description: |-
+                        TypedDigest is a SHA-256 in hex as a person may type it: in either case, with or
+                        without "sha256:" or "0x" before it.
+                      pattern: ^\s*(sha256:|0x)?[0-9a-fA-F]{64}\s*$
+                      type: string
+                    maxItems: 10000
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  endorsementCAs:
+                    description: |-
+                      The TPM makers' certificate authorities, as PEM, one or more in each entry.
+                      Every certificate here is trusted as a root.
+                    items:
+                      type: string
+                    maxItems: 256
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  mode:
+                    description: |-
+                      FirstUse, the default, suits stock nodes. Endorsed needs tec-agent. In
+                      Manual, every key waits for "tec approve --key".
+                    enum:
+                    - FirstUse
+                    - Endorsed
+                    - Manual
+                    type: string
+                type: object
               publicAttestationKeyRegisterAddr:
                 description: |-
                   The attestation key registration server's address as nodes see it:
