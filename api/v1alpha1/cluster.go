@@ -56,6 +56,8 @@ type TrustedExecutionClusterList struct {
 // +kubebuilder:validation:XValidation:rule="has(oldSelf.registerServerPort) == has(self.registerServerPort)",message="Value must be set at creation"
 // +kubebuilder:validation:XValidation:rule="!has(oldSelf.attestationKeyRegisterPort) || has(self.attestationKeyRegisterPort)",message="Value is required once set"
 // +kubebuilder:validation:XValidation:rule="has(oldSelf.attestationKeyRegisterPort) == has(self.attestationKeyRegisterPort)",message="Value must be set at creation"
+// +kubebuilder:validation:XValidation:rule="!has(self.keyBroker) || self.keyBroker != 'Trustee' || !has(self.bootPolicy) || !has(self.bootPolicy.requireEventLog) || !self.bootPolicy.requireEventLog",message="Trustee reads no event log, so with bootPolicy.requireEventLog no node could boot"
+// +kubebuilder:validation:XValidation:rule="!has(self.keyBroker) || self.keyBroker != 'Trustee' || !has(self.bootPolicy) || !has(self.bootPolicy.requireSecureBoot) || !self.bootPolicy.requireSecureBoot || (has(self.bootPolicy.platforms) && size(self.bootPolicy.platforms) > 0)",message="Trustee reads no event log, so bootPolicy.requireSecureBoot needs bootPolicy.platforms"
 type TrustedExecutionClusterSpec struct {
 	// The key broker's address as nodes see it: host[:port], with no scheme.
 	// No node can enrol until it is set. It may be added after creation.
@@ -122,11 +124,30 @@ type TrustedExecutionClusterSpec struct {
 	// effect at once.
 	// +optional
 	BootPolicy BootPolicy `json:"bootPolicy,omitzero"`
+
+	// What answers at publicTrusteeAddr: Builtin, the default, or Trustee. It may be
+	// changed either way.
+	// +optional
+	KeyBroker KeyBroker `json:"keyBroker,omitempty"`
+
+	// Trustees outside the cluster. Each is given the disk keys, and a node that enrols
+	// is told to try them after the broker, in this order.
+	// +optional
+	// +listType=map
+	// +listMapKey=name
+	// +kubebuilder:validation:MaxItems=8
+	ExternalTrustees []ExternalTrustee `json:"externalTrustees,omitempty"`
+
+	// Give Trustees the keys of Machines that are held to an event log, too. Trustee
+	// reads none, so there such a node's initramfs and command line go unproven.
+	// +optional
+	TrusteeWaivesEventLog bool `json:"trusteeWaivesEventLog,omitempty"`
 }
 
 // TrustedExecutionClusterStatus is written by the operator.
 type TrustedExecutionClusterStatus struct {
-	// Installed, KnownTrusteeAddress and Hardened.
+	// Installed, KnownTrusteeAddress and Hardened; with a Trustee, also TrusteeSynced and
+	// TrusteeServesAll.
 	// +optional
 	// +listType=map
 	// +listMapKey=type

@@ -10,6 +10,7 @@ import (
 	"encoding/pem"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
 	"github.com/tecoperator/tec-operator/internal/text"
@@ -64,6 +65,9 @@ func (k AK) Fingerprint() v1alpha1.Fingerprint {
 	sum := sha256.Sum256(k.der)
 	return v1alpha1.Fingerprint("sha256:" + hex.EncodeToString(sum[:]))
 }
+
+// DER is the key as a quote comes with it.
+func (k AK) DER() []byte { return slices.Clone(k.der) }
 
 // PEM spells the key as tpm2-tools does.
 func (k AK) PEM() string {

@@ -66,10 +66,15 @@ func (p *platform) matches(s seen, l v1alpha1.Loaders) bool {
 // Any would prove the keys. It tries the likely ones: two entries of db at most, for
 // an option ROM and the first loader; then shim's level, and two signers at most.
 func (p *platform) reaches(value boot.Digest, l v1alpha1.Loaders) bool {
+	return p.search(l, func(at boot.Register) bool { return at.Gives(value) })
+}
+
+// search offers each of those values until found is true.
+func (p *platform) search(l v1alpha1.Loaders, found func(boot.Register) bool) bool {
 	start := boot.Replayed(boot.Digests(p.early)...)
 	return anyChoice(start, p.authorities, nil, func(at boot.Register, chosen []boot.Digest) bool {
 		signed := func(at boot.Register) bool {
-			return anyChoice(at, slices.Concat(l.VendorKeys, chosen), nil, func(at boot.Register, _ []boot.Digest) bool { return at.Gives(value) })
+			return anyChoice(at, slices.Concat(l.VendorKeys, chosen), nil, func(at boot.Register, _ []boot.Digest) bool { return found(at) })
 		}
 		return signed(at) || slices.ContainsFunc(l.SBATLevels, func(level boot.Digest) bool { return signed(at.Extend(level)) })
 	})

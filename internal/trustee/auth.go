@@ -1,0 +1,143 @@
+// Package trustee configures a Trustee, and keeps it in step through its admin API.
+// It knows nothing of Kubernetes.
+package trustee
+
+import (
+	"crypto/ecdsa"
+	"crypto/ed25519"
+	"crypto/elliptic"
+	"crypto/rand"
+	"crypto/x509"
+	"crypto/x509/pkix"
+	"encoding/pem"
+	"errors"
+	"fmt"
+	"maps"
+	"time"
+
+	"github.com/go-jose/go-jose/v4"
+	"github.com/go-jose/go-jose/v4/jwt"
+
+	"github.com/tecoperator/tec-operator/internal/text"
+)
+
+// AuthSecret holds the keys. Its first two entries have upstream's names and formats.
+const (
+	AuthSecret = "trustee-auth" //nolint:gosec // a name
+
+	// AdminKeyField signs admin tokens. It never leaves the operator.
+	AdminKeyField    = "private.key"
+	AdminPublicField = "public.pub"
+	// SignerKeyField signs the tokens that Trustee gives to nodes.
+	SignerKeyField  = "token.key"
+	SignerCertField = "token.crt"
+)
+
+const (
+	issuer = "tec-operator"
+	// PodAudience is the audience of the Trustee that we deploy. No other can have it
+	// for a name, so none can pass its tokens on.
+	PodAudience = "tec:trustee-deployment"
+
+	adminTokenLifetime = 2 * time.Minute
+)
+
+type role string
+
+const (
+	adminRole role = "admin"
+	// probeRole may ask whether Trustee has been filled, and nothing else.
+	probeRole role = "probe"
+)
+
+// never is the end of what must not expire, since no node could boot after it.
+var never = time.Date(9999, time.December, 31, 23, 59, 59, 0, time.UTC)
+
+// AdminKey signs tokens for the admin API.
+type AdminKey struct {
+	// A function, so that no way of printing an AdminKey shows the key.
+	private func() ed25519.PrivateKey
+}
+
+// ParseAdminKey reads AdminKeyField. Its error never quotes the input.
+func ParseAdminKey(encoded []byte) (AdminKey, error) {
+	if block, _ := pem.Decode(text.CleanPEM(encoded)); block != nil {
+		parsed, _ := x509.ParsePKCS8PrivateKey(block.Bytes)
+		if key, ok := parsed.(ed25519.PrivateKey); ok {
+			return AdminKey{func() ed25519.PrivateKey { return key }}, nil
+		}
+	}
+	return AdminKey{}, errors.New(AdminKeyField + " of the Secret " + AuthSecret + " is not an Ed25519 key in PKCS #8 PEM")
+}
+
+func (k AdminKey) token(as role, audience string, expiry time.Time) (string, error) {
+	signer, err := jose.NewSigner(jose.SigningKey{Algorithm: jose.EdDSA, Key: k.private()}, (&jose.SignerOptions{}).WithType("JWT"))
+	if err != nil {
+		return "", err
+	}
+	return jwt.Signed(signer).Claims(struct {
+		jwt.Claims
+		Role role `json:"role"`
+	}{jwt.Claims{Issuer: issuer, Audience: jwt.Audience{audience}, Expiry: jwt.NewNumericDate(expiry)}, as}).Serialize()
+}
+
+// ProbeToken lets the kubelet ask for ReadyPath. It is the same every time.
+func (k AdminKey) ProbeToken() (string, error) { return k.token(probeRole, PodAudience, never) }
+
+// CompleteAuth returns the entries of AuthSecret, making those that are missing. It
+// never replaces the admin key, which a Trustee elsewhere may trust.
+func CompleteAuth(have map[string][]byte) (map[string][]byte, error) {
+	data := map[string][]byte{AdminKeyField: have[AdminKeyField], SignerKeyField: have[SignerKeyField], SignerCertField: have[SignerCertField]}
+	if len(data[AdminKeyField]) == 0 {
+		_, private, err := ed25519.GenerateKey(rand.Reader)
+		if err != nil {
+			return nil, err
+		}
+		der, err := x509.MarshalPKCS8PrivateKey(private)
+		if err != nil {
+			return nil, err
+		}
+		data[AdminKeyField] = encodePEM("PRIVATE KEY", der)
+	}
+	admin, err := ParseAdminKey(data[AdminKeyField])
+	if err != nil {
+		return nil, err
+	}
+	public, err := x509.MarshalPKIXPublicKey(admin.private().Public())
+	if err != nil {
+		return nil, err
+	}
+	data[AdminPublicField] = encodePEM("PUBLIC KEY", public)
+
+	if len(data[SignerKeyField]) == 0 || len(data[SignerCertField]) == 0 {
+		signer, err := newSigner()
+		if err != nil {
+			return nil, fmt.Errorf("making the token signer: %w", err)
+		}
+		maps.Copy(data, signer)
+	}
+	return data, nil
+}
+
+// newSigner makes a certificate that is its own trust anchor and no CA, so that
+// trusting it trusts one key.
+func newSigner() (map[string][]byte, error) {
+	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	if err != nil {
+		return nil, err
+	}
+	template := &x509.Certificate{
+		Subject: pkix.Name{CommonName: "Trustee token signer"}, NotBefore: time.Unix(0, 0), NotAfter: never,
+		BasicConstraintsValid: true, KeyUsage: x509.KeyUsageDigitalSignature,
+	}
+	cert, err := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
+	if err != nil {
+		return nil, err
+	}
+	der, err := x509.MarshalPKCS8PrivateKey(key)
+	return map[string][]byte{SignerKeyField: encodePEM("PRIVATE KEY", der), SignerCertField: encodePEM("CERTIFICATE", cert)}, err
+}
+
+func encodePEM(kind string, der []byte) []byte {
+	return pem.EncodeToMemory(&pem.Block{Type: kind, Bytes: der})
+}

@@ -1,0 +1,52 @@
+package trustee
+
+import (
+	_ "embed"
+	"strconv"
+	"strings"
+	"text/template"
+
+	"github.com/tecoperator/tec-operator/internal/kbs"
+)
+
+// The ConfigMap that holds Trustee's config, and its entry.
+const (
+	ConfigMap   = "trustee-data"
+	ConfigField = "kbs-config.toml"
+)
+
+// ReadyPath answers 200, to the probe's token, only once this very process has been filled.
+const ReadyPath = kbs.BasePath + "/reference-value/" + markerName
+
+//go:embed kbs-config.toml
+var configText string
+
+// What goes into the config is ASCII, which TOML quotes as Go does.
+var configTemplate = template.Must(template.New("").Funcs(template.FuncMap{"quote": strconv.Quote}).Parse(configText))
+
+// Config is what differs from one Trustee to the next.
+type Config struct {
+	// Listen is an IP address and a port.
+	Listen   string
+	Audience string
+	// KeyDir holds the entries of AuthSecret, but for AdminKeyField.
+	KeyDir string
+	// TLSDir holds tls.crt and tls.key. It is empty for plain HTTP.
+	TLSDir string
+}
+
+// TOML is the config file.
+func (c Config) TOML() (string, error) {
+	var out strings.Builder
+	err := configTemplate.Execute(&out, struct {
+		Config
+		Issuer, ReadyPath                  string
+		AdminPublic, SignerKey, SignerCert string
+		AdminRole, ProbeRole               role
+	}{
+		c, issuer, ReadyPath,
+		c.KeyDir + "/" + AdminPublicField, c.KeyDir + "/" + SignerKeyField, c.KeyDir + "/" + SignerCertField,
+		adminRole, probeRole,
+	})
+	return out.String(), err
+}

@@ -1,0 +1,190 @@
+package trustee
+
+import (
+	"bytes"
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"errors"
+	"maps"
+	"slices"
+)
+
+const (
+	// markerName is the reference value that says who filled this Trustee. It goes last.
+	markerName = "tec_filled"
+	// maxBatch leaves room for base64 within Trustee's default limit of 2 MiB.
+	maxBatch = 512 << 10
+)
+
+// Mirror remembers what one Trustee holds, so that only changes are sent. The zero
+// value knows nothing. It is not safe for concurrent use.
+type Mirror struct {
+	// marker is what Trustee shows as long as the rest is true of it.
+	marker json.RawMessage
+	// values and keys have no entry for what is not known. A key's is its checksum,
+	// or "" if it is absent.
+	values shards
+	keys   map[string]string
+	// narrowed is true while a session may rest on something that has been withdrawn.
+	narrowed bool
+	// holds is the content that the last sync left it with, if that had no failure.
+	holds *Content
+}
+
+// Outcome is how a sync ended.
+type Outcome struct {
+	// Err is what cut it short.
+	Err error
+	// Refused holds each resource that Trustee would not store or delete.
+	Refused map[string]error
+	// Filled is true if it started from nothing known.
+	Filled bool
+}
+
+// Sync brings the Trustee at the other end of c to want. If that is so already, it
+// costs one call.
+func (m *Mirror) Sync(ctx context.Context, c *Conn, want *Content) Outcome {
+	marker, err := c.Value(ctx, markerName)
+	if err != nil {
+		return Outcome{Err: err}
+	}
+	o := Outcome{Refused: map[string]error{}, Filled: marker == nil || !bytes.Equal(marker, m.marker)}
+	if o.Filled {
+		*m = Mirror{values: shards{}, keys: map[string]string{}, narrowed: true}
+	} else if m.holds == want {
+		return o
+	}
+	m.holds = nil
+	if o.Err = m.send(ctx, c, want, o); o.Err == nil && len(o.Refused) == 0 {
+		m.holds = want
+	}
+	return o
+}
+
+func (m *Mirror) send(ctx context.Context, c *Conn, want *Content, o Outcome) error {
+	// Withdrawals go first, so that no key can hold them up. In a fill this also puts
+	// our policies in place before any key. It leaves the grants for later then, since
+	// Trustee may be serving nodes from an earlier operator's.
+	err := m.setValues(ctx, c, bootShards(), want.Boots.shards)
+	if err == nil && !o.Filled {
+		err = m.setValues(ctx, c, grantShards(), m.grants(want))
+	}
+	if err == nil {
+		err = m.endSessions(ctx, c)
+	}
+	if err != nil {
+		return err
+	}
+
+	for path, key := range want.Keys {
+		if err := m.setKey(path, key.Checksum(), o, func() error { return c.PutKey(ctx, path, key) }); err != nil {
+			return err
+		}
+	}
+	if err := m.setValues(ctx, c, grantShards(), m.grants(want)); err != nil {
+		return err
+	}
+	if err := m.endSessions(ctx, c); err != nil {
+		return err
+	}
+	for _, path := range want.Absent {
+		if err := m.setKey(path, "", o, func() error { return c.DeleteKey(ctx, path) }); err != nil {
+			return err
+		}
+	}
+	m.forgetOthers(want)
+
+	if !o.Filled {
+		return nil
+	}
+	m.marker = json.RawMessage(encode(rand.Text()))
+	return c.SetValues(ctx, map[string]json.RawMessage{markerName: m.marker})
+}
+
+// grants leaves out each whose key has not arrived: something older may be at its path.
+func (m *Mirror) grants(want *Content) shards {
+	s := shards{}
+	for _, g := range want.Grants {
+		if key, ok := want.Keys[g.Path]; ok && m.keys[g.Path] == key.Checksum() {
+			s[g.Shard] = append(s[g.Shard], g.entry)
+		}
+	}
+	return s.sorted()
+}
+
+// setKey notes a refusal and goes on, so that one Machine holds up no other.
+func (m *Mirror) setKey(path, checksum string, o Outcome, write func() error) error {
+	if have, known := m.keys[path]; known && have == checksum {
+		return nil
+	}
+	delete(m.keys, path)
+	err := write()
+	if _, refused := errors.AsType[*RefusedError](err); refused {
+		o.Refused[path] = err
+		return nil
+	} else if err == nil {
+		m.keys[path] = checksum
+	}
+	return err
+}
+
+func (m *Mirror) forgetOthers(want *Content) {
+	absent := map[string]bool{}
+	for _, path := range want.Absent {
+		absent[path] = true
+	}
+	maps.DeleteFunc(m.keys, func(path, _ string) bool {
+		_, wanted := want.Keys[path]
+		return !wanted && !absent[path]
+	})
+}
+
+func (m *Mirror) setValues(ctx context.Context, c *Conn, names []Shard, want shards) error {
+	batch, size := map[string]json.RawMessage{}, 0
+	flush := func() error {
+		if len(batch) == 0 {
+			return nil
+		}
+		if err := c.SetValues(ctx, batch); err != nil {
+			return err
+		}
+		for name := range batch {
+			m.values[Shard(name)] = want[Shard(name)]
+		}
+		batch, size = map[string]json.RawMessage{}, 0
+		return nil
+	}
+	for _, name := range names {
+		have, known := m.values[name]
+		if known && slices.Equal(have, want[name]) {
+			continue
+		}
+		value := list(want[name])
+		if size+len(value) > maxBatch {
+			if err := flush(); err != nil {
+				return err
+			}
+		}
+		m.narrowed = m.narrowed || !known || !subset(have, want[name])
+		delete(m.values, name)
+		batch[string(name)], size = value, size+len(name)+len(value)
+	}
+	return flush()
+}
+
+func subset(part, sorted []string) bool {
+	return !slices.ContainsFunc(part, func(entry string) bool {
+		_, found := slices.BinarySearch(sorted, entry)
+		return !found
+	})
+}
+
+func (m *Mirror) endSessions(ctx context.Context, c *Conn) error {
+	if !m.narrowed {
+		return nil
+	}
+	err := newEpoch(ctx, c)
+	m.narrowed = err != nil
+	return err
+}
