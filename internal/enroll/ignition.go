@@ -117,7 +117,11 @@ func (s *Server) pinConfig(ctx context.Context, spec v1alpha1.TrustedExecutionCl
 	if err != nil {
 		return pin.Config{}, fmt.Errorf("spec.publicTrusteeAddr: %w", err)
 	}
-	config := pin.Config{Settings: pin.Settings{Servers: []pin.Server{broker}, Path: kbs.ResourcePath(id)}}
+	further, err := externalTrustees(spec)
+	if err != nil {
+		return pin.Config{}, err
+	}
+	config := pin.Config{Settings: pin.Settings{Servers: append([]pin.Server{broker}, further...), Path: kbs.ResourcePath(id)}}
 	if spec.PublicAttestationKeyRegisterAddr != "" {
 		register, err := s.endpoint(ctx, spec.PublicAttestationKeyRegisterAddr, spec.AttestationKeyRegisterSecret)
 		if err != nil {

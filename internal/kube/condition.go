@@ -8,7 +8,11 @@ import (
 	"github.com/tecoperator/tec-operator/internal/text"
 )
 
-const maxMessage = 2000
+const (
+	maxMessage = 2000
+	// maxLongMessage is within what the API allows.
+	maxLongMessage = 32000
+)
 
 // Finding is the content of a condition.
 type Finding struct {
@@ -16,15 +20,21 @@ type Finding struct {
 	OK      bool
 	Reason  v1alpha1.Reason
 	Message string
+	// Long allows for a message that lists names.
+	Long bool
 }
 
 // Conditions returns the findings as conditions, and beside them the existing
 // conditions of those types, to compare. A transition time moves only with the status.
 func Conditions(existing []metav1.Condition, generation int64, findings ...Finding) (have, want []metav1.Condition) {
 	for _, f := range findings {
+		limit := maxMessage
+		if f.Long {
+			limit = maxLongMessage
+		}
 		c := metav1.Condition{
 			Type: string(f.Type), Status: metav1.ConditionFalse, Reason: string(f.Reason),
-			Message: text.Line(f.Message, maxMessage), ObservedGeneration: generation,
+			Message: text.Line(f.Message, limit), ObservedGeneration: generation,
 			LastTransitionTime: metav1.Now().Rfc3339Copy(),
 		}
 		if f.OK {

@@ -10,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
@@ -35,6 +36,8 @@ type Store struct {
 	// Cache hands out copies, so nothing can change what it holds.
 	Cache client.Reader
 	Live  *Client
+	// Hold, if set, answers Pass.Held.
+	Hold func(context.Context, types.UID) bool
 
 	// gate is held by each live pass; see Pass.Barrier.
 	gate sync.RWMutex

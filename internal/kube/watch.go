@@ -85,10 +85,11 @@ func EnqueueAll[L any, P interface {
 	})
 }
 
-// AdoptionChanged passes the events of a cluster object that can change who is adopted.
+// AdoptionChanged passes the events of a cluster object that can change who is adopted,
+// or whether keys go to a Trustee.
 var AdoptionChanged = predicate.Funcs{UpdateFunc: func(e event.UpdateEvent) bool {
 	before, okBefore := e.ObjectOld.(*Cluster)
 	after, okAfter := e.ObjectNew.(*Cluster)
-	return !okBefore || !okAfter || before.UID != after.UID ||
+	return !okBefore || !okAfter || before.UID != after.UID || before.Spec.UsesTrustee() != after.Spec.UsesTrustee() ||
 		Claimed(before) != Claimed(after) || TakesMachines(before) != TakesMachines(after)
 }}

@@ -29,6 +29,7 @@ import (
 	"github.com/tecoperator/tec-operator/internal/controller/attestationkey"
 	"github.com/tecoperator/tec-operator/internal/controller/cluster"
 	"github.com/tecoperator/tec-operator/internal/controller/machine"
+	"github.com/tecoperator/tec-operator/internal/controller/trusteesync"
 	"github.com/tecoperator/tec-operator/internal/fleet"
 	"github.com/tecoperator/tec-operator/internal/kube"
 	"github.com/tecoperator/tec-operator/internal/server"
@@ -74,7 +75,11 @@ func Run(ctx context.Context, o Options) error {
 	imageOf := func(s *component.Server) string { return cmp.Or(o.Getenv(s.ImageVariable), version.Image()) }
 	err = errors.Join(
 		kube.AddIndexes(ctx, mgr.GetFieldIndexer()),
-		cluster.Add(mgr, store, cluster.Options{Embedded: o.Embedded, Image: imageOf, BrokerMaxStale: o.MaxStale}),
+		cluster.Add(mgr, store, cluster.Options{
+			Embedded: o.Embedded, Image: imageOf, BrokerMaxStale: o.MaxStale,
+			TrusteeImage: cmp.Or(o.Getenv(component.TrusteeImageVariable), component.TrusteeImage),
+		}),
+		trusteesync.Add(mgr, store, o.Log, o.Embedded),
 		approvedimage.Add(mgr, store, approvedimage.Options{
 			Registry: o.Registry, Mode: o.Measure, JobImage: cmp.Or(o.Getenv(component.MeasureImageVariable), version.Image()),
 		}),
@@ -124,6 +129,10 @@ func newManager(ctx context.Context, o Options) (manager.Manager, error) {
 	if err != nil {
 		return nil, err
 	}
+	pods, err := labels.Parse(fmt.Sprintf("app in (%s,%s)", component.Measure, component.Broker.App))
+	if err != nil {
+		return nil, err
+	}
 	// Only server-side apply reads managedFields, and these kinds are many.
 	lean := cache.ByObject{Transform: cache.TransformStripManagedFields()}
 	measuring := cache.ByObject{Label: labels.SelectorFromSet(labels.Set{"app": component.Measure})}
@@ -139,7 +148,7 @@ func newManager(ctx context.Context, o Options) (manager.Manager, error) {
 			ByObject: map[client.Object]cache.ByObject{
 				&corev1.Secret{}:           {Label: ours},
 				&batchv1.Job{}:             measuring,
-				&corev1.Pod{}:              measuring,
+				&corev1.Pod{}:              {Label: pods},
 				&v1alpha1.Machine{}:        lean,
 				&v1alpha1.AttestationKey{}: lean,
 			},

@@ -207,7 +207,7 @@ func (e *env) awaitReady(url string) {
 func (e *env) awaitControllers(before int) {
 	e.Helper()
 	e.await(func() error {
-		return unless(e.log.count("Starting workers") >= before+5, "the controllers have not all started")
+		return unless(e.log.count("Starting workers") >= before+6, "the controllers have not all started")
 	})
 }
 

@@ -120,6 +120,9 @@ func (r *reconciler) release(ctx context.Context, p *kube.Pass, img *v1alpha1.Ap
 	if !controllerutil.ContainsFinalizer(img, v1alpha1.ApprovedImageFinalizer) {
 		return 0, nil
 	}
+	if p.Held(ctx, img) {
+		return kube.HoldRetry, nil
+	}
 	if err := warnOfDependents(ctx, p, img); err != nil {
 		return 0, err
 	}

@@ -62,6 +62,9 @@ func reconcileKey(ctx context.Context, p *kube.Pass, name string) (time.Duration
 		return 0, err
 	}
 	if secret.DeletionTimestamp != nil && holdsFinalizer(secret) {
+		if p.Held(ctx, secret) {
+			return kube.HoldRetry, nil
+		}
 		// Its going brings us back here.
 		return 0, releaseSecret(ctx, p, secret)
 	}
@@ -78,6 +81,9 @@ func reconcileKey(ctx context.Context, p *kube.Pass, name string) (time.Duration
 		return 0, err
 	}
 	if err := setOwner(ctx, p, ak, v); err != nil {
+		return 0, err
+	}
+	if err := releaseToTrustee(ctx, p, v.machine); err != nil {
 		return 0, err
 	}
 	if err := syncSecret(ctx, p, ak, secret, v.OK); err != nil {

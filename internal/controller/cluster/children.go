@@ -61,16 +61,20 @@ func ensureSessionKey(ctx context.Context, p *kube.Pass, c *kube.Cluster) error 
 
 // applyChildren tries them all, so that one that fails holds up no other.
 func (r *reconciler) applyChildren(ctx context.Context, p *kube.Pass, c *kube.Cluster) error {
-	errs := []error{applyReferenceValues(ctx, p, c)}
+	errs := []error{applyReferenceValues(ctx, p, c), r.applyTrustee(ctx, p, c)}
 	if r.Embedded {
-		return errs[0]
+		return errors.Join(errs...)
 	}
 	for _, server := range component.Servers {
 		have := &appsv1.Deployment{}
 		errs = append(errs,
 			restorePort(ctx, p, c, server),
 			applyChild(ctx, p, c, server.Service, &corev1.Service{}, corev1ac.ExtractService,
-				func() *corev1ac.ServiceApplyConfiguration { return service(c, server) }),
+				func() *corev1ac.ServiceApplyConfiguration { return service(c, server) }))
+		if server == component.Broker && r.deploysTrustee(c) {
+			continue
+		}
+		errs = append(errs,
 			applyChild(ctx, p, c, server.Deployment, have, appsv1ac.ExtractDeployment,
 				func() *appsv1ac.DeploymentApplyConfiguration { return r.deployment(c, server, have) }))
 	}

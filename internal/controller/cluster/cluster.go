@@ -23,6 +23,7 @@ import (
 	"github.com/tecoperator/tec-operator/internal/kube"
 	"github.com/tecoperator/tec-operator/internal/pin"
 	"github.com/tecoperator/tec-operator/internal/policy"
+	"github.com/tecoperator/tec-operator/internal/trustee"
 )
 
 // Options say how the servers run.
@@ -31,6 +32,8 @@ type Options struct {
 	Embedded bool
 	// Image gives a server's container image.
 	Image func(*component.Server) string
+	// TrusteeImage takes the broker's place if the cluster object asks for Trustee.
+	TrusteeImage string
 	// BrokerMaxStale is passed on to the broker.
 	BrokerMaxStale time.Duration
 }
@@ -56,6 +59,7 @@ func Add(mgr manager.Manager, store *kube.Store, options Options) error {
 		Watches(&corev1.Service{}, all).
 		Watches(&corev1.ConfigMap{}, all).
 		Watches(&corev1.Secret{}, all, named(fleet.SessionSecret)).
+		Watches(&corev1.Secret{}, all, named(trustee.AuthSecret)).
 		Watches(&v1alpha1.ApprovedImage{}, all).
 		WithOptions(kube.ControllerOptions(1)).
 		Complete(store.Reconciler(r.reconcile))
@@ -143,7 +147,7 @@ func knownAddress(spec v1alpha1.TrustedExecutionClusterSpec) kube.Finding {
 // hardened lists each protection that is off.
 func hardened(spec v1alpha1.TrustedExecutionClusterSpec) kube.Finding {
 	off := slices.Concat([]string{"attestation keys are trusted on first use, so nothing shows that one is in a TPM"},
-		policy.Gaps(spec.BootPolicy), []string{"the firmware is not judged"})
+		policy.Gaps(spec.BootPolicy), []string{"the firmware is not judged"}, trusteeGaps(spec))
 	for _, server := range component.Servers {
 		if server.TLSSecret(spec) == "" {
 			off = append(off, server.Command+" has no TLS")

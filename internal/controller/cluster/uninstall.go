@@ -16,6 +16,7 @@ import (
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
 	"github.com/tecoperator/tec-operator/internal/kube"
+	"github.com/tecoperator/tec-operator/internal/trustee"
 )
 
 const uninstallPoll = 250 * time.Millisecond
@@ -173,7 +174,9 @@ func sweep(ctx context.Context, p *kube.Pass, c *kube.Cluster, objects []*object
 	}
 	return remove(objects, func(o *object) bool {
 		ofKey := o.Labels[v1alpha1.RoleLabel] == string(v1alpha1.RoleAttestationKey)
-		return ofKey || marked(o, c)
+		// The admin key is needed until each Trustee is empty, so it is left to the collector.
+		adminKey := o.GroupVersionKind() == secretKind && o.Name == trustee.AuthSecret && kube.OwnedBy(o, c.UID)
+		return ofKey || (marked(o, c) && !adminKey)
 	})
 }
 

@@ -13,6 +13,7 @@ import (
 	"github.com/tecoperator/tec-operator/internal/fleet"
 	"github.com/tecoperator/tec-operator/internal/kbs"
 	"github.com/tecoperator/tec-operator/internal/kube"
+	"github.com/tecoperator/tec-operator/internal/trustee"
 )
 
 // keyState is the KeyReady condition and the record that goes with it.
@@ -46,7 +47,7 @@ func mayGenerate(m *v1alpha1.Machine) bool {
 
 // ensureKey finds the Machine's key, or makes it if it has never had one.
 func ensureKey(ctx context.Context, p *kube.Pass, m *v1alpha1.Machine) (keyState, error) {
-	if !kube.ValidID(m.Spec.ID) || m.Spec.ID == fleet.SessionSecret {
+	if !kube.ValidID(m.Spec.ID) || m.Spec.ID == fleet.SessionSecret || m.Spec.ID == trustee.AuthSecret {
 		return noKey(m, v1alpha1.ReasonInvalidID,
 			"The id %.64q cannot name a key Secret. Create the Machine again with an id of lower-case letters, digits, hyphens and dots.", m.Spec.ID), nil
 	}

@@ -55,6 +55,9 @@ func (r *reconciler) reconcile(ctx context.Context, p *kube.Pass, name string) (
 		return 0, nil
 	}
 	if m.DeletionTimestamp != nil {
+		if controllerutil.ContainsFinalizer(m, v1alpha1.MachineFinalizer) && p.Held(ctx, m) {
+			return kube.HoldRetry, nil
+		}
 		// The broker already ignores it, and the garbage collector takes its children.
 		return 0, kube.Edit(ctx, p, m, func(m *v1alpha1.Machine) { controllerutil.RemoveFinalizer(m, v1alpha1.MachineFinalizer) })
 	}
