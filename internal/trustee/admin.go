@@ -14,8 +14,8 @@ import (
 	"net"
 	"net/http"
 	"net/url"
-	"path"
 	"regexp"
+	"strings"
 	"time"
 
 	"github.com/tecoperator/tec-operator/internal/kbs"
@@ -104,7 +104,8 @@ var problemKind = regexp.MustCompile(`^[A-Za-z]{1,31}$`) // shorter than a key
 func refusal(status int, body []byte) *RefusedError {
 	var problem kbs.Problem
 	_ = json.Unmarshal(body, &problem) // then it has no kind
-	return &RefusedError{status, kbs.ProblemKind(problemKind.FindString(path.Base(problem.Type)))}
+	kind := strings.TrimPrefix(problem.Type, kbs.NewProblem("", "").Type)
+	return &RefusedError{status, kbs.ProblemKind(problemKind.FindString(kind))}
 }
 
 func refusedAs(err error, kind kbs.ProblemKind) bool {
