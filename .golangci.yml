@@ -1,7 +1,7 @@
 version: "2"
 run:
   timeout: 15m
-  build-tags: [vm]
+  build-tags: [vm, interop]
 linters:
   default: standard
   enable:

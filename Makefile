@@ -3,7 +3,7 @@ export CGO_ENABLED := 0
 
 GEN := go tool -modfile=tools/gen/go.mod controller-gen
 
-.PHONY: build demo test test-vm setup generate lint fuzz soak
+.PHONY: build demo test test-vm test-interop setup generate lint fuzz soak
 
 build: ## bin/tec and bin/tec-agent
 	go build -ldflags '-s -w' -o bin/ ./cmd/...
@@ -22,11 +22,14 @@ test: setup ## Run the tests
 test-vm: setup ## Boot real firmware under QEMU; BOOTS=PATTERN picks some of the boots
 	go test -tags vm -count=1 -v -timeout 90m -run '$(BOOTS)' ./test/vm
 
+test-interop: ## Test against kbs, trustee-attester and clevis-pin-trustee in the directory PEER_BIN
+	go test -tags interop -count=1 -v -timeout 30m ./test/interop
+
 generate: ## Rewrite the generated files
 	$(GEN) object crd paths=./api/... output:crd:dir=internal/manifests/crds
 
 lint:
-	go vet -tags vm ./...
+	go vet -tags vm,interop ./...
 	lint=$$(hack/setup.sh lint) && "$$lint" run ./...
 
 FUZZTIME ?= 10s

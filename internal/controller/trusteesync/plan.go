@@ -167,7 +167,7 @@ func (p *plan) addMachines(items []v1alpha1.Machine, f facts) {
 			continue
 		}
 		p.machineAt[path] = cmp.Or(p.machineAt[path], m.Name)
-		if going || p.unenforceable != "" {
+		if going {
 			absent[path] = true
 			continue
 		}
@@ -175,7 +175,7 @@ func (p *plan) addMachines(items []v1alpha1.Machine, f facts) {
 		if why == "" && inShard[grant.Shard] >= trustee.MaxGrantsPerShard {
 			why = crowded
 		}
-		if why != "" {
+		if why != "" || p.unenforceable != "" {
 			p.withheld[why] = append(p.withheld[why], m.Name)
 			// Trustee may have the last copy of a lost key.
 			absent[path], kept[path] = true, kept[path] || (why == keyUnknown && m.Status.Key != nil)
