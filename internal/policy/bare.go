@@ -1,7 +1,6 @@
 package policy
 
 import (
-	"maps"
 	"slices"
 
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -14,17 +13,20 @@ import (
 // verifier that can only compare registers.
 type Bare struct {
 	Boots []BareBoot
-	// PCR7 holds the values of the pinned platforms.
-	PCR7 []boot.Digest
+	// PCR7 holds the values of the pinned platforms, which differ from one shim to the next.
+	PCR7 map[Signers][]boot.Digest
 }
+
+// Signers stands for what one shim may add to PCR 7.
+type Signers string
 
 // BareBoot is one value of PCR 4, with what the other registers must hold beside it.
 type BareBoot struct {
 	PCR4 boot.Digest
 	// Linked lists the values that a register may have. Any other is not judged.
 	Linked map[int32][]boot.Digest
-	// Pinned says that PCR 7 must be one of Bare.PCR7.
-	Pinned bool
+	// Pinned, unless empty, says which of Bare.PCR7 must have its PCR 7.
+	Pinned Signers
 }
 
 // NeedsLog names the setting by which no node can boot without an event log, or is "".
@@ -40,17 +42,33 @@ func NeedsLog(spec v1alpha1.BootPolicy) string {
 
 // Bare lists those boots, in no order.
 func (p *Policy) Bare() Bare {
-	bare := Bare{PCR7: p.barePCR7()}
+	bare := Bare{PCR7: map[Signers][]boot.Digest{}}
 	for pcr4, candidates := range p.byPCR4 {
 		for _, c := range candidates {
-			b := BareBoot{PCR4: boot.FromBytes(pcr4), Linked: p.linked(c), Pinned: len(p.platforms) > 0}
-			// Judge has the last word, so that what it refuses outright is never listed.
-			if p.Judge(p.example(b)).Allowed() {
-				bare.Boots = append(bare.Boots, b)
+			b := BareBoot{PCR4: boot.FromBytes(pcr4), Linked: p.linked(c)}
+			// The judgement has the last word, so that what it refuses outright is never listed.
+			if !p.allows(c, p.example(b, boot.Zero)) {
+				continue
 			}
+			// PCR 8 says whether GRUB has run, which some labels cannot account for.
+			if !p.allows(c, p.example(b, boot.Separator)) {
+				b.Linked[8] = []boot.Digest{boot.Zero}
+			}
+			if len(p.platforms) > 0 {
+				b.Pinned = Signers(boot.Sum([]byte(fingerprint([2][]boot.Digest{c.Loaders.VendorKeys, c.Loaders.SBATLevels})))[:16])
+				if bare.PCR7[b.Pinned] == nil {
+					bare.PCR7[b.Pinned] = p.barePCR7(c.Loaders)
+				}
+			}
+			bare.Boots = append(bare.Boots, b)
 		}
 	}
 	return bare
+}
+
+func (p *Policy) allows(c *candidate, record *v1alpha1.BootRecord) bool {
+	_, refused := (&judgement{rules: p.rules, seen: seen{record}, candidate: c}).run()
+	return refused == nil && p.Judge(record).Allowed()
 }
 
 func (p *Policy) linked(c *candidate) map[int32][]boot.Digest {
@@ -78,31 +96,24 @@ func (p *Policy) linked(c *candidate) map[int32][]boot.Digest {
 }
 
 // barePCR7 walks the search of platform.reaches to its end.
-func (p *Policy) barePCR7() []boot.Digest {
-	loaders := map[string]v1alpha1.Loaders{}
-	for _, c := range p.candidates {
-		signers := v1alpha1.Loaders{VendorKeys: c.Loaders.VendorKeys, SBATLevels: c.Loaders.SBATLevels}
-		loaders[fingerprint(signers)] = signers
-	}
+func (p *Policy) barePCR7(l v1alpha1.Loaders) []boot.Digest {
 	values := sets.New[boot.Digest]()
 	for _, platform := range p.platforms {
 		values.Insert(quotedValues(platform.values)...)
 		if platform.early == nil {
 			continue
 		}
-		for l := range maps.Values(loaders) {
-			platform.search(l, func(at boot.Register) bool {
-				values.Insert(quoted(at)...)
-				return false
-			})
-		}
+		platform.search(l, func(at boot.Register) bool {
+			values.Insert(quoted(at)...)
+			return false
+		})
 	}
 	return values.UnsortedList()
 }
 
 // example is a record of one boot that b stands for.
-func (p *Policy) example(b BareBoot) *v1alpha1.BootRecord {
-	record := &v1alpha1.BootRecord{PCRs: []v1alpha1.RecordedPCR{{PCR: 4, Value: b.PCR4}}}
+func (p *Policy) example(b BareBoot, pcr8 boot.Digest) *v1alpha1.BootRecord {
+	record := &v1alpha1.BootRecord{PCRs: []v1alpha1.RecordedPCR{{PCR: 4, Value: b.PCR4}, {PCR: 8, Value: pcr8}}}
 	for index, values := range b.Linked {
 		record.PCRs = append(record.PCRs, v1alpha1.RecordedPCR{PCR: index, Value: values[0]})
 	}

@@ -17,7 +17,7 @@ func lists(b policy.Bare, r registers) bool {
 				return false
 			}
 		}
-		return listed.PCR4 == r.PCR(4) && (!listed.Pinned || slices.Contains(b.PCR7, r.PCR(7)))
+		return listed.PCR4 == r.PCR(4) && (listed.Pinned == "" || slices.Contains(b.PCR7[listed.Pinned], r.PCR(7)))
 	})
 }
 
@@ -58,15 +58,12 @@ func TestBareListsExactlyWhatJudgeAllowsWithNoLog(t *testing.T) {
 		"extras":             {FirmwareApplications: typed(foreign), UKIExtensions: typed(foreign), PCR14: typed(fixture.Boot{14: {foreign}}.PCR(14))},
 		"pinned by keys":     {RequireSecureBoot: true, Platforms: []v1alpha1.Platform{pinned("A"), pinned("C-sb")}},
 		"pinned by value":    {Platforms: []v1alpha1.Platform{byValue}},
+		"a UKI required":     {RequireUKI: true},
 		"a log required":     {RequireEventLog: true},
 		"Secure Boot needed": {RequireSecureBoot: true},
 	} {
 		p, allowed := approving(spec, images...), 0
 		listed := p.Bare()
-		// The search for PCR 7 remembers what it finds, so what it allows settles only after a pass.
-		for _, b := range boots {
-			p.Judge(bare(b))
-		}
 		for _, b := range boots {
 			v := p.Judge(bare(b))
 			if v.Allowed() {

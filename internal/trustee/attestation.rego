@@ -21,11 +21,11 @@ approved if {
 	on_platform(boot)
 }
 
-on_platform(boot) if boot.pinned == false
+on_platform(boot) if boot.pinned == ""
 
 on_platform(boot) if {
-	boot.pinned == true
-	quote.pcr07 in shard("tec_pcr07_", substring(quote.pcr07, 0, 2))
+	boot.pinned != ""
+	concat(":", [boot.pinned, quote.pcr07]) in shard("tec_pcr07_", substring(quote.pcr07, 0, 2))
 }
 
 paths := [grant.path |

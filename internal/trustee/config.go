@@ -26,7 +26,7 @@ var configTemplate = template.Must(template.New("").Funcs(template.FuncMap{"quot
 
 // Config is what differs from one Trustee to the next.
 type Config struct {
-	// Listen is an IP address and a port.
+	// Listen is an IP address and a port. With no address it means all, of both families.
 	Listen   string
 	Audience string
 	// KeyDir holds the entries of AuthSecret, but for AdminKeyField.
@@ -37,14 +37,20 @@ type Config struct {
 
 // TOML is the config file.
 func (c Config) TOML() (string, error) {
+	sockets := []string{c.Listen}
+	if strings.HasPrefix(c.Listen, ":") {
+		// Trustee needs only one of them to open. The first does unless the kernel lacks IPv6.
+		sockets = []string{"[::]" + c.Listen, "0.0.0.0" + c.Listen}
+	}
 	var out strings.Builder
 	err := configTemplate.Execute(&out, struct {
 		Config
+		Sockets                            []string
 		Issuer, ReadyPath                  string
 		AdminPublic, SignerKey, SignerCert string
 		AdminRole, ProbeRole               role
 	}{
-		c, issuer, ReadyPath,
+		c, sockets, issuer, ReadyPath,
 		c.KeyDir + "/" + AdminPublicField, c.KeyDir + "/" + SignerKeyField, c.KeyDir + "/" + SignerCertField,
 		adminRole, probeRole,
 	})

@@ -88,12 +88,14 @@ func NewBoots(p *policy.Policy) Boots {
 		s[name] = append(s[name], encode(struct {
 			PCR4   boot.Digest              `json:"pcr04"`
 			Linked map[string][]boot.Digest `json:"linked"`
-			Pinned bool                     `json:"pinned"`
+			Pinned policy.Signers           `json:"pinned"`
 		}{b.PCR4, linked, b.Pinned}))
 	}
-	for _, value := range bare.PCR7 {
-		name := Shard(pcr7Prefix + value[:2])
-		s[name] = append(s[name], encode(value))
+	for signers, values := range bare.PCR7 {
+		for _, value := range values {
+			name := Shard(pcr7Prefix + value[:2])
+			s[name] = append(s[name], encode(string(signers)+":"+string(value)))
+		}
 	}
 	return Boots{s.sorted()}
 }

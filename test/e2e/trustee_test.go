@@ -325,7 +325,7 @@ func TestExternalTrusteeIsGivenToNodesAndCanBeDrained(t *testing.T) {
 	e := newFleet(t)
 	site, s := e.externalTrustee()
 	servers := e.ignite().Servers
-	if len(servers) != 2 || servers[0].URL != e.brokerURL || servers[1].URL != "https://spare.invalid" || servers[1].Cert != strings.TrimSpace(site.Endpoint.CA) {
+	if len(servers) != 2 || servers[0].URL != e.brokerURL || servers[1].URL != "https://spare.invalid" || servers[1].Cert != site.Endpoint.CA {
 		t.Fatal(servers)
 	}
 	n := e.enrol()

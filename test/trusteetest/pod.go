@@ -57,7 +57,7 @@ func (p *Pod) Container() *corev1.Container { return &p.Spec.Containers[0] }
 
 // Local moves the container's paths under Root, and its address to loopback.
 func (p *Pod) Local(text string) string {
-	pairs := []string{"0.0.0.0:8080", p.Address}
+	pairs := []string{"0.0.0.0:8080", p.Address, "[::]:8080", p.Address}
 	for _, mount := range p.Container().VolumeMounts {
 		pairs = append(pairs, mount.MountPath, p.Root+mount.MountPath)
 	}

@@ -153,5 +153,5 @@ func hardened(spec v1alpha1.TrustedExecutionClusterSpec) kube.Finding {
 			off = append(off, server.Command+" has no TLS")
 		}
 	}
-	return kube.Finding{Type: v1alpha1.Hardened, Reason: v1alpha1.ReasonProtectionsOff, Message: "Not hardened: " + strings.Join(off, "; ") + "."}
+	return kube.Finding{Type: v1alpha1.Hardened, Reason: v1alpha1.ReasonProtectionsOff, Long: true, Message: "Not hardened: " + strings.Join(off, "; ") + "."}
 }

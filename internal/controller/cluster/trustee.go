@@ -48,7 +48,7 @@ func (r *reconciler) applyTrustee(ctx context.Context, p *kube.Pass, c *kube.Clu
 	if err != nil || !r.deploysTrustee(c) {
 		return err
 	}
-	settings := trustee.Config{Listen: fmt.Sprint("0.0.0.0:", component.Broker.Port), Audience: trustee.PodAudience, KeyDir: trusteeKeyDir}
+	settings := trustee.Config{Listen: fmt.Sprint(":", component.Broker.Port), Audience: trustee.PodAudience, KeyDir: trusteeKeyDir}
 	if c.Spec.TrusteeSecret != "" {
 		settings.TLSDir = component.TLSDir
 	}
@@ -70,6 +70,9 @@ func (r *reconciler) applyTrustee(ctx context.Context, p *kube.Pass, c *kube.Clu
 	have := &appsv1.Deployment{}
 	return applyChild(ctx, p, c, component.Broker.Deployment, have, appsv1ac.ExtractDeployment, func() *appsv1ac.DeploymentApplyConfiguration {
 		d := r.deployment(c, component.Broker, have)
+		// It is placed and stopped as the built-in broker is.
+		builtin := d.Spec.Template.Spec
+		template.Spec.TopologySpreadConstraints, template.Spec.Containers[0].Lifecycle = builtin.TopologySpreadConstraints, builtin.Containers[0].Lifecycle
 		if d.Spec.WithTemplate(template); d.Spec.Replicas != nil {
 			d.Spec.WithReplicas(1) // its pods share no sessions
 		}

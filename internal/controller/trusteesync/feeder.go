@@ -81,7 +81,7 @@ func newFeeder(t target, c *kube.Client, log *slog.Logger) *feeder {
 func (f *feeder) result() *result { return f.last.Load() }
 
 func (f *feeder) give(j job) {
-	if old := f.job.Swap(&j); old != nil && old.plan != j.plan {
+	if old := f.job.Swap(&j); old != nil && *old != j {
 		select {
 		case f.wake <- struct{}{}:
 		default:
