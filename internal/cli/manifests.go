@@ -3,6 +3,7 @@ package cli
 import (
 	"fmt"
 
+	"github.com/google/go-containerregistry/pkg/name"
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/util/validation"
 
@@ -17,11 +18,14 @@ func manifestsCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "manifests",
 		Short:   "Print the manifests that install the operator",
-		Example: "  tec manifests | kubectl apply -f -\n  tec manifests --crds | kubectl apply -f -",
+		Example: "  tec manifests --image registry.example.com/tec-operator:1 | kubectl apply -f -\n  tec manifests --crds | kubectl apply -f -",
 		Args:    cobra.NoArgs,
 		PreRunE: func(*cobra.Command, []string) error {
 			if len(validation.IsDNS1123Label(namespace)) > 0 {
 				return fmt.Errorf("%q cannot name a namespace", namespace)
+			}
+			if _, err := name.ParseReference(image); err != nil {
+				return fmt.Errorf("--image: %q is not an image reference", image)
 			}
 			return nil
 		},

@@ -4,10 +4,14 @@ package manifests
 import (
 	"bytes"
 	"embed"
+	"errors"
 	"fmt"
 	"io/fs"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
 	appsv1ac "k8s.io/client-go/applyconfigurations/apps/v1"
 	corev1ac "k8s.io/client-go/applyconfigurations/core/v1"
@@ -24,7 +28,12 @@ var crds embed.FS
 const (
 	healthPort  = 8081
 	metricsPort = 9090
+	// measure is the ServiceAccount and the app label of measurement pods.
+	measure = "tec-measure"
 )
+
+// Name is the chart's and the bundle's, and labels all that is installed in the namespace.
+const Name = "tec-operator"
 
 // CRDs returns the four CustomResourceDefinitions as a YAML stream.
 func CRDs() ([]byte, error) {
@@ -40,14 +49,77 @@ func CRDs() ([]byte, error) {
 	return out.Bytes(), err
 }
 
-// Install returns the CRDs, the namespace, the roles and the operator as a YAML stream.
+// Object is one manifest.
+type Object = *unstructured.Unstructured
+
+// Parts are the namespaced objects of an install, in the groups that installers
+// treat differently.
+type Parts struct {
+	Operator       Object
+	OperatorAccess []Object
+	// ServerAccess is for the pods that the operator makes, which outlive it.
+	ServerAccess []Object
+	// People are the Roles that an administrator binds.
+	People          []Object
+	Budget          Object
+	NetworkPolicies []Object
+}
+
+// For returns the parts of an install of one image in one namespace.
+func For(namespace, image string) (Parts, error) {
+	var errs []error
+	object := func(configuration runtime.ApplyConfiguration) Object {
+		fields, err := runtime.DefaultUnstructuredConverter.ToUnstructured(configuration)
+		errs = append(errs, err)
+		o := &unstructured.Unstructured{Object: fields}
+		o.SetLabels(labels.Merge(o.GetLabels(), labels.Set{"app.kubernetes.io/part-of": Name}))
+		return o
+	}
+	p := Parts{
+		Operator: object(operator(namespace, image)),
+		People:   []Object{object(viewer(namespace)), object(admin(namespace))},
+		Budget:   object(brokerBudget(namespace)),
+	}
+	for _, configuration := range RBAC(namespace) {
+		if o := object(configuration); o.GetName() == component.OperatorName {
+			p.OperatorAccess = append(p.OperatorAccess, o)
+		} else {
+			p.ServerAccess = append(p.ServerAccess, o)
+		}
+	}
+	for _, policy := range networkPolicies(namespace) {
+		p.NetworkPolicies = append(p.NetworkPolicies, object(policy))
+	}
+	return p, errors.Join(errs...)
+}
+
+// Namespace is the manifest of a namespace.
+func Namespace(name string) Object {
+	o := &unstructured.Unstructured{}
+	o.SetGroupVersionKind(corev1.SchemeGroupVersion.WithKind("Namespace"))
+	o.SetName(name)
+	return o
+}
+
+// Install returns the CRDs, the namespace and all the parts as a YAML stream.
 func Install(namespace, image string) ([]byte, error) {
-	out, err := CRDs()
+	definitions, err := CRDs()
 	if err != nil {
 		return nil, err
 	}
-	objects := append([]runtime.ApplyConfiguration{corev1ac.Namespace(namespace)}, RBAC(namespace)...)
-	for _, object := range append(objects, operator(namespace, image)) {
+	p, err := For(namespace, image)
+	if err != nil {
+		return nil, err
+	}
+	rest, err := YAML(slices.Concat([]Object{Namespace(namespace)},
+		p.OperatorAccess, p.ServerAccess, p.People, p.NetworkPolicies, []Object{p.Budget, p.Operator})...)
+	return append(definitions, rest...), err
+}
+
+// YAML writes objects as a stream.
+func YAML(objects ...Object) ([]byte, error) {
+	var out []byte
+	for _, object := range objects {
 		encoded, err := yaml.Marshal(object)
 		if err != nil {
 			return nil, err
@@ -57,7 +129,8 @@ func Install(namespace, image string) ([]byte, error) {
 	return out, nil
 }
 
-// RBAC returns a ServiceAccount, a Role and a RoleBinding for each component.
+// RBAC returns a ServiceAccount, a Role and a RoleBinding for each component, and
+// for measurement pods a ServiceAccount that may do nothing.
 func RBAC(namespace string) []runtime.ApplyConfiguration {
 	var objects []runtime.ApplyConfiguration
 	for _, r := range roles() {
@@ -68,21 +141,22 @@ func RBAC(namespace string) []runtime.ApplyConfiguration {
 				WithRoleRef(rbacv1ac.RoleRef().WithAPIGroup("rbac.authorization.k8s.io").WithKind("Role").WithName(r.account)).
 				WithSubjects(rbacv1ac.Subject().WithKind("ServiceAccount").WithName(r.account).WithNamespace(namespace)))
 	}
-	return objects
+	return append(objects, corev1ac.ServiceAccount(measure, namespace).WithAutomountServiceAccountToken(false))
 }
 
 func operator(namespace, image string) *appsv1ac.DeploymentApplyConfiguration {
 	const name = component.OperatorName
-	labels := map[string]string{"app": name}
+	app := map[string]string{"app": name}
 	container := component.Container(name, image, "operator", fmt.Sprint("--health-addr=:", healthPort), fmt.Sprint("--metrics-addr=:", metricsPort)).
 		WithPorts(corev1ac.ContainerPort().WithName("metrics").WithContainerPort(metricsPort))
 	for _, server := range component.Servers {
 		container.WithEnv(corev1ac.EnvVar().WithName(server.ImageVariable).WithValue(image))
 	}
-	return appsv1ac.Deployment(name, namespace).WithLabels(labels).WithSpec(appsv1ac.DeploymentSpec().
+	container.WithEnv(corev1ac.EnvVar().WithName("RELATED_IMAGE_COMPUTE_PCRS").WithValue(image))
+	return appsv1ac.Deployment(name, namespace).WithLabels(app).WithSpec(appsv1ac.DeploymentSpec().
 		WithReplicas(1).
-		WithSelector(metav1ac.LabelSelector().WithMatchLabels(labels)).
-		WithTemplate(corev1ac.PodTemplateSpec().WithLabels(labels).WithSpec(corev1ac.PodSpec().
+		WithSelector(metav1ac.LabelSelector().WithMatchLabels(app)).
+		WithTemplate(corev1ac.PodTemplateSpec().WithLabels(app).WithSpec(corev1ac.PodSpec().
 			WithServiceAccountName(name).
 			WithContainers(component.WithProbes(container, healthPort, corev1.URISchemeHTTP)))))
 }

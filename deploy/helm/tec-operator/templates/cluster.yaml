@@ -1,0 +1,25 @@
+{{- if .Values.cluster.create }}
+apiVersion: trusted-execution-clusters.io/v1alpha1
+kind: TrustedExecutionCluster
+metadata:
+  name: {{ .Values.cluster.name | quote }}
+  namespace: {{ .Release.Namespace | quote }}
+  labels:
+    app.kubernetes.io/managed-by: Helm
+  annotations:
+    helm.sh/resource-policy: keep
+    {{- /*
+    Helm cannot make an object in the same step as its CRD, so the very first time
+    this is a hook, marked as the release's own for the next upgrade to adopt.
+    It must be a hook only while its kind is unknown, when there can be no such
+    object yet: by default Helm deletes a hook before it makes it. The delete
+    policy below matches none of Helm's, and so turns that default off as well.
+    */}}
+    {{- if and .Values.crds.install (not (.Capabilities.APIVersions.Has "trusted-execution-clusters.io/v1alpha1")) }}
+    helm.sh/hook: post-install,post-upgrade
+    helm.sh/hook-delete-policy: never
+    meta.helm.sh/release-name: {{ .Release.Name | quote }}
+    meta.helm.sh/release-namespace: {{ .Release.Namespace | quote }}
+    {{- end }}
+spec: {{ toJson .Values.cluster.spec }}
+{{- end }}

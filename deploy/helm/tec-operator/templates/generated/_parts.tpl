@@ -1,0 +1,145 @@
+{{/* Written by 'make generate'. Do not edit. */}}
+{{- define "tec.repository" }}ghcr.io/tecoperator/tec-operator{{ end }}
+{{- define "tec.apps" }}[trusted-cluster-operator, kbs, register-server, attestation-key-register]{{ end }}
+{{- define "tec.operator" }}
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  labels:
+    app: trusted-cluster-operator
+    app.kubernetes.io/part-of: tec-operator
+  name: trusted-cluster-operator
+  namespace: {{ .Release.Namespace | quote }}
+spec:
+  replicas: 1
+  selector:
+    matchLabels:
+      app: trusted-cluster-operator
+  template:
+    metadata:
+      labels:
+        app: trusted-cluster-operator
+    spec:
+      containers:
+      - args:
+        - operator
+        - --health-addr=:8081
+        - --metrics-addr=:9090
+        command:
+        - /usr/bin/tec
+        env:
+        - name: RELATED_IMAGE_BROKER
+          value: {{ include "tec.image" . | quote }}
+        - name: RELATED_IMAGE_REGISTRATION_SERVER
+          value: {{ include "tec.image" . | quote }}
+        - name: RELATED_IMAGE_ATTESTATION_KEY_REGISTER
+          value: {{ include "tec.image" . | quote }}
+        - name: RELATED_IMAGE_COMPUTE_PCRS
+          value: {{ include "tec.image" . | quote }}
+        image: {{ include "tec.image" . | quote }}
+        livenessProbe:
+          httpGet:
+            path: /healthz
+            port: 8081
+            scheme: HTTP
+          periodSeconds: 20
+          timeoutSeconds: 5
+        name: trusted-cluster-operator
+        ports:
+        - containerPort: 9090
+          name: metrics
+        readinessProbe:
+          httpGet:
+            path: /readyz
+            port: 8081
+            scheme: HTTP
+          periodSeconds: 5
+          timeoutSeconds: 5
+        resources:
+          limits:
+            memory: 1Gi
+          requests:
+            cpu: 50m
+            memory: 64Mi
+        securityContext:
+          allowPrivilegeEscalation: false
+          capabilities:
+            drop:
+            - ALL
+          readOnlyRootFilesystem: true
+          runAsNonRoot: true
+          seccompProfile:
+            type: RuntimeDefault
+      serviceAccountName: trusted-cluster-operator
+{{- end }}
+{{- define "tec.alerts" }}
+# Prometheus alert rules. Every series needs a namespace label, which a PodMonitor adds.
+groups:
+- name: tec-operator
+  rules:
+  - alert: TECNoBrokerReady
+    # The second half fires when no broker is scraped at all, but there are nodes to serve.
+    expr: |
+      sum by (namespace) (tec_broker_ready) == 0
+      or (sum by (namespace) (tec_machines) > 0 unless on (namespace) tec_broker_ready)
+    for: 2m
+    labels: {severity: critical}
+    annotations:
+      summary: No node in {{ "{{" }} $labels.namespace }} can unlock its disk.
+      description: No key broker is ready. Reboot no node. Run "tec status", and read the logs of the pods with app=kbs.
+  - alert: TECKeyLost
+    expr: max by (namespace) (tec_keys_lost) > 0
+    labels: {severity: critical}
+    annotations:
+      summary: '{{ "{{" }} $value }} disk keys are lost in {{ "{{" }} $labels.namespace }}.'
+      description: Those nodes will not boot again. "tec status" names them. Put their Secrets back from a backup.
+  - alert: TECBrokerNotReady
+    expr: tec_broker_ready == 0
+    for: 10m
+    labels: {severity: warning}
+    annotations:
+      summary: A key broker in {{ "{{" }} $labels.namespace }} is not ready.
+      description: Its /readyz says why. It may be cut off from the Kubernetes API.
+  - alert: TECOperatorDown
+    expr: count by (namespace) (tec_broker_ready) unless on (namespace) tec_keys_lost
+    for: 10m
+    labels: {severity: warning}
+    annotations:
+      summary: The operator in {{ "{{" }} $labels.namespace }} is not running.
+      description: Enrolled nodes still unlock, but no new node gets a key and no new image is approved.
+  - alert: TECMachinesRefused
+    expr: max by (namespace) (tec_machines{state="refused"}) > 0
+    for: 5m
+    labels: {severity: warning}
+    annotations:
+      summary: '{{ "{{" }} $value }} nodes in {{ "{{" }} $labels.namespace }} were refused their key.'
+      description: '"tec status" gives the reason for each, and what to do.'
+  - alert: TECImageFailed
+    expr: max by (namespace) (tec_images{state="failed"}) > 0
+    for: 15m
+    labels: {severity: warning}
+    annotations:
+      summary: An image in {{ "{{" }} $labels.namespace }} could not be measured.
+      description: Nodes that boot it are refused. Its ApprovedImage's Committed condition says why.
+  - alert: TECAttestationKeysWaiting
+    expr: max by (namespace) (tec_attestation_keys_waiting) > 0
+    for: 30m
+    labels: {severity: warning}
+    annotations:
+      summary: '{{ "{{" }} $value }} attestation keys in {{ "{{" }} $labels.namespace }} wait for an administrator.'
+      description: A node has a new TPM, or something claims to be that node. See "kubectl get attestationkeys".
+  - alert: TECEnrolmentUnavailable
+    expr: sum by (namespace, step) (rate(tec_enrolments_total{result="unavailable"}[5m])) > 0
+    for: 10m
+    labels: {severity: warning}
+    annotations:
+      summary: New nodes in {{ "{{" }} $labels.namespace }} fail at the {{ "{{" }} $labels.step }} step.
+      description: Run "tec status", and read the logs of the two registration servers.
+  - alert: TECBrokerSlow
+    expr: histogram_quantile(0.99, sum by (namespace, step, le) (rate(tec_broker_request_duration_seconds_bucket[5m]))) > 2
+    for: 15m
+    labels: {severity: warning}
+    annotations:
+      summary: The key broker in {{ "{{" }} $labels.namespace }} is slow at the {{ "{{" }} $labels.step }} step.
+      description: More than one request in a hundred takes over two seconds. Add replicas to trustee-deployment.
+{{- end }}

@@ -1,0 +1,461 @@
+# Written by 'make generate'. Do not edit.
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  labels:
+    app.kubernetes.io/part-of: tec-operator
+  name: trusted-cluster-operator
+  namespace: trusted-execution-clusters
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  labels:
+    app.kubernetes.io/part-of: tec-operator
+  name: trusted-cluster-operator
+  namespace: trusted-execution-clusters
+rules:
+- apiGroups:
+  - trusted-execution-clusters.io
+  resources:
+  - trustedexecutionclusters
+  verbs:
+  - get
+  - list
+  - watch
+  - patch
+- apiGroups:
+  - trusted-execution-clusters.io
+  resources:
+  - approvedimages
+  - machines
+  - attestationkeys
+  verbs:
+  - get
+  - list
+  - watch
+  - create
+  - patch
+  - delete
+- apiGroups:
+  - trusted-execution-clusters.io
+  resources:
+  - trustedexecutionclusters/status
+  - approvedimages/status
+  - machines/status
+  - attestationkeys/status
+  verbs:
+  - patch
+- apiGroups:
+  - trusted-execution-clusters.io
+  resources:
+  - trustedexecutionclusters/finalizers
+  - approvedimages/finalizers
+  - machines/finalizers
+  - attestationkeys/finalizers
+  verbs:
+  - update
+- apiGroups:
+  - ""
+  resources:
+  - secrets
+  - configmaps
+  - services
+  verbs:
+  - get
+  - list
+  - watch
+  - create
+  - patch
+  - delete
+- apiGroups:
+  - apps
+  resources:
+  - deployments
+  verbs:
+  - get
+  - list
+  - watch
+  - create
+  - patch
+  - delete
+- apiGroups:
+  - ""
+  resources:
+  - events
+  verbs:
+  - create
+  - patch
+- apiGroups:
+  - coordination.k8s.io
+  resources:
+  - leases
+  verbs:
+  - get
+  - create
+  - update
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  labels:
+    app.kubernetes.io/part-of: tec-operator
+  name: trusted-cluster-operator
+  namespace: trusted-execution-clusters
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: trusted-cluster-operator
+subjects:
+- kind: ServiceAccount
+  name: trusted-cluster-operator
+  namespace: trusted-execution-clusters
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  labels:
+    app.kubernetes.io/part-of: tec-operator
+  name: tec-broker
+  namespace: trusted-execution-clusters
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  labels:
+    app.kubernetes.io/part-of: tec-operator
+  name: tec-broker
+  namespace: trusted-execution-clusters
+rules:
+- apiGroups:
+  - trusted-execution-clusters.io
+  resources:
+  - trustedexecutionclusters
+  - approvedimages
+  - machines
+  - attestationkeys
+  verbs:
+  - list
+  - watch
+- apiGroups:
+  - trusted-execution-clusters.io
+  resources:
+  - machines
+  - machines/status
+  verbs:
+  - patch
+- apiGroups:
+  - ""
+  resources:
+  - secrets
+  verbs:
+  - list
+  - watch
+- apiGroups:
+  - ""
+  resources:
+  - events
+  verbs:
+  - create
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  labels:
+    app.kubernetes.io/part-of: tec-operator
+  name: tec-broker
+  namespace: trusted-execution-clusters
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: tec-broker
+subjects:
+- kind: ServiceAccount
+  name: tec-broker
+  namespace: trusted-execution-clusters
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  labels:
+    app.kubernetes.io/part-of: tec-operator
+  name: tec-register-server
+  namespace: trusted-execution-clusters
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  labels:
+    app.kubernetes.io/part-of: tec-operator
+  name: tec-register-server
+  namespace: trusted-execution-clusters
+rules:
+- apiGroups:
+  - trusted-execution-clusters.io
+  resources:
+  - trustedexecutionclusters
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - trusted-execution-clusters.io
+  resources:
+  - trustedexecutionclusters/finalizers
+  verbs:
+  - update
+- apiGroups:
+  - trusted-execution-clusters.io
+  resources:
+  - machines
+  verbs:
+  - create
+  - watch
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  labels:
+    app.kubernetes.io/part-of: tec-operator
+  name: tec-register-server
+  namespace: trusted-execution-clusters
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: tec-register-server
+subjects:
+- kind: ServiceAccount
+  name: tec-register-server
+  namespace: trusted-execution-clusters
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  labels:
+    app.kubernetes.io/part-of: tec-operator
+  name: tec-attestation-key-register
+  namespace: trusted-execution-clusters
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  labels:
+    app.kubernetes.io/part-of: tec-operator
+  name: tec-attestation-key-register
+  namespace: trusted-execution-clusters
+rules:
+- apiGroups:
+  - trusted-execution-clusters.io
+  resources:
+  - trustedexecutionclusters
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - trusted-execution-clusters.io
+  resources:
+  - trustedexecutionclusters/finalizers
+  - machines/finalizers
+  verbs:
+  - update
+- apiGroups:
+  - trusted-execution-clusters.io
+  resources:
+  - machines
+  verbs:
+  - get
+- apiGroups:
+  - trusted-execution-clusters.io
+  resources:
+  - machines/status
+  verbs:
+  - patch
+- apiGroups:
+  - trusted-execution-clusters.io
+  resources:
+  - attestationkeys
+  verbs:
+  - get
+  - create
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  labels:
+    app.kubernetes.io/part-of: tec-operator
+  name: tec-attestation-key-register
+  namespace: trusted-execution-clusters
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: tec-attestation-key-register
+subjects:
+- kind: ServiceAccount
+  name: tec-attestation-key-register
+  namespace: trusted-execution-clusters
+---
+apiVersion: v1
+automountServiceAccountToken: false
+kind: ServiceAccount
+metadata:
+  labels:
+    app.kubernetes.io/part-of: tec-operator
+  name: tec-measure
+  namespace: trusted-execution-clusters
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  labels:
+    app.kubernetes.io/part-of: tec-operator
+  name: tec-viewer
+  namespace: trusted-execution-clusters
+rules:
+- apiGroups:
+  - trusted-execution-clusters.io
+  resources:
+  - trustedexecutionclusters
+  - approvedimages
+  - machines
+  - attestationkeys
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - ""
+  resources:
+  - configmaps
+  - events
+  - pods
+  - services
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - ""
+  resources:
+  - pods/log
+  verbs:
+  - get
+- apiGroups:
+  - apps
+  resources:
+  - deployments
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - batch
+  resources:
+  - jobs
+  verbs:
+  - get
+  - list
+  - watch
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  labels:
+    app.kubernetes.io/part-of: tec-operator
+  name: tec-admin
+  namespace: trusted-execution-clusters
+rules:
+- apiGroups:
+  - trusted-execution-clusters.io
+  resources:
+  - trustedexecutionclusters
+  - approvedimages
+  - machines
+  - attestationkeys
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - ""
+  resources:
+  - configmaps
+  - events
+  - pods
+  - services
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - ""
+  resources:
+  - pods/log
+  verbs:
+  - get
+- apiGroups:
+  - apps
+  resources:
+  - deployments
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - batch
+  resources:
+  - jobs
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - trusted-execution-clusters.io
+  resources:
+  - trustedexecutionclusters
+  - approvedimages
+  - machines
+  - attestationkeys
+  verbs:
+  - create
+  - update
+  - patch
+  - delete
+- apiGroups:
+  - trusted-execution-clusters.io
+  resources:
+  - trustedexecutionclusters/status
+  - approvedimages/status
+  - machines/status
+  - attestationkeys/status
+  verbs:
+  - update
+  - patch
+- apiGroups:
+  - trusted-execution-clusters.io
+  resources:
+  - trustedexecutionclusters/finalizers
+  - approvedimages/finalizers
+  - machines/finalizers
+  - attestationkeys/finalizers
+  verbs:
+  - update
+- apiGroups:
+  - ""
+  resources:
+  - secrets
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - ""
+  resources:
+  - secrets
+  - configmaps
+  verbs:
+  - create
+  - update
+  - patch
+  - delete

@@ -1,0 +1,358 @@
+# Written by 'make generate'. Do not edit.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    controller-gen.kubebuilder.io/version: v0.23.0
+  name: approvedimages.trusted-execution-clusters.io
+spec:
+  group: trusted-execution-clusters.io
+  names:
+    categories:
+    - tec
+    kind: ApprovedImage
+    listKind: ApprovedImageList
+    plural: approvedimages
+    shortNames:
+    - aimg
+    singular: approvedimage
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.conditions[?(@.type=="Committed")].status
+      name: Committed
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Committed")].reason
+      name: Reason
+      type: string
+    - jsonPath: .status.source
+      name: Source
+      type: string
+    - jsonPath: .spec.image
+      name: Image
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Committed")].message
+      name: Message
+      priority: 1
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: |-
+          ApprovedImage lets nodes that boot one OS image have their disk keys.
+          Deleting it withdraws that approval at once.
+        properties:
+          apiVersion:
+            description: |-
+              APIVersion defines the versioned schema of this representation of an object.
+              Servers should convert recognized schemas to the latest internal value, and
+              may reject unrecognized values.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#resources
+            type: string
+          kind:
+            description: |-
+              Kind is a string value representing the REST resource this object represents.
+              Servers may infer this from the endpoint the client submits requests to.
+              Cannot be updated.
+              In CamelCase.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#types-kinds
+            type: string
+          metadata:
+            type: object
+          spec:
+            description: ApprovedImageSpec names the image.
+            properties:
+              image:
+                description: 'The bootable container image, by digest: registry/name@sha256:HEX.'
+                type: string
+                x-kubernetes-validations:
+                - message: Value is immutable
+                  rule: self == oldSelf
+                - message: Image must be provided with a digest
+                  rule: self.contains('@sha256:')
+              imagePullSecrets:
+                description: Secrets in this namespace with credentials for its registry,
+                  as for a pod.
+                items:
+                  description: SecretReference names a Secret in the same namespace.
+                  properties:
+                    name:
+                      description: Its name.
+                      minLength: 1
+                      type: string
+                  required:
+                  - name
+                  type: object
+                maxItems: 16
+                type: array
+                x-kubernetes-list-type: atomic
+            required:
+            - image
+            type: object
+          status:
+            description: ApprovedImageStatus is written by the operator.
+            properties:
+              conditions:
+                description: Committed is true once nodes may boot this image.
+                items:
+                  description: Condition contains details for one aspect of the current
+                    state of this API Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: |-
+                        lastTransitionTime is the last time the condition transitioned from one status to another.
+                        This should be when the underlying condition changed.  If that is not known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: |-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      maxLength: 32768
+                      type: string
+                    observedGeneration:
+                      description: |-
+                        observedGeneration represents the .metadata.generation that the condition was set based upon.
+                        For instance, if .metadata.generation is currently 12, but the .status.conditions[x].observedGeneration is 9, the condition is out of date
+                        with respect to the current state of the instance.
+                      format: int64
+                      minimum: 0
+                      type: integer
+                    reason:
+                      description: |-
+                        reason contains a programmatic identifier indicating the reason for the condition's last transition.
+                        Producers of specific condition types may define expected values and meanings for this field,
+                        and whether the values are considered a guaranteed API.
+                        The value should be a CamelCase string.
+                        This field may not be empty.
+                      maxLength: 1024
+                      minLength: 1
+                      pattern: ^[A-Za-z]([A-Za-z0-9_,:]*[A-Za-z0-9_])?$
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      maxLength: 316
+                      pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?(([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9])$
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              firstSeen:
+                description: When the image was first measured.
+                format: date-time
+                type: string
+              layers:
+                description: |-
+                  Whether the layers have been read: Reading, Unreachable or Read. A label
+                  commits the image before they are.
+                type: string
+              measurements:
+                description: |-
+                  Measurements are the parts of an image that a boot measures into the TPM.
+                  Any approved image's loaders may start any approved image's kernel.
+                properties:
+                  kernels:
+                    description: Each kernel that GRUB may start.
+                    items:
+                      description: Kernel is one Linux kernel.
+                      properties:
+                        digest:
+                          description: Its Authenticode digest, as PCR 4 records it.
+                          pattern: ^[0-9a-f]{64}$
+                          type: string
+                        file:
+                          description: The SHA-256 of its file, as GRUB records it
+                            in PCR 9. A label does not give it.
+                          pattern: ^[0-9a-f]{64}$
+                          type: string
+                        initramfs:
+                          description: The SHA-256 of its own initramfs. A label does
+                            not give it.
+                          pattern: ^[0-9a-f]{64}$
+                          type: string
+                        version:
+                          description: The name of its directory under usr/lib/modules.
+                          type: string
+                      required:
+                      - digest
+                      type: object
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  loaders:
+                    description: Each set of boot loaders that run together.
+                    items:
+                      description: |-
+                        Loaders are the programs that run between the firmware and the kernel, by
+                        their Authenticode digests. A set with GRUB starts a kernel, and any other a UKI.
+                      properties:
+                        grub:
+                          description: GRUB, as PCR 4 records it.
+                          pattern: ^[0-9a-f]{64}$
+                          type: string
+                        mok:
+                          description: |-
+                            What shim measures into PCR 14: its machine owner key lists. If a label
+                            leaves them out, PCR 14 is not checked.
+                          items:
+                            description: Digest is a SHA-256 in lower-case hex.
+                            pattern: ^[0-9a-f]{64}$
+                            type: string
+                          type: array
+                          x-kubernetes-list-type: atomic
+                        sbatLevels:
+                          description: What shim may measure into PCR 7 as its revocation
+                            level, the usual one first.
+                          items:
+                            description: Digest is a SHA-256 in lower-case hex.
+                            pattern: ^[0-9a-f]{64}$
+                            type: string
+                          type: array
+                          x-kubernetes-list-type: atomic
+                        shim:
+                          description: shim, as PCR 4 records it.
+                          pattern: ^[0-9a-f]{64}$
+                          type: string
+                        systemdBoot:
+                          description: systemd-boot, as PCR 4 records it.
+                          pattern: ^[0-9a-f]{64}$
+                          type: string
+                        vendorKeys:
+                          description: What shim measures into PCR 7 when each of
+                            its built-in keys vouches for a program.
+                          items:
+                            description: Digest is a SHA-256 in lower-case hex.
+                            pattern: ^[0-9a-f]{64}$
+                            type: string
+                          type: array
+                          x-kubernetes-list-type: atomic
+                      type: object
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  ukis:
+                    description: Each unified kernel image.
+                    items:
+                      description: |-
+                        UKI is a unified kernel image: a kernel, its initramfs and its command line in
+                        one program.
+                      properties:
+                        digest:
+                          description: Its Authenticode digest, as PCR 4 records it.
+                          pattern: ^[0-9a-f]{64}$
+                          type: string
+                        kernel:
+                          description: That of the kernel inside, which PCR 4 holds
+                            too if the firmware loads it.
+                          pattern: ^[0-9a-f]{64}$
+                          type: string
+                        loadOptions:
+                          description: |-
+                            Its own command line, in each form that PCR 12 may hold when systemd-boot
+                            passes it on.
+                          items:
+                            description: Digest is a SHA-256 in lower-case hex.
+                            pattern: ^[0-9a-f]{64}$
+                            type: string
+                          type: array
+                          x-kubernetes-list-type: atomic
+                        name:
+                          description: Its file name.
+                          type: string
+                        sections:
+                          description: What the stub measures into PCR 11, in that
+                            order.
+                          items:
+                            description: UKISection is one measured part of a UKI.
+                            properties:
+                              digest:
+                                description: The SHA-256 of its content.
+                                pattern: ^[0-9a-f]{64}$
+                                type: string
+                              name:
+                                description: Its name, such as .initrd.
+                                type: string
+                            required:
+                            - digest
+                            - name
+                            type: object
+                          type: array
+                          x-kubernetes-list-type: atomic
+                        stub:
+                          description: The major version of its systemd-stub.
+                          format: int32
+                          type: integer
+                      required:
+                      - digest
+                      - sections
+                      type: object
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  verbatim:
+                    description: |-
+                      Boots that a label describes in no shape that we know. Each is accepted
+                      exactly as it stands, and never mixed with another image's parts.
+                    items:
+                      description: VerbatimBoot is a set of registers that must all
+                        match.
+                      properties:
+                        pcrs:
+                          description: The registers.
+                          items:
+                            description: PCREvents are the digests that one register
+                              is extended with, in order.
+                            properties:
+                              events:
+                                description: The digests.
+                                items:
+                                  description: Digest is a SHA-256 in lower-case hex.
+                                  pattern: ^[0-9a-f]{64}$
+                                  type: string
+                                type: array
+                                x-kubernetes-list-type: atomic
+                              pcr:
+                                description: The register's number.
+                                format: int32
+                                maximum: 23
+                                minimum: 0
+                                type: integer
+                            required:
+                            - events
+                            - pcr
+                            type: object
+                          type: array
+                          x-kubernetes-list-type: atomic
+                      required:
+                      - pcrs
+                      type: object
+                    type: array
+                    x-kubernetes-list-type: atomic
+                type: object
+              source:
+                description: 'Where the measurements came from: Label, Layers, LabelAndLayers
+                  or Inherited.'
+                type: string
+            type: object
+        required:
+        - spec
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}

@@ -1,0 +1,281 @@
+# Written by 'make generate'. Do not edit.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    controller-gen.kubebuilder.io/version: v0.23.0
+  name: machines.trusted-execution-clusters.io
+spec:
+  group: trusted-execution-clusters.io
+  names:
+    categories:
+    - tec
+    kind: Machine
+    listKind: MachineList
+    plural: machines
+    shortNames:
+    - tecm
+    singular: machine
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.conditions[?(@.type=="KeyReady")].reason
+      name: Key
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Attested")].status
+      name: Attested
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Attested")].reason
+      name: Reason
+      type: string
+    - jsonPath: .status.image
+      name: Image
+      type: string
+    - jsonPath: .status.lastAttestationTime
+      name: Last attested
+      type: date
+    - jsonPath: .status.conditions[?(@.type=="Attested")].message
+      name: Message
+      priority: 1
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: |-
+          Machine is one node's encrypted disk. It owns the Secret that holds the disk
+          key: deleting the Machine destroys that key.
+        properties:
+          apiVersion:
+            description: |-
+              APIVersion defines the versioned schema of this representation of an object.
+              Servers should convert recognized schemas to the latest internal value, and
+              may reject unrecognized values.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#resources
+            type: string
+          kind:
+            description: |-
+              Kind is a string value representing the REST resource this object represents.
+              Servers may infer this from the endpoint the client submits requests to.
+              Cannot be updated.
+              In CamelCase.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#types-kinds
+            type: string
+          metadata:
+            type: object
+          spec:
+            description: MachineSpec identifies the node.
+            properties:
+              attestationKeyFingerprint:
+                description: |-
+                  The administrator's choice of attestation key: the status.fingerprint of
+                  an AttestationKey that names this Machine. It replaces any earlier binding,
+                  and gives that TPM this disk. Unset, the first key to register is bound.
+                pattern: ^sha256:[0-9a-f]{64}$
+                type: string
+              id:
+                description: |-
+                  The node's id, usually a UUID. Its disk key is in the Secret of this name,
+                  and is served as default/ID/root.
+                type: string
+                x-kubernetes-validations:
+                - message: Value is immutable
+                  rule: self == oldSelf
+            required:
+            - id
+            type: object
+          status:
+            description: MachineStatus is written by the operator and the servers,
+              each field by one.
+            properties:
+              binding:
+                description: |-
+                  The one attestation key that may ask for the disk key. This record
+                  outlives the AttestationKey.
+                properties:
+                  fingerprint:
+                    description: The bound key.
+                    pattern: ^sha256:[0-9a-f]{64}$
+                    type: string
+                  time:
+                    description: When it was bound.
+                    format: date-time
+                    type: string
+                required:
+                - fingerprint
+                - time
+                type: object
+              conditions:
+                description: |-
+                  KeyReady says whether the disk key exists. Attested is the outcome of the
+                  node's last request for it.
+                items:
+                  description: Condition contains details for one aspect of the current
+                    state of this API Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: |-
+                        lastTransitionTime is the last time the condition transitioned from one status to another.
+                        This should be when the underlying condition changed.  If that is not known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: |-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      maxLength: 32768
+                      type: string
+                    observedGeneration:
+                      description: |-
+                        observedGeneration represents the .metadata.generation that the condition was set based upon.
+                        For instance, if .metadata.generation is currently 12, but the .status.conditions[x].observedGeneration is 9, the condition is out of date
+                        with respect to the current state of the instance.
+                      format: int64
+                      minimum: 0
+                      type: integer
+                    reason:
+                      description: |-
+                        reason contains a programmatic identifier indicating the reason for the condition's last transition.
+                        Producers of specific condition types may define expected values and meanings for this field,
+                        and whether the values are considered a guaranteed API.
+                        The value should be a CamelCase string.
+                        This field may not be empty.
+                      maxLength: 1024
+                      minLength: 1
+                      pattern: ^[A-Za-z]([A-Za-z0-9_,:]*[A-Za-z0-9_])?$
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      maxLength: 316
+                      pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?(([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9])$
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              image:
+                description: The ApprovedImage whose kernel the node ran when it last
+                  got its key.
+                type: string
+              key:
+                description: The record that this Machine has a disk key. It is never
+                  given another.
+                properties:
+                  checksum:
+                    description: A one-way checksum, which tells the right key from
+                      any other.
+                    type: string
+                  generatedFor:
+                    description: |-
+                      The UID of the Machine that the key was made for. If it is not this one's,
+                      as after a restore or a takeover, a disk may depend on the key already.
+                    type: string
+                required:
+                - checksum
+                type: object
+              lastAttestationTime:
+                description: |-
+                  When the node last got its key. While the outcome stays the same, this is
+                  refreshed at most every ten minutes.
+                format: date-time
+                type: string
+              lastBoot:
+                description: The boot that the Attested condition is about, for "tec
+                  explain".
+                properties:
+                  eventLog:
+                    description: Whether the node sent an event log.
+                    type: boolean
+                  eventLogError:
+                    description: Why that log could not be read.
+                    type: string
+                  grub:
+                    description: What GRUB's commands, in PCR 8, come to.
+                    properties:
+                      commandLine:
+                        description: The kernel's path and then its arguments.
+                        type: string
+                      initrds:
+                        description: How many files its initrd commands name.
+                        format: int32
+                        type: integer
+                      maxFiles:
+                        description: |-
+                          The most files that the commands can have read before the kernel, if they
+                          allow a bound.
+                        format: int32
+                        type: integer
+                      problem:
+                        description: Why the commands do not show what was started.
+                        type: string
+                    type: object
+                  loadOptions:
+                    description: The command lines that were handed to a UKI, from
+                      PCR 12.
+                    items:
+                      type: string
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  pcrs:
+                    description: The registers that verdicts rest on. One that is
+                      missing is zero.
+                    items:
+                      description: RecordedPCR is one register of a quote.
+                      properties:
+                        events:
+                          description: The digests that the event log gives for it,
+                            in order. PCR 8's are left out.
+                          items:
+                            description: Digest is a SHA-256 in lower-case hex.
+                            pattern: ^[0-9a-f]{64}$
+                            type: string
+                          type: array
+                          x-kubernetes-list-type: atomic
+                        pcr:
+                          description: Its number.
+                          format: int32
+                          type: integer
+                        unexplained:
+                          description: True if those digests do not give the value,
+                            and so prove nothing.
+                          type: boolean
+                        value:
+                          description: Its value.
+                          pattern: ^[0-9a-f]{64}$
+                          type: string
+                      required:
+                      - pcr
+                      - value
+                      type: object
+                    type: array
+                    x-kubernetes-list-type: atomic
+                type: object
+                x-kubernetes-map-type: atomic
+              loaderImage:
+                description: The ApprovedImage whose boot loaders it ran then, if
+                  that is another.
+                type: string
+            type: object
+        required:
+        - spec
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}

@@ -1,0 +1,402 @@
+# Written by 'make generate'. Do not edit.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    controller-gen.kubebuilder.io/version: v0.23.0
+  name: trustedexecutionclusters.trusted-execution-clusters.io
+spec:
+  group: trusted-execution-clusters.io
+  names:
+    categories:
+    - tec
+    kind: TrustedExecutionCluster
+    listKind: TrustedExecutionClusterList
+    plural: trustedexecutionclusters
+    shortNames:
+    - tecluster
+    singular: trustedexecutioncluster
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.conditions[?(@.type=="Installed")].status
+      name: Installed
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Installed")].reason
+      name: Reason
+      type: string
+    - jsonPath: .spec.publicTrusteeAddr
+      name: Broker
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Hardened")].status
+      name: Hardened
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: |-
+          TrustedExecutionCluster installs the key broker and the two registration
+          servers in its namespace. Only one is active there. Deleting it deletes every
+          Machine and so every disk key, unless --cascade=orphan is given.
+        properties:
+          apiVersion:
+            description: |-
+              APIVersion defines the versioned schema of this representation of an object.
+              Servers should convert recognized schemas to the latest internal value, and
+              may reject unrecognized values.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#resources
+            type: string
+          kind:
+            description: |-
+              Kind is a string value representing the REST resource this object represents.
+              Servers may infer this from the endpoint the client submits requests to.
+              Cannot be updated.
+              In CamelCase.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#types-kinds
+            type: string
+          metadata:
+            type: object
+          spec:
+            description: |-
+              TrustedExecutionClusterSpec says where nodes reach the servers. A node keeps
+              the broker's address, scheme and CA in its LUKS header for life, so addresses,
+              ports and Secret names never change once set.
+            properties:
+              attestationKeyRegisterPort:
+                description: The attestation key registration server's Service port.
+                  Defaults to 8001.
+                format: int32
+                type: integer
+                x-kubernetes-validations:
+                - message: Value is immutable
+                  rule: self == oldSelf
+              attestationKeyRegisterSecret:
+                description: |-
+                  A Secret with tls.crt, tls.key and ca.crt. The attestation key
+                  registration server then serves TLS, and nodes are given ca.crt to trust.
+                type: string
+                x-kubernetes-validations:
+                - message: Value is immutable
+                  rule: self == oldSelf
+              bootPolicy:
+                description: |-
+                  What a node must prove beyond having booted an approved image. A change takes
+                  effect at once.
+                properties:
+                  firmwareApplications:
+                    description: |-
+                      Programs that the firmware may run before the boot loaders, by their digests
+                      in PCR 4. Each is trusted as much as the firmware. List them in the order in
+                      which they run.
+                    items:
+                      description: |-
+                        TypedDigest is a SHA-256 in hex as a person may type it: in either case, with or
+                        without "sha256:" or "0x" before it.
+                      pattern: ^\s*(sha256:|0x)?[0-9a-fA-F]{64}\s*$
+                      type: string
+                    maxItems: 16
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  grubFiles:
+                    description: |-
+                      If there are any, GRUB may read only these files before the kernel: its
+                      configuration, by SHA-256. It takes an event log to show them.
+                    items:
+                      description: |-
+                        TypedDigest is a SHA-256 in hex as a person may type it: in either case, with or
+                        without "sha256:" or "0x" before it.
+                      pattern: ^\s*(sha256:|0x)?[0-9a-fA-F]{64}\s*$
+                      type: string
+                    maxItems: 1024
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  kernelArguments:
+                    description: Kernel arguments that are allowed beside the default
+                      ones.
+                    items:
+                      description: |-
+                        ArgumentPattern is one kernel argument. In its value, after the first "=", a "*"
+                        stands for any run of letters, digits and _.,:/=+@[]- characters.
+                      maxLength: 1024
+                      pattern: ^\s*[^\s*=]+(=\S*)?\s*$
+                      type: string
+                    maxItems: 256
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  omitDefaultKernelArguments:
+                    description: Allow kernelArguments alone, and none of the default
+                      ones.
+                    type: boolean
+                  pcr14:
+                    description: |-
+                      Values of PCR 14 that are allowed beside shim's own, for nodes that have
+                      machine owner keys enrolled. "tec pcrs --mok-variables" prints one.
+                    items:
+                      description: |-
+                        TypedDigest is a SHA-256 in hex as a person may type it: in either case, with or
+                        without "sha256:" or "0x" before it.
+                      pattern: ^\s*(sha256:|0x)?[0-9a-fA-F]{64}\s*$
+                      type: string
+                    maxItems: 64
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  platforms:
+                    description: |-
+                      If there are any, a node's PCR 7 must be that of one of these platforms.
+                      "tec approve --platform" adds one.
+                    items:
+                      description: Platform is one kind of firmware with one set of
+                        Secure Boot keys.
+                      properties:
+                        name:
+                          description: What refusals call it.
+                          maxLength: 63
+                          minLength: 1
+                          type: string
+                        pcr7:
+                          description: |-
+                            Whole values of PCR 7 that you know to have Secure Boot on. They change with
+                            shim's version.
+                          items:
+                            description: |-
+                              TypedDigest is a SHA-256 in hex as a person may type it: in either case, with or
+                              without "sha256:" or "0x" before it.
+                            pattern: ^\s*(sha256:|0x)?[0-9a-fA-F]{64}\s*$
+                            type: string
+                          maxItems: 32
+                          type: array
+                          x-kubernetes-list-type: atomic
+                        variables:
+                          description: Its keys. They stay the same when an image
+                            is updated.
+                          properties:
+                            authorities:
+                              description: |-
+                                The event for each entry of db, when it vouches for a program. A node with no
+                                event log cannot be matched without them.
+                              items:
+                                description: |-
+                                  TypedDigest is a SHA-256 in hex as a person may type it: in either case, with or
+                                  without "sha256:" or "0x" before it.
+                                pattern: ^\s*(sha256:|0x)?[0-9a-fA-F]{64}\s*$
+                                type: string
+                              maxItems: 32
+                              type: array
+                              x-kubernetes-list-type: atomic
+                            db:
+                              description: The allowed signers.
+                              pattern: ^\s*(sha256:|0x)?[0-9a-fA-F]{64}\s*$
+                              type: string
+                            dbx:
+                              description: The forbidden signers and programs.
+                              pattern: ^\s*(sha256:|0x)?[0-9a-fA-F]{64}\s*$
+                              type: string
+                            kek:
+                              description: The key exchange keys.
+                              pattern: ^\s*(sha256:|0x)?[0-9a-fA-F]{64}\s*$
+                              type: string
+                            pk:
+                              description: The platform key.
+                              pattern: ^\s*(sha256:|0x)?[0-9a-fA-F]{64}\s*$
+                              type: string
+                          required:
+                          - db
+                          - dbx
+                          - kek
+                          - pk
+                          type: object
+                      required:
+                      - name
+                      type: object
+                      x-kubernetes-validations:
+                      - message: A platform needs variables or pcr7
+                        rule: has(self.variables) || (has(self.pcr7) && size(self.pcr7)
+                          > 0)
+                    maxItems: 64
+                    type: array
+                    x-kubernetes-list-map-keys:
+                    - name
+                    x-kubernetes-list-type: map
+                  requireEventLog:
+                    description: |-
+                      Refuse a node that sends no event log, and a boot whose initramfs no approved
+                      image can vouch for. Only tec-agent sends a log.
+                    type: boolean
+                  requireSecureBoot:
+                    description: |-
+                      Refuse a node unless its event log, or a pinned platform, proves that Secure
+                      Boot is on.
+                    type: boolean
+                  ukiExtensions:
+                    description: |-
+                      What a UKI may take from its boot partition: add-ons, credentials and
+                      extension images, by their digests in PCR 4, 12 and 13. It takes an event log
+                      to show them.
+                    items:
+                      description: |-
+                        TypedDigest is a SHA-256 in hex as a person may type it: in either case, with or
+                        without "sha256:" or "0x" before it.
+                      pattern: ^\s*(sha256:|0x)?[0-9a-fA-F]{64}\s*$
+                      type: string
+                    maxItems: 256
+                    type: array
+                    x-kubernetes-list-type: atomic
+                type: object
+              publicAttestationKeyRegisterAddr:
+                description: |-
+                  The attestation key registration server's address as nodes see it:
+                  host[:port], with no scheme. Without it, nodes are not told to register a
+                  key, and an administrator creates each AttestationKey.
+                type: string
+                x-kubernetes-validations:
+                - message: Value is immutable
+                  rule: self == oldSelf
+              publicTrusteeAddr:
+                description: |-
+                  The key broker's address as nodes see it: host[:port], with no scheme.
+                  No node can enrol until it is set. It may be added after creation.
+                type: string
+                x-kubernetes-validations:
+                - message: Value is immutable
+                  rule: self == oldSelf
+              registerServerPort:
+                description: The registration server's Service port. Defaults to 8000.
+                format: int32
+                type: integer
+                x-kubernetes-validations:
+                - message: Value is immutable
+                  rule: self == oldSelf
+              registerServerSecret:
+                description: |-
+                  A Secret with tls.crt and tls.key. The registration server, which answers
+                  Ignition, then serves TLS.
+                type: string
+                x-kubernetes-validations:
+                - message: Value is immutable
+                  rule: self == oldSelf
+              trusteeKbsPort:
+                description: The key broker's Service port. Defaults to 8080.
+                format: int32
+                type: integer
+                x-kubernetes-validations:
+                - message: Value is immutable
+                  rule: self == oldSelf
+              trusteeSecret:
+                description: |-
+                  A Secret with tls.crt, tls.key and ca.crt. The key broker then serves TLS,
+                  and nodes are given ca.crt to trust.
+                type: string
+                x-kubernetes-validations:
+                - message: Value is immutable
+                  rule: self == oldSelf
+            type: object
+            x-kubernetes-validations:
+            - message: Value is required once set
+              rule: '!has(oldSelf.publicTrusteeAddr) || has(self.publicTrusteeAddr)'
+            - message: Value is required once set
+              rule: '!has(oldSelf.publicAttestationKeyRegisterAddr) || has(self.publicAttestationKeyRegisterAddr)'
+            - message: Value must be set at creation
+              rule: has(oldSelf.publicAttestationKeyRegisterAddr) == has(self.publicAttestationKeyRegisterAddr)
+            - message: Value is required once set
+              rule: '!has(oldSelf.trusteeSecret) || has(self.trusteeSecret)'
+            - message: Value must be set at creation
+              rule: has(oldSelf.trusteeSecret) == has(self.trusteeSecret)
+            - message: Value is required once set
+              rule: '!has(oldSelf.attestationKeyRegisterSecret) || has(self.attestationKeyRegisterSecret)'
+            - message: Value must be set at creation
+              rule: has(oldSelf.attestationKeyRegisterSecret) == has(self.attestationKeyRegisterSecret)
+            - message: Value is required once set
+              rule: '!has(oldSelf.registerServerSecret) || has(self.registerServerSecret)'
+            - message: Value must be set at creation
+              rule: has(oldSelf.registerServerSecret) == has(self.registerServerSecret)
+            - message: Value is required once set
+              rule: '!has(oldSelf.trusteeKbsPort) || has(self.trusteeKbsPort)'
+            - message: Value must be set at creation
+              rule: has(oldSelf.trusteeKbsPort) == has(self.trusteeKbsPort)
+            - message: Value is required once set
+              rule: '!has(oldSelf.registerServerPort) || has(self.registerServerPort)'
+            - message: Value must be set at creation
+              rule: has(oldSelf.registerServerPort) == has(self.registerServerPort)
+            - message: Value is required once set
+              rule: '!has(oldSelf.attestationKeyRegisterPort) || has(self.attestationKeyRegisterPort)'
+            - message: Value must be set at creation
+              rule: has(oldSelf.attestationKeyRegisterPort) == has(self.attestationKeyRegisterPort)
+          status:
+            description: TrustedExecutionClusterStatus is written by the operator.
+            properties:
+              conditions:
+                description: Installed, KnownTrusteeAddress and Hardened.
+                items:
+                  description: Condition contains details for one aspect of the current
+                    state of this API Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: |-
+                        lastTransitionTime is the last time the condition transitioned from one status to another.
+                        This should be when the underlying condition changed.  If that is not known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: |-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      maxLength: 32768
+                      type: string
+                    observedGeneration:
+                      description: |-
+                        observedGeneration represents the .metadata.generation that the condition was set based upon.
+                        For instance, if .metadata.generation is currently 12, but the .status.conditions[x].observedGeneration is 9, the condition is out of date
+                        with respect to the current state of the instance.
+                      format: int64
+                      minimum: 0
+                      type: integer
+                    reason:
+                      description: |-
+                        reason contains a programmatic identifier indicating the reason for the condition's last transition.
+                        Producers of specific condition types may define expected values and meanings for this field,
+                        and whether the values are considered a guaranteed API.
+                        The value should be a CamelCase string.
+                        This field may not be empty.
+                      maxLength: 1024
+                      minLength: 1
+                      pattern: ^[A-Za-z]([A-Za-z0-9_,:]*[A-Za-z0-9_])?$
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      maxLength: 316
+                      pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?(([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9])$
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              established:
+                description: |-
+                  True once this object has its finalizer and its first child. From then on
+                  an orphaning delete leaves a trace, so it is safe to give it Machines.
+                type: boolean
+            type: object
+        required:
+        - spec
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}

@@ -1,0 +1,34 @@
+package manifests
+
+import (
+	rbacv1ac "k8s.io/client-go/applyconfigurations/rbac/v1"
+
+	"github.com/tecoperator/tec-operator/api/v1alpha1"
+)
+
+// viewing covers the fleet and the pods that serve it. No log or event holds a key.
+func viewing() []*rule {
+	return []*rule{
+		allow(v1alpha1.Group, read, clusters, images, machines, keys),
+		allow("", read, "configmaps", "events", "pods", "services"),
+		allow("", []string{"get"}, "pods/log"),
+		allow("apps", read, "deployments"),
+		allow("batch", read, "jobs"),
+	}
+}
+
+func viewer(namespace string) *rbacv1ac.RoleApplyConfiguration {
+	return rbacv1ac.Role("tec-viewer", namespace).WithRules(viewing()...)
+}
+
+// admin can use every verb of tec. Backups need the Secrets, and so every disk key.
+func admin(namespace string) *rbacv1ac.RoleApplyConfiguration {
+	const tec = v1alpha1.Group
+	write := []string{"create", "update", "patch", "delete"}
+	return rbacv1ac.Role("tec-admin", namespace).WithRules(viewing()...).WithRules(
+		allow(tec, write, clusters, images, machines, keys),
+		allow(tec, []string{"update", "patch"}, clusters+"/status", images+"/status", machines+"/status", keys+"/status"),
+		allow(tec, block, clusters+"/finalizers", images+"/finalizers", machines+"/finalizers", keys+"/finalizers"),
+		allow("", read, "secrets"),
+		allow("", write, "secrets", "configmaps"))
+}
