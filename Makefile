@@ -27,6 +27,7 @@ test-interop: ## Test against kbs, trustee-attester and clevis-pin-trustee in th
 
 generate: ## Rewrite the generated files
 	$(GEN) object crd paths=./api/... output:crd:dir=internal/manifests/crds
+	go run ./hack/deploy
 
 lint:
 	go vet -tags vm,interop ./...
@@ -44,3 +45,26 @@ SEQUENCES ?= 1000
 SEED ?= 1
 soak: setup ## Run the model test on SEQUENCES sequences, from SEED
 	go test ./test/e2e -count=1 -v -timeout 6h -run TestModel -sequences $(SEQUENCES) -seed $(SEED)
+
+ARCHES ?= amd64 arm64
+DIST ?= dist
+RELEASE_FLAGS ?= -trimpath
+RELEASE = go run ./hack/release -dir '$(DIST)'
+.PHONY: cross image dist test-bundle test-cluster
+
+cross:
+	for arch in $(ARCHES); do \
+		GOOS=linux GOARCH=$$arch go build $(RELEASE_FLAGS) -ldflags '-s -w' -o '$(DIST)'/linux-$$arch/ ./cmd/... || exit; \
+	done
+
+image: cross ## dist/image.tar, an OCI archive for ARCHES; IMAGE=REFERENCE pushes it too
+	$(RELEASE) -push '$(IMAGE)' $(ARCHES)
+
+dist: cross ## An archive for each of ARCHES, and their checksums
+	$(RELEASE) -archives $(ARCHES)
+
+test-bundle: ## Run operator-framework's validators on the OLM bundle
+	go test -C tools/olm -count=1 .
+
+test-cluster: ## Install on a node of its own, as root; or on the cluster in KUBECONFIG, given REGISTRY
+	REGISTRY='$(if $(filter command line,$(origin REGISTRY)),$(REGISTRY))' test/cluster/run.sh -test.run '$(RUN)'
