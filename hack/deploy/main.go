@@ -15,8 +15,8 @@ const (
 	header      = "# Written by 'make generate'. Do not edit.\n"
 	description = "Releases a node's disk key only on a TPM quote of an approved boot"
 	home        = "https://github.com/tecoperator/tec-operator"
-	// oldestKubernetes is the first in which the CRDs' validation rules are stable.
-	oldestKubernetes = "1.29.0"
+	// oldestKubernetes is the first in which a pod can sleep before it stops.
+	oldestKubernetes = "1.30.0"
 )
 
 // tree collects files by their path, and the errors met in making them.
