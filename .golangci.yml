@@ -1,7 +1,7 @@
 version: "2"
 run:
   timeout: 15m
-  build-tags: [vm, interop]
+  build-tags: [vm, interop, cluster]
 linters:
   default: standard
   enable:

@@ -4,6 +4,8 @@
 #
 #   setup.sh          control plane, system packages and boot files
 #   setup.sh vm       QEMU and the guests' packages, which make test-vm needs as well
+#   setup.sh cluster  Helm, kubectl and promtool, for make test-cluster
+#   setup.sh node     the kubelet, containerd and the rest of its node
 #   setup.sh lint     golangci-lint
 #
 # Everything but the system packages is kept under TEC_CACHE.
@@ -23,6 +25,7 @@ die() { say "$*"; exit 1; }
 have() { command -v "$1" >/dev/null; }
 
 . "$root/hack/debian.sh"
+. "$root/hack/cluster.sh"
 
 # system_packages COMMAND:PACKAGE...
 system_packages() {
@@ -122,6 +125,12 @@ vm)
 		objcopy:binutils openssl:openssl sbsign:sbsigntool unshare:util-linux
 	report GUEST_ROOT guest_root
 	;;
+cluster)
+	cluster_clients
+	;;
+node)
+	cluster_node
+	;;
 '')
 	system_packages swtpm:swtpm cryptsetup:cryptsetup-bin clevis:clevis clevis-luks-bind:clevis-luks jose:jose
 	report ETCD find_etcd
@@ -130,6 +139,6 @@ vm)
 	report BOOT_FILES boot_files
 	;;
 *)
-	die "usage: setup.sh [vm|lint]"
+	die "usage: setup.sh [vm|cluster|node|lint]"
 	;;
 esac

@@ -345,6 +345,21 @@ spec:
                     type: array
                     x-kubernetes-list-type: atomic
                 type: object
+              progress:
+                description: How far the download has come, while one is under way.
+                properties:
+                  readBytes:
+                    description: How many have been read.
+                    format: int64
+                    type: integer
+                  totalBytes:
+                    description: How many there are.
+                    format: int64
+                    type: integer
+                required:
+                - readBytes
+                - totalBytes
+                type: object
               source:
                 description: 'Where the measurements came from: Label, Layers, LabelAndLayers
                   or Inherited.'
@@ -1047,6 +1062,11 @@ spec:
                 x-kubernetes-validations:
                 - message: Value is immutable
                   rule: self == oldSelf
+              publicRegisterServerAddr:
+                description: |-
+                  The registration server's address as nodes see it: host[:port], with no
+                  scheme. It defaults to the host of publicTrusteeAddr with registerServerPort.
+                type: string
               publicTrusteeAddr:
                 description: |-
                   The key broker's address as nodes see it: host[:port], with no scheme.
@@ -1070,6 +1090,15 @@ spec:
                 x-kubernetes-validations:
                 - message: Value is immutable
                   rule: self == oldSelf
+              serviceType:
+                description: |-
+                  The type of the three Services. Unset, they are created as ClusterIP, and
+                  any type that you give them stays.
+                enum:
+                - ClusterIP
+                - NodePort
+                - LoadBalancer
+                type: string
               trusteeKbsPort:
                 description: The key broker's Service port. Defaults to 8080.
                 format: int32

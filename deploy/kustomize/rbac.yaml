@@ -81,6 +81,24 @@ rules:
   - patch
   - delete
 - apiGroups:
+  - batch
+  resources:
+  - jobs
+  verbs:
+  - get
+  - list
+  - watch
+  - create
+  - patch
+  - delete
+- apiGroups:
+  - ""
+  resources:
+  - pods
+  verbs:
+  - list
+  - watch
+- apiGroups:
   - ""
   resources:
   - events
@@ -110,6 +128,15 @@ roleRef:
 subjects:
 - kind: ServiceAccount
   name: trusted-cluster-operator
+  namespace: trusted-execution-clusters
+---
+apiVersion: v1
+automountServiceAccountToken: false
+kind: ServiceAccount
+metadata:
+  labels:
+    app.kubernetes.io/part-of: tec-operator
+  name: tec-measure
   namespace: trusted-execution-clusters
 ---
 apiVersion: v1
@@ -294,15 +321,6 @@ roleRef:
 subjects:
 - kind: ServiceAccount
   name: tec-attestation-key-register
-  namespace: trusted-execution-clusters
----
-apiVersion: v1
-automountServiceAccountToken: false
-kind: ServiceAccount
-metadata:
-  labels:
-    app.kubernetes.io/part-of: tec-operator
-  name: tec-measure
   namespace: trusted-execution-clusters
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -25,12 +25,7 @@ import (
 //go:embed crds/*.yaml
 var crds embed.FS
 
-const (
-	healthPort  = 8081
-	metricsPort = 9090
-	// measure is the ServiceAccount and the app label of measurement pods.
-	measure = "tec-measure"
-)
+const healthPort = 8081
 
 // Name is the chart's and the bundle's, and labels all that is installed in the namespace.
 const Name = "tec-operator"
@@ -129,11 +124,15 @@ func YAML(objects ...Object) ([]byte, error) {
 	return out, nil
 }
 
-// RBAC returns a ServiceAccount, a Role and a RoleBinding for each component, and
-// for measurement pods a ServiceAccount that may do nothing.
+// RBAC returns a ServiceAccount, a Role and a RoleBinding for each component. One
+// with no rule gets just the account, and no token.
 func RBAC(namespace string) []runtime.ApplyConfiguration {
 	var objects []runtime.ApplyConfiguration
 	for _, r := range roles() {
+		if len(r.rules) == 0 {
+			objects = append(objects, corev1ac.ServiceAccount(r.account, namespace).WithAutomountServiceAccountToken(false))
+			continue
+		}
 		objects = append(objects,
 			corev1ac.ServiceAccount(r.account, namespace),
 			rbacv1ac.Role(r.account, namespace).WithRules(r.rules...),
@@ -141,18 +140,18 @@ func RBAC(namespace string) []runtime.ApplyConfiguration {
 				WithRoleRef(rbacv1ac.RoleRef().WithAPIGroup("rbac.authorization.k8s.io").WithKind("Role").WithName(r.account)).
 				WithSubjects(rbacv1ac.Subject().WithKind("ServiceAccount").WithName(r.account).WithNamespace(namespace)))
 	}
-	return append(objects, corev1ac.ServiceAccount(measure, namespace).WithAutomountServiceAccountToken(false))
+	return objects
 }
 
 func operator(namespace, image string) *appsv1ac.DeploymentApplyConfiguration {
 	const name = component.OperatorName
 	app := map[string]string{"app": name}
-	container := component.Container(name, image, "operator", fmt.Sprint("--health-addr=:", healthPort), fmt.Sprint("--metrics-addr=:", metricsPort)).
-		WithPorts(corev1ac.ContainerPort().WithName("metrics").WithContainerPort(metricsPort))
+	container := component.Container(name, image, "operator", fmt.Sprint("--health-addr=:", healthPort), fmt.Sprint("--metrics-addr=:", component.MetricsPort)).
+		WithPorts(corev1ac.ContainerPort().WithName("metrics").WithContainerPort(component.MetricsPort))
 	for _, server := range component.Servers {
 		container.WithEnv(corev1ac.EnvVar().WithName(server.ImageVariable).WithValue(image))
 	}
-	container.WithEnv(corev1ac.EnvVar().WithName("RELATED_IMAGE_COMPUTE_PCRS").WithValue(image))
+	container.WithEnv(corev1ac.EnvVar().WithName(component.MeasureImageVariable).WithValue(image))
 	return appsv1ac.Deployment(name, namespace).WithLabels(app).WithSpec(appsv1ac.DeploymentSpec().
 		WithReplicas(1).
 		WithSelector(metav1ac.LabelSelector().WithMatchLabels(app)).

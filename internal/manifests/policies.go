@@ -37,11 +37,11 @@ func networkPolicies(namespace string) []*networkingv1ac.NetworkPolicyApplyConfi
 			WithPodSelector(podsOf(app)).WithPolicyTypes(networkingv1.PolicyTypeIngress).WithIngress(open))
 	}
 	policies := []*networkingv1ac.NetworkPolicyApplyConfiguration{
-		listening(component.OperatorName, component.OperatorName, healthPort, metricsPort),
+		listening(component.OperatorName, component.OperatorName, healthPort, component.MetricsPort),
 	}
 	for _, server := range component.Servers {
-		policies = append(policies, listening(server.ServiceAccount, server.App, server.Port, metricsPort))
+		policies = append(policies, listening(server.ServiceAccount, server.App, server.Port, component.MetricsPort))
 	}
-	return append(policies, networkingv1ac.NetworkPolicy(measure, namespace).WithSpec(networkingv1ac.NetworkPolicySpec().
-		WithPodSelector(podsOf(measure)).WithPolicyTypes(networkingv1.PolicyTypeIngress, networkingv1.PolicyTypeEgress)))
+	return append(policies, networkingv1ac.NetworkPolicy(component.Measure, namespace).WithSpec(networkingv1ac.NetworkPolicySpec().
+		WithPodSelector(podsOf(component.Measure)).WithPolicyTypes(networkingv1.PolicyTypeIngress, networkingv1.PolicyTypeEgress)))
 }

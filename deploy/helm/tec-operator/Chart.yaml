@@ -5,4 +5,4 @@ description: Releases a node's disk key only on a TPM quote of an approved boot
 home: https://github.com/tecoperator/tec-operator
 version: 0.1.0
 appVersion: "0.1.0"
-kubeVersion: ">=1.29.0-0"
+kubeVersion: ">=1.30.0-0"

@@ -344,6 +344,21 @@ spec:
                     type: array
                     x-kubernetes-list-type: atomic
                 type: object
+              progress:
+                description: How far the download has come, while one is under way.
+                properties:
+                  readBytes:
+                    description: How many have been read.
+                    format: int64
+                    type: integer
+                  totalBytes:
+                    description: How many there are.
+                    format: int64
+                    type: integer
+                required:
+                - readBytes
+                - totalBytes
+                type: object
               source:
                 description: 'Where the measurements came from: Label, Layers, LabelAndLayers
                   or Inherited.'

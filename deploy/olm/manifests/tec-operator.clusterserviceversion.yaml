@@ -55,7 +55,7 @@ spec:
     keys, but no node unlocks until it is back.
   version: 0.1.0
   maturity: alpha
-  minKubeVersion: 1.29.0
+  minKubeVersion: 1.30.0
   keywords: [attestation, disk encryption, tpm]
   provider:
     name: The tec-operator project
@@ -245,6 +245,24 @@ spec:
           - create
           - patch
           - delete
+        - apiGroups:
+          - batch
+          resources:
+          - jobs
+          verbs:
+          - get
+          - list
+          - watch
+          - create
+          - patch
+          - delete
+        - apiGroups:
+          - ""
+          resources:
+          - pods
+          verbs:
+          - list
+          - watch
         - apiGroups:
           - ""
           resources:

@@ -254,6 +254,11 @@ spec:
                 x-kubernetes-validations:
                 - message: Value is immutable
                   rule: self == oldSelf
+              publicRegisterServerAddr:
+                description: |-
+                  The registration server's address as nodes see it: host[:port], with no
+                  scheme. It defaults to the host of publicTrusteeAddr with registerServerPort.
+                type: string
               publicTrusteeAddr:
                 description: |-
                   The key broker's address as nodes see it: host[:port], with no scheme.
@@ -277,6 +282,15 @@ spec:
                 x-kubernetes-validations:
                 - message: Value is immutable
                   rule: self == oldSelf
+              serviceType:
+                description: |-
+                  The type of the three Services. Unset, they are created as ClusterIP, and
+                  any type that you give them stays.
+                enum:
+                - ClusterIP
+                - NodePort
+                - LoadBalancer
+                type: string
               trusteeKbsPort:
                 description: The key broker's Service port. Defaults to 8080.
                 format: int32

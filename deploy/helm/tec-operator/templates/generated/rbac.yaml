@@ -84,6 +84,24 @@ rules:
   - patch
   - delete
 - apiGroups:
+  - batch
+  resources:
+  - jobs
+  verbs:
+  - get
+  - list
+  - watch
+  - create
+  - patch
+  - delete
+- apiGroups:
+  - ""
+  resources:
+  - pods
+  verbs:
+  - list
+  - watch
+- apiGroups:
   - ""
   resources:
   - events
@@ -271,6 +289,20 @@ rules:
   - delete
 ---
 apiVersion: v1
+automountServiceAccountToken: false
+kind: ServiceAccount
+metadata:
+  annotations:
+    helm.sh/resource-policy: keep
+  labels:
+    app.kubernetes.io/part-of: tec-operator
+  name: tec-measure
+  namespace: {{ .Release.Namespace | quote }}
+{{- with .Values.imagePullSecrets }}
+imagePullSecrets: {{ toJson . }}
+{{- end }}
+---
+apiVersion: v1
 kind: ServiceAccount
 metadata:
   annotations:
@@ -480,17 +512,3 @@ subjects:
 - kind: ServiceAccount
   name: tec-attestation-key-register
   namespace: {{ .Release.Namespace | quote }}
----
-apiVersion: v1
-automountServiceAccountToken: false
-kind: ServiceAccount
-metadata:
-  annotations:
-    helm.sh/resource-policy: keep
-  labels:
-    app.kubernetes.io/part-of: tec-operator
-  name: tec-measure
-  namespace: {{ .Release.Namespace | quote }}
-{{- with .Values.imagePullSecrets }}
-imagePullSecrets: {{ toJson . }}
-{{- end }}
