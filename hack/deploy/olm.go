@@ -100,7 +100,7 @@ func bundle(t *tree) error {
 	annotations, containerfile := header+"annotations:\n", header+"FROM scratch\nCOPY manifests /manifests/\nCOPY metadata /metadata/\n"
 	for _, label := range [][2]string{
 		{"mediatype.v1", "registry+v1"}, {"manifests.v1", "manifests/"}, {"metadata.v1", "metadata/"},
-		{"package.v1", manifests.Name}, {"channels.v1", "alpha"}, {"channel.default.v1", "alpha"},
+		{"package.v1", manifests.Name}, {"channels.v1", "candidate"}, {"channel.default.v1", "candidate"},
 	} {
 		annotations += fmt.Sprintf("  operators.operatorframework.io.bundle.%s: %s\n", label[0], label[1])
 		containerfile += fmt.Sprintf("LABEL operators.operatorframework.io.bundle.%s=%s\n", label[0], label[1])

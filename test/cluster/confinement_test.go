@@ -53,8 +53,7 @@ func (s *site) may(user, verb, resource string) bool {
 	review := &authorizationv1.SubjectAccessReview{Spec: authorizationv1.SubjectAccessReviewSpec{
 		User: user, ResourceAttributes: &authorizationv1.ResourceAttributes{Namespace: s.namespace, Verb: verb, Resource: resource},
 	}}
-	s.must(api.Create(s.Context(), review))
-	return review.Status.Allowed
+	return must(clientset.AuthorizationV1().SubjectAccessReviews().Create(s.Context(), review, metav1.CreateOptions{})).Status.Allowed
 }
 
 func (s *site) checkRoles() {

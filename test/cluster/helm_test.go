@@ -28,7 +28,7 @@ import (
 )
 
 func TestHelm(t *testing.T) {
-	s, nodes, debian := newSite(t), newNodes(t, 3), fixture.Debian()
+	s, nodes, debian := newInstall(t), newNodes(t, 3), fixture.Debian()
 	broker, register, akRegister := s.balance(component.Broker), s.balance(component.Register), s.balance(component.AKRegister)
 	awaitServers := func() {
 		s.awaitRollout()
@@ -56,7 +56,6 @@ registry: {caBundle: %q}
 	s.step("install", func() {
 		s.write(definitions, bytes.Replace(current, []byte("- tecluster\n"), []byte("- earlier\n"), 1))
 		s.write("values.yaml", values("job"))
-		s.follow("install.md", "Make the namespace")
 		s.follow("install.md", "With Helm")
 		awaitServers()
 	})

@@ -22,12 +22,12 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/layout"
 	"github.com/google/go-containerregistry/pkg/v1/remote"
 	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	ctrllog "sigs.k8s.io/controller-runtime/pkg/log"
 
-	"github.com/tecoperator/tec-operator/internal/kube"
 	"github.com/tecoperator/tec-operator/internal/version"
 	"github.com/tecoperator/tec-operator/test/fixture"
 	"github.com/tecoperator/tec-operator/test/harness"
@@ -39,8 +39,7 @@ var (
 	releaseImage v1.ImageIndex
 	registry     = os.Getenv("REGISTRY")
 
-	config    *rest.Config
-	api       client.WithWatch
+	api       client.Client
 	clientset *kubernetes.Clientset
 )
 
@@ -78,21 +77,16 @@ func unpack(dist string) error {
 	return os.Setenv("PATH", filepath.Join(release, "bin")+":"+os.Getenv("PATH"))
 }
 
-func connect() (err error) {
-	if config, err = clientcmd.NewNonInteractiveDeferredLoadingClientConfig(clientcmd.NewDefaultClientConfigLoadingRules(), nil).ClientConfig(); err != nil {
+func connect() error {
+	config, err := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(clientcmd.NewDefaultClientConfigLoadingRules(), nil).ClientConfig()
+	if err != nil {
 		return err
 	}
 	config.QPS, config.WarningHandler = -1, rest.NoWarnings{}
 	if clientset, err = kubernetes.NewForConfig(config); err != nil {
 		return err
 	}
-	if api, err = client.NewWithWatch(config, client.Options{Scheme: kube.Scheme}); err != nil {
-		return err
-	}
-	found, err := definitions(context.Background())
-	if len(found) > 0 {
-		return fmt.Errorf("this cluster has %s already. The suite ends by deleting that, and every disk key with it; use another cluster", found[0])
-	}
+	api, err = client.New(config, client.Options{Scheme: scheme.Scheme})
 	return err
 }
 

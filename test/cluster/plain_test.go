@@ -11,12 +11,11 @@ import (
 	"github.com/tecoperator/tec-operator/internal/component"
 )
 
-func TestManifests(t *testing.T) { installPlainly(newSite(t), "With tec manifests") }
-func TestKustomize(t *testing.T) { installPlainly(newSite(t), "With kustomize") }
+func TestManifests(t *testing.T) { installPlainly(newInstall(t), "With tec manifests") }
+func TestKustomize(t *testing.T) { installPlainly(newInstall(t), "With kustomize") }
 
 func installPlainly(s *site, heading string) {
 	s.step("install", func() {
-		s.follow("install.md", "Make the namespace")
 		s.follow("install.md", heading)
 		s.follow("install.md", "Create the cluster object")
 		s.awaitRollout()

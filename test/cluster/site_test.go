@@ -38,7 +38,17 @@ type site struct {
 func newSite(t *testing.T) *site {
 	s := &site{T: t, namespace: "tec-test-" + strings.ToLower(rand.Text()[:5]), dir: t.TempDir()}
 	fixture.Check(os.CopyFS(filepath.Join(s.dir, "deploy"), os.DirFS(filepath.Join(release, "deploy"))))
+	return s
+}
+
+// newInstall is a site that is about to install, on a cluster that has no installation.
+func newInstall(t *testing.T) *site {
+	if found := must(definitions(t.Context())); len(found) > 0 {
+		t.Fatalf("the cluster has %s already. This test would delete it, and every disk key with it", found[0])
+	}
+	s := newSite(t)
 	s.publish("first")
+	s.follow("install.md", "Make the namespace")
 	return s
 }
 
@@ -62,8 +72,8 @@ func (s *site) check(name string, do func()) bool {
 		s.T = t
 		defer func() {
 			if t.Failed() {
-				out, _ := s.try(`kubectl -n "$NAMESPACE" get pods,jobs,services,events -o wide; tec status -n "$NAMESPACE" || true
-					kubectl -n "$NAMESPACE" logs -l app --prefix --tail=15`)
+				out, _ := s.try(`kubectl -n "$NAMESPACE" get pods,jobs,services,events; tec status -n "$NAMESPACE" || true
+					kubectl -n "$NAMESPACE" logs -l app --prefix --tail=8`)
 				t.Log(out)
 			}
 		}()

@@ -40,7 +40,7 @@ func TestTheBundleIsValid(t *testing.T) {
 
 func TestABundleThatLacksACRDIsNot(t *testing.T) {
 	bundle := load(t)
-	missing := bundle.V1CRDs[0].Name
+	missing := bundle.V1CRDs[0].Spec.Names.Kind
 	bundle.V1CRDs = bundle.V1CRDs[1:]
 	if found := strings.Join(findings(bundle), "\n"); !strings.Contains(found, missing) {
 		t.Errorf("the validators did not miss %s; they said: %s", missing, found)
