@@ -87,7 +87,7 @@ registry: {caBundle: %q}
 	}
 	s.step("another kernel is refused", func() {
 		s.boot(nodes[0], debian.OtherKernel)
-		if err := nodes[0].Unlock(s.Context(), nodes[0].Disk); err == nil || !strings.Contains(err.Error(), string(v1alpha1.ReasonKernelNotApproved)) {
+		if err := nodes[0].Unlock(s.Context(), nodes[0].Disk); err == nil || !strings.Contains(err.Error(), "is in no approved image") {
 			s.Fatalf("want a refusal of the kernel, got %v", err)
 		}
 		s.boot(nodes[0], debian.Kernel)
