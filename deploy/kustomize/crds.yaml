@@ -75,8 +75,8 @@ spec:
                 - message: Image must be provided with a digest
                   rule: self.contains('@sha256:')
               imagePullSecrets:
-                description: Secrets in this namespace with credentials for its registry,
-                  as for a pod.
+                description: Secrets in this namespace with credentials for its registry.
+                  Each must exist.
                 items:
                   description: SecretReference names a Secret in the same namespace.
                   properties:
@@ -742,12 +742,6 @@ spec:
                         description: How many files its initrd commands name.
                         format: int32
                         type: integer
-                      maxFiles:
-                        description: |-
-                          The most files that the commands can have read before the kernel, if they
-                          allow a bound.
-                        format: int32
-                        type: integer
                       problem:
                         description: Why the commands do not show what was started.
                         type: string
@@ -927,7 +921,7 @@ spec:
                     items:
                       description: |-
                         ArgumentPattern is one kernel argument. In its value, after the first "=", a "*"
-                        stands for any run of letters, digits and _.,:/=+@[]- characters.
+                        stands for any run of letters, digits and _.:/+@[]- characters.
                       maxLength: 1024
                       pattern: ^\s*[^\s*=]+(=\S*)?\s*$
                       type: string
@@ -1037,6 +1031,11 @@ spec:
                     description: |-
                       Refuse a node unless its event log, or a pinned platform, proves that Secure
                       Boot is on.
+                    type: boolean
+                  requireUKI:
+                    description: |-
+                      Refuse a node that boots through GRUB's linux command, so that a fleet of UKIs
+                      cannot be booted by that weaker chain.
                     type: boolean
                   ukiExtensions:
                     description: |-

@@ -36,14 +36,19 @@ func TestHelm(t *testing.T) {
 			s.awaitAnswer(address)
 		}
 	}
-	values := func(measure string) []byte {
+	values := func(measure string, requireLog bool) []byte {
 		return fmt.Appendf(nil, `
 cluster:
   create: true
-  spec: {serviceType: NodePort, publicTrusteeAddr: %q, publicRegisterServerAddr: %q, publicAttestationKeyRegisterAddr: %q}
+  spec:
+    serviceType: NodePort
+    publicTrusteeAddr: %q
+    publicRegisterServerAddr: %q
+    publicAttestationKeyRegisterAddr: %q
+    bootPolicy: {requireEventLog: %t}
 operator: {args: [--measure=%s]}
 registry: {caBundle: %q}
-`, broker, register, akRegister, measure, typedCertificate())
+`, broker, register, akRegister, requireLog, measure, typedCertificate())
 	}
 
 	// The first release's CRDs differ from the second's, by this short name.
@@ -55,7 +60,7 @@ registry: {caBundle: %q}
 
 	s.step("install", func() {
 		s.write(definitions, bytes.Replace(current, []byte("- tecluster\n"), []byte("- earlier\n"), 1))
-		s.write("values.yaml", values("job"))
+		s.write("values.yaml", values("job", false))
 		s.follow("install.md", "With Helm")
 		awaitServers()
 	})
@@ -63,7 +68,7 @@ registry: {caBundle: %q}
 	s.check("roles", s.checkRoles)
 	s.check("policies fit the pods", s.checkPolicies)
 	s.step("a Job measures an image", func() {
-		if pod := s.approve("os:1", debian.Kernel); pod == nil {
+		if pod := s.approve("os-1", debian.Kernel); pod == nil {
 			s.Fatal("no pod mounted the image")
 		} else {
 			s.checkIsolated(pod)
@@ -87,9 +92,7 @@ registry: {caBundle: %q}
 	}
 	s.step("another kernel is refused", func() {
 		s.boot(nodes[0], debian.OtherKernel)
-		if err := nodes[0].Unlock(s.Context(), nodes[0].Disk); err == nil || !strings.Contains(err.Error(), "is in no approved image") {
-			s.Fatalf("want a refusal of the kernel, got %v", err)
-		}
+		s.awaitRefusal(nodes[0])
 		s.boot(nodes[0], debian.Kernel)
 	})
 	s.check("alerts and dashboard use metrics that are served", s.checkMetrics)
@@ -102,7 +105,16 @@ registry: {caBundle: %q}
 			s.awaitAnswer(must(s.nodePort(s.Context(), hosts[0], server)))
 		}
 	})
-	s.step("a broker is killed during unlocks", func() {
+	s.step("a broker crashes during unlocks", func() {
+		if _, err := os.Stat("/run/tec-sandbox"); err != nil {
+			s.Skip("only on a node of its own can the suite signal a pod's process")
+		}
+		s.unlockThroughout(nodes, func() {
+			s.crash(s.pods(client.MatchingLabels{"app": component.Broker.App})[0])
+			s.awaitRollout()
+		})
+	})
+	s.step("a broker pod is deleted during unlocks", func() {
 		s.unlockThroughout(nodes, func() {
 			victim := s.pods(client.MatchingLabels{"app": component.Broker.App})[0]
 			s.must(api.Delete(s.Context(), &victim, client.GracePeriodSeconds(0)))
@@ -113,7 +125,7 @@ registry: {caBundle: %q}
 		before := shortName()
 		s.publish("second")
 		s.write(definitions, current)
-		s.write("values.yaml", values("auto"))
+		s.write("values.yaml", values("auto", true))
 		s.unlockThroughout(nodes[:1], func() {
 			s.follow("install.md", "Upgrade")
 			awaitServers()
@@ -121,10 +133,13 @@ registry: {caBundle: %q}
 		if after := shortName(); after == before {
 			s.Errorf("the CRD was not upgraded: its short name is still %s", after)
 		}
+		if got := s.shell(`kubectl -n "$NAMESPACE" get tecluster -o 'jsonpath={..spec.bootPolicy.requireEventLog}'`); got != "true" {
+			s.Errorf("the cluster object was not upgraded: requireEventLog is %q", got)
+		}
 		sameKeys()
 	})
 	s.step("an update of the operating system", func() {
-		s.Logf("measured by a Job: %t", s.approve("os:2", debian.OtherKernel) != nil)
+		s.Logf("measured by a Job: %t", s.approve("os-2", debian.OtherKernel) != nil)
 		s.boot(nodes[0], debian.OtherKernel)
 		s.await(func() error { return nodes[0].Unlock(s.Context(), nodes[0].Disk) })
 	})
@@ -143,9 +158,15 @@ registry: {caBundle: %q}
 		s.unlockAll(nodes)
 		sameKeys()
 	})
+	s.step("revoking needs no operator", func() {
+		s.shell(`kubectl -n "$NAMESPACE" delete approvedimage os-2 --wait=false`)
+		s.awaitRefusal(nodes[0])
+		s.boot(nodes[0], debian.Kernel)
+	})
 	s.step("a new install takes it all up", func() {
 		s.follow("install.md", "With Helm")
 		awaitServers()
+		s.shell(`kubectl -n "$NAMESPACE" wait --for=delete approvedimage/os-2 --timeout=4m`)
 		s.unlockAll(nodes)
 		sameKeys()
 	})
@@ -162,7 +183,7 @@ func typedCertificate() string {
 
 // approve has an administrator approve an image of the kernel. It returns the pod
 // that mounted it, if there was one, once its Job has gone.
-func (s *site) approve(nameAndTag string, kernel []byte) *corev1.Pod {
+func (s *site) approve(name string, kernel []byte) *corev1.Pod {
 	image := fixture.Debian().Image(kernel)
 	watch := must(clientset.CoreV1().Pods(s.namespace).Watch(s.Context(), metav1.ListOptions{LabelSelector: "app=" + component.Measure}))
 	found := make(chan *corev1.Pod)
@@ -177,7 +198,7 @@ func (s *site) approve(nameAndTag string, kernel []byte) *corev1.Pod {
 		}
 		found <- mounted
 	}()
-	s.Log(s.shell("tec approve " + s.as("tec-admin") + push(nameAndTag, image)))
+	s.Log(s.shell("tec approve --name " + name + " " + s.as("tec-admin") + push("os:"+name, image)))
 	s.await(func() error {
 		var jobs batchv1.JobList
 		s.list(&jobs)

@@ -4,6 +4,7 @@ package cluster
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -98,6 +99,17 @@ func (s *site) unlockAll(nodes []*harness.Node) {
 			s.Errorf("node %d: %v", i, err)
 		}
 	}
+}
+
+// awaitRefusal is for a node whose kernel is not approved.
+func (s *site) awaitRefusal(node *harness.Node) {
+	s.Helper()
+	s.await(func() error {
+		if err := node.Unlock(s.Context(), node.Disk); err == nil || !strings.Contains(err.Error(), "is in no approved image") {
+			return errors.Join(errors.New("the node's kernel was not refused"), err)
+		}
+		return nil
+	})
 }
 
 // unlockThroughout has every node unlock over and over, from before the disturbance

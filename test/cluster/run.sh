@@ -11,6 +11,7 @@ die() { echo "test-cluster: $*" >&2; exit 1; }
 parts=$(hack/setup.sh && hack/setup.sh cluster)
 if [ -n "${REGISTRY:-}" ]; then
 	[ -n "${KUBECONFIG:-}" ] || die "REGISTRY needs KUBECONFIG too: name the cluster to install on"
+	KUBECONFIG=$(realpath "$KUBECONFIG")
 else
 	other="or use another cluster: make test-cluster KUBECONFIG=FILE REGISTRY=HOST:PORT"
 	[ "$(id -u)" = 0 ] || die "a node of its own needs root; $other"

@@ -9,7 +9,9 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"strconv"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -171,6 +173,22 @@ func (s *site) awaitRollout() {
 			return nil
 		})
 	}
+}
+
+// crash sends SIGKILL to a pod's process, and waits for the kubelet to start another.
+// Unlike a deletion, that leaves the Service sending to it for a while.
+func (s *site) crash(pod corev1.Pod) {
+	before := pod.Status.ContainerStatuses[0]
+	id := strings.TrimPrefix(before.ContainerID, "containerd://")
+	pid := must(os.ReadFile(filepath.Join("/run/containerd/io.containerd.runtime.v2.task/k8s.io", id, "init.pid")))
+	s.must(syscall.Kill(must(strconv.Atoi(string(pid))), syscall.SIGKILL))
+	s.await(func() error {
+		s.must(api.Get(s.Context(), s.key(pod.Name), &pod))
+		if pod.Status.ContainerStatuses[0].RestartCount == before.RestartCount {
+			return fmt.Errorf("%s has not restarted", pod.Name)
+		}
+		return nil
+	})
 }
 
 func ready(pod corev1.Pod) bool {

@@ -74,8 +74,8 @@ spec:
                 - message: Image must be provided with a digest
                   rule: self.contains('@sha256:')
               imagePullSecrets:
-                description: Secrets in this namespace with credentials for its registry,
-                  as for a pod.
+                description: Secrets in this namespace with credentials for its registry.
+                  Each must exist.
                 items:
                   description: SecretReference names a Secret in the same namespace.
                   properties:

@@ -215,12 +215,6 @@ spec:
                         description: How many files its initrd commands name.
                         format: int32
                         type: integer
-                      maxFiles:
-                        description: |-
-                          The most files that the commands can have read before the kernel, if they
-                          allow a bound.
-                        format: int32
-                        type: integer
                       problem:
                         description: Why the commands do not show what was started.
                         type: string

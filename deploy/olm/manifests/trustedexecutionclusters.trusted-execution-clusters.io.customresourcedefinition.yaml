@@ -119,7 +119,7 @@ spec:
                     items:
                       description: |-
                         ArgumentPattern is one kernel argument. In its value, after the first "=", a "*"
-                        stands for any run of letters, digits and _.,:/=+@[]- characters.
+                        stands for any run of letters, digits and _.:/+@[]- characters.
                       maxLength: 1024
                       pattern: ^\s*[^\s*=]+(=\S*)?\s*$
                       type: string
@@ -229,6 +229,11 @@ spec:
                     description: |-
                       Refuse a node unless its event log, or a pinned platform, proves that Secure
                       Boot is on.
+                    type: boolean
+                  requireUKI:
+                    description: |-
+                      Refuse a node that boots through GRUB's linux command, so that a fleet of UKIs
+                      cannot be booted by that weaker chain.
                     type: boolean
                   ukiExtensions:
                     description: |-
