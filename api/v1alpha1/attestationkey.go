@@ -12,6 +12,7 @@ import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 // +kubebuilder:printcolumn:name="Approved",type=string,JSONPath=`.status.conditions[?(@.type=="Approved")].status`
 // +kubebuilder:printcolumn:name="Reason",type=string,JSONPath=`.status.conditions[?(@.type=="Approved")].reason`
 // +kubebuilder:printcolumn:name="Machine ID",type=string,JSONPath=`.spec.uuid`
+// +kubebuilder:printcolumn:name="Maker",type=string,JSONPath=`.status.manufacturer`,priority=1
 // +kubebuilder:printcolumn:name="Fingerprint",type=string,JSONPath=`.status.fingerprint`,priority=1
 // +kubebuilder:printcolumn:name="Age",type=date,JSONPath=`.metadata.creationTimestamp`
 type AttestationKey struct {
@@ -44,6 +45,34 @@ type AttestationKeySpec struct {
 	// waits.
 	// +optional
 	UUID string `json:"uuid,omitempty"`
+
+	// What the registration server learned of the key's TPM.
+	// +optional
+	Endorsement *Endorsement `json:"endorsement,omitempty"`
+}
+
+// Endorsement is a node's claim about its TPM, and how it stood up.
+type Endorsement struct {
+	// The endorsement key that the node presented.
+	EK Fingerprint `json:"ek"`
+
+	// That key's certificate, and then any intermediates, each as DER.
+	// +optional
+	// +listType=atomic
+	Certificates [][]byte `json:"certificates,omitempty"`
+
+	// True if the node proved that the attestation key is a restricted signing key,
+	// fixed in the TPM that has that endorsement key.
+	// +optional
+	Proven bool `json:"proven,omitempty"`
+
+	// Why it did not.
+	// +optional
+	Failure Reason `json:"failure,omitempty"`
+
+	// The same in words.
+	// +optional
+	Detail string `json:"detail,omitempty"`
 }
 
 // AttestationKeyStatus is written by the operator.
@@ -57,4 +86,13 @@ type AttestationKeyStatus struct {
 	// The key's fingerprint, as a Machine's binding records it.
 	// +optional
 	Fingerprint Fingerprint `json:"fingerprint,omitempty"`
+
+	// The endorsement key of the TPM that the key is proven to be in.
+	// +optional
+	EKFingerprint Fingerprint `json:"ekFingerprint,omitempty"`
+
+	// That TPM's maker, as its certificate says. Believe it only if the certificate
+	// leads to one of your authorities.
+	// +optional
+	Manufacturer string `json:"manufacturer,omitempty"`
 }

@@ -58,6 +58,7 @@ type TrustedExecutionClusterList struct {
 // +kubebuilder:validation:XValidation:rule="has(oldSelf.attestationKeyRegisterPort) == has(self.attestationKeyRegisterPort)",message="Value must be set at creation"
 // +kubebuilder:validation:XValidation:rule="!has(self.keyBroker) || self.keyBroker != 'Trustee' || !has(self.bootPolicy) || !has(self.bootPolicy.requireEventLog) || !self.bootPolicy.requireEventLog",message="Trustee reads no event log, so with bootPolicy.requireEventLog no node could boot"
 // +kubebuilder:validation:XValidation:rule="!has(self.keyBroker) || self.keyBroker != 'Trustee' || !has(self.bootPolicy) || !has(self.bootPolicy.requireSecureBoot) || !self.bootPolicy.requireSecureBoot || (has(self.bootPolicy.platforms) && size(self.bootPolicy.platforms) > 0)",message="Trustee reads no event log, so bootPolicy.requireSecureBoot needs bootPolicy.platforms"
+// +kubebuilder:validation:XValidation:rule="(has(oldSelf.managedTLS) && oldSelf.managedTLS) == (has(self.managedTLS) && self.managedTLS)",message="managedTLS must be set at creation"
 type TrustedExecutionClusterSpec struct {
 	// The key broker's address as nodes see it: host[:port], with no scheme.
 	// No node can enrol until it is set. It may be added after creation.
@@ -90,6 +91,12 @@ type TrustedExecutionClusterSpec struct {
 	// +kubebuilder:validation:XValidation:rule="self == oldSelf",message="Value is immutable"
 	RegisterServerSecret string `json:"registerServerSecret,omitempty"`
 
+	// Serve TLS under a CA that the operator makes, in the Secret tec-ca, wherever no
+	// Secret is named above. Nodes keep that CA for life, so it is as precious as a
+	// disk key, and this can be set only at creation.
+	// +optional
+	ManagedTLS bool `json:"managedTLS,omitempty"`
+
 	// The key broker's Service port. Defaults to 8080.
 	// +optional
 	// +kubebuilder:validation:XValidation:rule="self == oldSelf",message="Value is immutable"
@@ -109,6 +116,22 @@ type TrustedExecutionClusterSpec struct {
 	// scheme. It defaults to the host of publicTrusteeAddr with registerServerPort.
 	// +optional
 	PublicRegisterServerAddr string `json:"publicRegisterServerAddr,omitempty"`
+
+	// Ignored. RELATED_IMAGE_TRUSTEE on the operator chooses that image.
+	// +optional
+	TrusteeImage string `json:"trusteeImage,omitempty"`
+
+	// Ignored. RELATED_IMAGE_COMPUTE_PCRS on the operator chooses that image.
+	// +optional
+	PcrsComputeImage string `json:"pcrsComputeImage,omitempty"`
+
+	// Ignored. RELATED_IMAGE_REGISTRATION_SERVER on the operator chooses that image.
+	// +optional
+	RegisterServerImage string `json:"registerServerImage,omitempty"`
+
+	// Ignored. RELATED_IMAGE_ATTESTATION_KEY_REGISTER on the operator chooses that image.
+	// +optional
+	AttestationKeyRegisterImage string `json:"attestationKeyRegisterImage,omitempty"`
 
 	// Which nodes may join.
 	// +optional
@@ -157,4 +180,8 @@ type TrustedExecutionClusterStatus struct {
 	// an orphaning delete leaves a trace, so it is safe to give it Machines.
 	// +optional
 	Established bool `json:"established,omitempty"`
+
+	// The key of the CA of managed TLS. Once it is set, no other CA is made or used.
+	// +optional
+	CAFingerprint Fingerprint `json:"caFingerprint,omitempty"`
 }

@@ -14,6 +14,8 @@ const (
 	ReasonInstalling            Reason        = "Installing"
 	ReasonNonUnique             Reason        = "NonUnique"
 	ReasonUninstalling          Reason        = "Uninstalling"
+	// ReasonCALost: the CA of managed TLS is gone, and is never made again.
+	ReasonCALost Reason = "CALost"
 
 	// KnownTrusteeAddress is true once nodes can be told where the broker is.
 	KnownTrusteeAddress  ConditionType = "KnownTrusteeAddress"
@@ -46,6 +48,16 @@ const (
 	// ReasonNeedsAdministrator: its Machine is not open to this key.
 	ReasonNeedsAdministrator Reason = "NeedsAdministrator"
 	ReasonInvalidKey         Reason = "InvalidKey"
+	// ReasonNotEndorsed: the node made no claim about its TPM.
+	ReasonNotEndorsed Reason = "NotEndorsed"
+	// ReasonUnsuitableKey: it is not a restricted signing key that is fixed to its TPM.
+	ReasonUnsuitableKey Reason = "UnsuitableKey"
+	// ReasonActivationFailed: it is not in the TPM that the node named.
+	ReasonActivationFailed Reason = "ActivationFailed"
+	ReasonNoEKCertificate  Reason = "NoEKCertificate"
+	ReasonUnknownCA        Reason = "UnknownCA"
+	// ReasonEKBanned is also one of a Machine's Attested condition.
+	ReasonEKBanned Reason = "EKBanned"
 )
 
 // Conditions of a Machine, and their reasons.

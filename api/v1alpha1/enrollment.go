@@ -43,3 +43,6 @@ type Enrollment struct {
 	// +kubebuilder:validation:MaxItems=10000
 	BannedEKs []TypedDigest `json:"bannedEKs,omitempty"`
 }
+
+// TrustsFirstUse reports whether the mode is FirstUse.
+func (e Enrollment) TrustsFirstUse() bool { return e.Mode == "" || e.Mode == EnrollFirstUse }

@@ -111,6 +111,10 @@ type Binding struct {
 	// The bound key.
 	Fingerprint Fingerprint `json:"fingerprint"`
 
+	// The endorsement key of its TPM, if that was proven.
+	// +optional
+	EK Fingerprint `json:"ek,omitempty"`
+
 	// When it was bound.
 	Time metav1.Time `json:"time"`
 }
@@ -130,6 +134,11 @@ func (m *Machine) KeyIsItsOwn() bool {
 // BoundTo reports whether the Machine is bound to the given key.
 func (m *Machine) BoundTo(key Fingerprint) bool {
 	return m.Status.Binding != nil && m.Status.Binding.Fingerprint == key
+}
+
+// Chose reports whether the Machine is bound to the key, or an administrator wants it to be.
+func (m *Machine) Chose(key Fingerprint) bool {
+	return m.BoundTo(key) || m.Spec.AttestationKeyFingerprint == key
 }
 
 // MachineName is the name that the registration server gives a Machine.

@@ -44,6 +44,9 @@ const (
 	RoleDiskKey        Role = "disk-key"
 	RoleAttestationKey Role = "attestation-key"
 	RoleSessionKey     Role = "session-key"
+	RoleChallengeKey   Role = "challenge-key"
+	RoleCA             Role = "ca"
+	RoleCertificate    Role = "certificate"
 	RoleProjection     Role = "projection"
 )
 

@@ -238,6 +238,7 @@ rules:
   - machines
   verbs:
   - create
+  - list
   - watch
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -305,7 +306,18 @@ rules:
   - attestationkeys
   verbs:
   - get
+  - list
+  - watch
   - create
+  - patch
+- apiGroups:
+  - ""
+  resourceNames:
+  - tec-challenge-key
+  resources:
+  - secrets
+  verbs:
+  - get
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

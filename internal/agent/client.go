@@ -70,12 +70,6 @@ type RefusedError struct {
 
 func (e *RefusedError) Error() string { return fmt.Sprintf("refused (%d): %s", e.Status, e.Detail) }
 
-// Register sends the attestation key to the registration URL.
-func (c *Client) Register(ctx context.Context, akPEM, machineID string) error {
-	_, err := send(ctx, c, http.MethodPut, "", &pin.RegisterRequest{AttestationKey: akPEM, UUID: machineID})
-	return err
-}
-
 // send makes one request, with a JSON body unless that is nil.
 func send[T any](ctx context.Context, c *Client, method, path string, body *T) ([]byte, error) {
 	var encoded []byte

@@ -27,6 +27,7 @@ Usage:
   tec-agent encrypt CONFIG < PLAINTEXT > JWE   also as clevis-encrypt-trustee
   tec-agent decrypt < JWE > PLAINTEXT          also as clevis-decrypt-trustee
   tec-agent ak                                 print the attestation key, creating it if need be
+  tec-agent ek                                 print the endorsement key's fingerprint
   tec-agent leave-initrd                       end this boot's right to its key, by extending PCR 11
   tec-agent version
 
@@ -36,6 +37,7 @@ CONFIG is JSON, as the registration server gives it to Ignition:
 Environment:
   TEC_TPM        the TPM device or a swtpm Unix socket (default /dev/tpmrm0)
   TEC_EVENTLOG   the event log to send (default: the kernel's, if the TPM is a device); an empty file sends none
+  TEC_EK_CHAIN   a PEM file with intermediate certificates for the endorsement key
   TEC_ROUNDS     how many times to try the servers, in place of the token's num_retries
 `
 
@@ -47,7 +49,7 @@ func Main(ctx context.Context, argv []string, getenv func(string) string, stdin 
 	if verb, ok := strings.CutPrefix(filepath.Base(argv[0]), "clevis-"); ok && verb != "pin-trustee" {
 		args = slices.Insert(args, 0, strings.TrimSuffix(verb, "-trustee"))
 	}
-	a := &agent{tpmPath: cmp.Or(getenv("TEC_TPM"), tpm.DefaultDevice), logPath: getenv("TEC_EVENTLOG"), console: stderr}
+	a := &agent{tpmPath: cmp.Or(getenv("TEC_TPM"), tpm.DefaultDevice), logPath: getenv("TEC_EVENTLOG"), chainPath: getenv("TEC_EK_CHAIN"), console: stderr}
 	if given := getenv("TEC_ROUNDS"); given != "" {
 		var err error
 		if a.rounds, err = pin.ParseRounds(strings.TrimSpace(given)); err != nil {
@@ -69,6 +71,8 @@ func Main(ctx context.Context, argv []string, getenv func(string) string, stdin 
 		out, err = a.decrypt(ctx, stdin)
 	case verb == "ak" && len(args) == 1:
 		out, err = a.ak()
+	case verb == "ek" && len(args) == 1:
+		out, err = a.ek()
 	case verb == leaveInitrd && len(args) == 1:
 		err = a.leaveInitrd()
 	case (verb == "version" || verb == "--version") && len(args) == 1:

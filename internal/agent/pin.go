@@ -20,6 +20,8 @@ type agent struct {
 	tpmPath string
 	// logPath, unless empty, is the event log to send in place of the kernel's.
 	logPath string
+	// chainPath, unless empty, has intermediate certificates to send with the TPM's own.
+	chainPath string
 	// rounds, unless zero, overrides the config and the token.
 	rounds  pin.Rounds
 	console io.Writer
@@ -53,9 +55,7 @@ func (a *agent) encrypt(ctx context.Context, rawConfig []byte, stdin io.Reader) 
 		return nil, err
 	}
 	if config.AttestationKey != nil && config.AttestationKey.Registration.URL != "" {
-		to := config.AttestationKey.Registration
-		err := a.retry(ctx, settings, []pin.Server{to.Server}, func(c *Client) error { return c.Register(ctx, string(ak), to.UUID) })
-		if err != nil {
+		if err := a.register(ctx, settings, config.AttestationKey.Registration, string(ak)); err != nil {
 			return nil, fmt.Errorf("the attestation key is not registered: %w", err)
 		}
 	}

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
+	"github.com/tecoperator/tec-operator/internal/endorse"
 	"github.com/tecoperator/tec-operator/internal/evidence"
 	"github.com/tecoperator/tec-operator/internal/fleet"
 	"github.com/tecoperator/tec-operator/internal/kbs"
@@ -76,7 +77,7 @@ func (b *Broker) attest(x exchange) *refusal {
 	})
 	machines, revoked := b.index.MachinesOf(ak)
 	if len(machines) == 0 {
-		return notApproved(ak, revoked)
+		return b.notApproved(ak, revoked)
 	}
 	// Only now, for a known key, is the log worth reading.
 	booted := evidence.Record(quote, req.Evidence.Primary.EventLog)
@@ -171,9 +172,9 @@ func (b *Broker) ownKey(ak v1alpha1.Fingerprint, id string) (*fleet.Machine, kbs
 	machines, revoked := b.index.MachinesOf(ak)
 	hasID := func(m *fleet.Machine) bool { return m.ID == id }
 	if i := slices.IndexFunc(revoked, hasID); i >= 0 {
-		return nil, kbs.DiskKey{}, notApproved(ak, revoked[i:i+1])
+		return nil, kbs.DiskKey{}, b.notApproved(ak, revoked[i:i+1])
 	} else if len(machines) == 0 {
-		return nil, kbs.DiskKey{}, notApproved(ak, nil)
+		return nil, kbs.DiskKey{}, b.notApproved(ak, nil)
 	}
 	// The same answer whether or not that Machine exists.
 	refused := unauthorized(kbs.PolicyDeny, fmt.Sprintf(
@@ -192,7 +193,10 @@ func (b *Broker) ownKey(ak v1alpha1.Fingerprint, id string) (*fleet.Machine, kbs
 	return nil, kbs.DiskKey{}, refused
 }
 
-func notApproved(ak v1alpha1.Fingerprint, revoked []*fleet.Machine) *refusal {
+func (b *Broker) notApproved(ak v1alpha1.Fingerprint, revoked []*fleet.Machine) *refusal {
+	if i := slices.IndexFunc(revoked, b.index.Banned); i >= 0 {
+		return unauthorized(kbs.PolicyDeny, endorse.BanMessage(revoked[i].EK)).by(ak, v1alpha1.ReasonEKBanned, revoked[i])
+	}
 	detail := fmt.Sprintf("The attestation key %s is not approved for any Machine. "+
 		"Register it, or see why its AttestationKey waits.", ak)
 	if len(revoked) > 0 {

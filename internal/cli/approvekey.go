@@ -2,6 +2,7 @@ package cli
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 
 	"github.com/spf13/cobra"
@@ -44,6 +45,8 @@ func approveKey(cmd *cobra.Command, c *kube.Client, name, machine string) error 
 	named.Spec.UUID, chosen.Spec.AttestationKeyFingerprint = m.Spec.ID, key.Fingerprint()
 	if err := c.Patch(ctx, chosen, client.MergeFrom(m)); err != nil {
 		return err
+	} else if chosen.Spec.AttestationKeyFingerprint == "" {
+		return errors.New("the cluster's CRDs are not ours, and drop this choice; first run: tec manifests --crds | kubectl apply --server-side --force-conflicts -f -")
 	} else if err := c.Patch(ctx, named, client.MergeFrom(ak)); err != nil {
 		return err
 	}

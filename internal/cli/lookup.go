@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/cobra"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/util/retry"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
@@ -66,4 +67,19 @@ func lastBoot(m *v1alpha1.Machine) (*v1alpha1.BootRecord, error) {
 		return nil, fmt.Errorf("%s has no boot on record; its last outcome was %s: %s", m.Name, c.Reason, c.Message)
 	}
 	return nil, fmt.Errorf("%s has not attested yet", m.Name)
+}
+
+// editCluster changes the active cluster object's spec, again if another write comes first.
+func editCluster(ctx context.Context, c *kube.Client, change func(*v1alpha1.TrustedExecutionClusterSpec) error) error {
+	return retry.RetryOnConflict(retry.DefaultBackoff, func() error {
+		cluster, err := activeCluster(ctx, c)
+		if err != nil {
+			return err
+		}
+		changed := cluster.DeepCopy()
+		if err := change(&changed.Spec); err != nil {
+			return err
+		}
+		return c.Patch(ctx, changed, client.MergeFromWithOptions(cluster, client.MergeFromWithOptimisticLock{}))
+	})
 }

@@ -36,6 +36,7 @@ func operatorCommand() *cobra.Command {
 	flags.StringVar(&o.MetricsAddr, "metrics-addr", "", "serve /metrics at `host:port`")
 	flags.DurationVar(&o.PendingTTL, "pending-ttl", machine.DefaultPendingTTL, "delete a Machine that enrolled but never got its key after this long; 0 never does")
 	addMaxStale(cmd, &o.MaxStale)
+	addLimits(cmd, &o.Limits, true)
 	flags.StringSliceVar(&o.Registry.PullSecrets, "pull-secret", nil, "a `Secret` in the namespace with registry credentials, for every image")
 	measure := addChoice(cmd, "measure", "", "where images are measured; auto starts a Job for a registry that the operator cannot reach, unless --embedded",
 		"auto", "registry", "job")
@@ -57,7 +58,7 @@ func operatorCommand() *cobra.Command {
 		} else if measure.value == "auto" && (!o.Embedded || flags.Changed("measure")) {
 			o.Measure = approvedimage.Auto
 		}
-		return errors.Join(checkMaxStale(o.MaxStale), registry.check())
+		return errors.Join(checkMaxStale(o.MaxStale), o.Limits.Check(), registry.check())
 	}
 	cmd.RunE = work(func(cmd *cobra.Command, _ []string) (err error) {
 		if o.Registry.Registry, err = registry.load(); err != nil {

@@ -1,14 +1,11 @@
 package cli
 
 import (
-	"context"
 	"fmt"
 	"reflect"
 	"slices"
 
 	"github.com/spf13/cobra"
-	"k8s.io/client-go/util/retry"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
 	"github.com/tecoperator/tec-operator/internal/image"
@@ -25,7 +22,7 @@ func approvePlatform(cmd *cobra.Command, c *kube.Client, name, efivars, machine 
 		platform, err = platformOfMachine(cmd, c, name, machine)
 	}
 	if err == nil {
-		err = retry.RetryOnConflict(retry.DefaultBackoff, func() error { return pinPlatform(cmd.Context(), c, platform) })
+		err = editCluster(cmd.Context(), c, func(spec *v1alpha1.TrustedExecutionClusterSpec) error { return pinPlatform(&spec.BootPolicy, platform) })
 	}
 	if err == nil {
 		say(cmd, "The platform %q is approved.", name)
@@ -64,19 +61,12 @@ func platformOfMachine(cmd *cobra.Command, c *kube.Client, name, machine string)
 	return platform, nil
 }
 
-func pinPlatform(ctx context.Context, c *kube.Client, platform v1alpha1.Platform) error {
-	cluster, err := activeCluster(ctx, c)
-	if err != nil {
-		return err
-	}
-	pinned := cluster.Spec.BootPolicy.Platforms
-	if i := slices.IndexFunc(pinned, func(p v1alpha1.Platform) bool { return p.Name == platform.Name }); i >= 0 {
-		if reflect.DeepEqual(pinned[i], platform) {
-			return nil
-		}
+func pinPlatform(spec *v1alpha1.BootPolicy, platform v1alpha1.Platform) error {
+	switch i := slices.IndexFunc(spec.Platforms, func(p v1alpha1.Platform) bool { return p.Name == platform.Name }); {
+	case i < 0:
+		spec.Platforms = append(spec.Platforms, platform)
+	case !reflect.DeepEqual(spec.Platforms[i], platform):
 		return fmt.Errorf("the platform %q is already pinned to other keys, which nodes may still have; choose another name", platform.Name)
 	}
-	changed := cluster.DeepCopy()
-	changed.Spec.BootPolicy.Platforms = append(changed.Spec.BootPolicy.Platforms, platform)
-	return c.Patch(ctx, changed, client.MergeFromWithOptions(cluster, client.MergeFromWithOptimisticLock{}))
+	return nil
 }

@@ -28,13 +28,14 @@ type revocation struct {
 
 func revokeCommand() *cobra.Command {
 	var where clusterFlags
-	var dryRun bool
+	var dryRun, ban bool
 	cmd := &cobra.Command{
-		Use:   "revoke IMAGE...",
-		Short: "Withdraw an image's approval",
+		Use:   "revoke (IMAGE... | --ek EK...)",
+		Short: "Withdraw an image's approval, or ban a TPM",
 		Long: "List the nodes that would stop booting without an image, ask, and delete its\n" +
 			"ApprovedImage. IMAGE is that object's name, or the image's reference or digest.\n" +
-			"Each node is judged by the boot with which it last asked for its key.",
+			"Each node is judged by the boot with which it last asked for its key.\n\n" +
+			"With --ek, ban TPMs instead: each by its endorsement key's fingerprint, or by its Machine.",
 		Example: "  tec revoke fedora-coreos-3f9a1c0b77de --dry-run\n  tec revoke fedora-coreos-3f9a1c0b77de",
 		Args:    cobra.MinimumNArgs(1), ValidArgsFunction: where.complete(v1alpha1.ApprovedImageKind),
 	}
@@ -42,10 +43,14 @@ func revokeCommand() *cobra.Command {
 	format := addOutput(cmd)
 	addYes(cmd)
 	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "only list the nodes")
+	cmd.Flags().BoolVar(&ban, "ek", false, "the arguments name TPMs to ban")
 	cmd.RunE = work(func(cmd *cobra.Command, args []string) error {
 		c, err := where.client()
 		if err != nil {
 			return err
+		}
+		if ban {
+			return banEKs(cmd, c, args, format, dryRun)
 		}
 		r, err := planRevocation(cmd.Context(), c, args)
 		if err != nil {

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"net"
@@ -9,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/tecoperator/tec-operator/internal/component"
+	"github.com/tecoperator/tec-operator/internal/enroll"
 	"github.com/tecoperator/tec-operator/internal/fleet"
 	"github.com/tecoperator/tec-operator/internal/metrics"
 	"github.com/tecoperator/tec-operator/internal/serve"
@@ -29,6 +31,7 @@ func serverCommand(which *component.Server) *cobra.Command {
 	flags.StringVar(&certPath, "cert-path", "", "serve TLS with the certificate in this `file`")
 	flags.StringVar(&keyPath, "key-path", "", "the `file` with that certificate's key")
 	flags.StringVar(&metricsAddr, "metrics-addr", "", "serve /metrics at `host:port`")
+	addLimits(cmd, &o.Limits, which != component.Broker)
 	switch which {
 	case component.Broker:
 		cmd.Short = "Run the key broker"
@@ -41,7 +44,7 @@ func serverCommand(which *component.Server) *cobra.Command {
 	}
 	cmd.MarkFlagsRequiredTogether("cert-path", "key-path")
 
-	cmd.PreRunE = func(*cobra.Command, []string) error { return checkMaxStale(o.MaxStale) }
+	cmd.PreRunE = func(*cobra.Command, []string) error { return errors.Join(checkMaxStale(o.MaxStale), o.Limits.Check()) }
 	cmd.RunE = work(func(cmd *cobra.Command, _ []string) (err error) {
 		o.Log = logger()
 		if o.Target, err = where.connect(); err != nil {
@@ -74,9 +77,18 @@ func serveMetrics(ctx context.Context, address string, log *slog.Logger) error {
 		return fmt.Errorf("--metrics-addr: %w", err)
 	}
 	go func() {
-		if err := serve.Run(ctx, listener, metrics.Handler(), nil, log.With("server", "metrics")); err != nil {
+		if err := serve.Run(ctx, listener, metrics.Handler(), nil, serve.Limits{}, log.With("server", "metrics")); err != nil {
 			log.Error("the metrics server has stopped", "error", err)
 		}
 	}()
 	return nil
+}
+
+func addLimits(cmd *cobra.Command, limits *component.Limits, enrols bool) {
+	flags := cmd.Flags()
+	flags.IntVar(&limits.Connections, "max-connections", serve.DefaultConnections, "the most connections that a server keeps open; one source may have half")
+	flags.IntVar(&limits.Rate, "max-rate", serve.DefaultRate, "requests a second to a server from one source, after a burst of ten times that")
+	if enrols {
+		flags.IntVar(&limits.Pending, "max-pending", enroll.DefaultMaxPending, "the most Machines that have never had their key, and the most attestation keys that wait")
+	}
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net"
 	"net/url"
+	"strings"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
 	"github.com/tecoperator/tec-operator/internal/pin"
@@ -22,4 +23,20 @@ func RegisterAddress(spec v1alpha1.TrustedExecutionClusterSpec) (string, error) 
 		return address, err
 	}
 	return net.JoinHostPort((&url.URL{Host: address}).Hostname(), fmt.Sprint(Register.ServicePort(spec))), nil
+}
+
+// Hosts are the names under which a server is reached.
+func (s *Server) Hosts(namespace string, spec v1alpha1.TrustedExecutionClusterSpec) []string {
+	public := spec.PublicTrusteeAddr
+	if s == Register {
+		public, _ = RegisterAddress(spec) // with none, it has its Service's names alone
+	} else if s == AKRegister {
+		public = spec.PublicAttestationKeyRegisterAddr
+	}
+	service := s.Service + "." + namespace + ".svc"
+	hosts := []string{service, service + ".cluster.local"}
+	if address, err := pin.ParseAddress(public); err == nil {
+		hosts = append(hosts, strings.TrimSuffix((&url.URL{Host: address}).Hostname(), "."))
+	}
+	return hosts
 }

@@ -4,6 +4,7 @@ package component
 
 import (
 	"cmp"
+	"slices"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
 )
@@ -82,5 +83,24 @@ func (s *Server) ServicePort(spec v1alpha1.TrustedExecutionClusterSpec) int32 {
 // TLSSecret names the server's certificate, or is "" for plain HTTP.
 func (s *Server) TLSSecret(spec v1alpha1.TrustedExecutionClusterSpec) string {
 	_, secret := s.settings(spec)
+	if secret == "" && spec.ManagedTLS {
+		return s.ManagedSecret()
+	}
 	return secret
+}
+
+// ManagedSecret is the one that managed TLS keeps for the server.
+func (s *Server) ManagedSecret() string { return "tec-tls-" + s.Command }
+
+// Secrets of the cluster's own, which no Machine's id may name.
+const (
+	// CASecret holds the CA of managed TLS.
+	CASecret = "tec-ca"
+	// ChallengeSecret holds the key that the replicas of attestation-key-register share.
+	ChallengeSecret = "tec-challenge-key" //nolint:gosec // a name
+)
+
+// OwnsSecret reports whether that name is one of those, or a managed certificate's.
+func OwnsSecret(name string) bool {
+	return name == CASecret || name == ChallengeSecret || slices.ContainsFunc(Servers, func(s *Server) bool { return s.ManagedSecret() == name })
 }

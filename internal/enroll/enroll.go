@@ -17,14 +17,15 @@ import (
 // apiTimeout keeps an answer within the 10 s that Ignition waits for one.
 const apiTimeout = 8 * time.Second
 
-// Server holds what both endpoints need. Neither reads a Secret's key.
+// Server holds what both endpoints need. Neither can read a disk key.
 type Server struct {
 	Client *kube.Client
 	// Clusters is a cache of cluster objects, so that enrolling lists nothing.
 	Clusters client.Reader
 	// CA returns the ca.crt of a TLS Secret that the cluster object names.
-	CA  func(ctx context.Context, secret string) ([]byte, error)
-	Log *slog.Logger
+	CA      func(ctx context.Context, secret string) ([]byte, error)
+	Backlog *Backlog
+	Log     *slog.Logger
 }
 
 func (s *Server) active(ctx context.Context) (*kube.Cluster, error) {
@@ -37,7 +38,7 @@ func (s *Server) active(ctx context.Context) (*kube.Cluster, error) {
 
 func (s *Server) ready(ctx context.Context) error {
 	_, err := s.active(ctx)
-	return err
+	return errors.Join(err, s.Backlog.ready())
 }
 
 // owner returns the cluster object as the API server has it now, so that a stale

@@ -14,6 +14,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
+	"github.com/tecoperator/tec-operator/internal/component"
 	"github.com/tecoperator/tec-operator/internal/kbs"
 	"github.com/tecoperator/tec-operator/internal/kube"
 	"github.com/tecoperator/tec-operator/internal/metrics"
@@ -59,6 +60,14 @@ func (s *Server) IgnitionHandler() http.Handler {
 
 // enrol creates nothing until the whole answer is ready.
 func (s *Server) enrol(ctx context.Context) (*ignition.Config, error) {
+	if err := s.Backlog.room(); err != nil {
+		return nil, err
+	}
+	leave, err := s.Backlog.enter(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer leave()
 	cluster, err := s.owner(ctx)
 	if err != nil {
 		return nil, err
@@ -113,7 +122,7 @@ func (s *Server) pinConfig(ctx context.Context, spec v1alpha1.TrustedExecutionCl
 	if spec.PublicTrusteeAddr == "" {
 		return pin.Config{}, errors.New("the TrustedExecutionCluster has no spec.publicTrusteeAddr yet")
 	}
-	broker, err := s.endpoint(ctx, spec.PublicTrusteeAddr, spec.TrusteeSecret)
+	broker, err := s.endpoint(ctx, spec.PublicTrusteeAddr, component.Broker.TLSSecret(spec))
 	if err != nil {
 		return pin.Config{}, fmt.Errorf("spec.publicTrusteeAddr: %w", err)
 	}
@@ -123,7 +132,7 @@ func (s *Server) pinConfig(ctx context.Context, spec v1alpha1.TrustedExecutionCl
 	}
 	config := pin.Config{Settings: pin.Settings{Servers: append([]pin.Server{broker}, further...), Path: kbs.ResourcePath(id)}}
 	if spec.PublicAttestationKeyRegisterAddr != "" {
-		register, err := s.endpoint(ctx, spec.PublicAttestationKeyRegisterAddr, spec.AttestationKeyRegisterSecret)
+		register, err := s.endpoint(ctx, spec.PublicAttestationKeyRegisterAddr, component.AKRegister.TLSSecret(spec))
 		if err != nil {
 			return pin.Config{}, fmt.Errorf("spec.publicAttestationKeyRegisterAddr: %w", err)
 		}

@@ -15,8 +15,10 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
+	"github.com/tecoperator/tec-operator/internal/endorse"
 	"github.com/tecoperator/tec-operator/internal/evidence"
 	"github.com/tecoperator/tec-operator/internal/kbs"
 	"github.com/tecoperator/tec-operator/internal/kube"
@@ -41,7 +43,9 @@ type Machine struct {
 	Pending         bool
 	History         policy.History
 	// Bound is the one key that may ask for the disk key, or "".
-	Bound       v1alpha1.Fingerprint
+	Bound v1alpha1.Fingerprint
+	// EK is that key's endorsement key, if that was proven.
+	EK          v1alpha1.Fingerprint
 	KeyChecksum string
 	// Reported holds the status fields that the broker writes, but for the last boot.
 	Reported v1alpha1.MachineStatus
@@ -76,6 +80,7 @@ type Index struct {
 	pending    int
 	// active is the cluster object that counts, or nil.
 	active *kube.Cluster
+	banned sets.Set[v1alpha1.Fingerprint]
 	// policy is built on first use after each change.
 	policy func() *policy.Policy
 	// approvals and rules are what it is built from.
@@ -122,7 +127,7 @@ func machineRow(m *v1alpha1.Machine) (*Machine, bool) {
 	}
 	// An administrator's choice of another key shuts the old one out at once.
 	if b := m.Status.Binding; b != nil && kube.Admit(m, b.Fingerprint, true) == kube.Admitted {
-		row.Bound = b.Fingerprint
+		row.Bound, row.EK = b.Fingerprint, b.EK
 	}
 	if m.Status.Key != nil {
 		row.KeyChecksum = m.Status.Key.Checksum
@@ -152,6 +157,7 @@ func (ix *Index) resetPolicy() {
 	// With no cluster object there are no rules to judge by, so nothing is approved.
 	if ix.active = kube.Active(slices.Collect(maps.Values(ix.clusters.rows))); ix.active != nil {
 		approvals, rules = maps.Clone(ix.images.rows), ix.active.Spec.BootPolicy
+		ix.banned = endorse.Fingerprints(ix.active.Spec.Enrollment.BannedEKs)
 	}
 	if ix.policy == nil || !reflect.DeepEqual(approvals, ix.approvals) || !reflect.DeepEqual(rules, ix.rules) {
 		ix.approvals, ix.rules = approvals, rules
@@ -218,19 +224,26 @@ func (ix *Index) Policy() *policy.Policy {
 }
 
 // MachinesOf returns the Machines that are bound to a key: those that also have
-// an AttestationKey for it, and those whose AttestationKey is gone. A TPM that
+// an AttestationKey for it, and those whose AttestationKey is gone or whose TPM is banned. A TPM that
 // was enrolled again has several.
 func (ix *Index) MachinesOf(key v1alpha1.Fingerprint) (approved, revoked []*Machine) {
 	ix.mu.RLock()
 	defer ix.mu.RUnlock()
 	for _, m := range ix.byKey[key] {
-		if ix.registered[registration{m.ID, key}] > 0 {
+		if ix.registered[registration{m.ID, key}] > 0 && !ix.banned.Has(m.EK) {
 			approved = append(approved, m)
 		} else {
 			revoked = append(revoked, m)
 		}
 	}
 	return approved, revoked
+}
+
+// Banned reports whether the Machine's TPM is.
+func (ix *Index) Banned(m *Machine) bool {
+	ix.mu.RLock()
+	defer ix.mu.RUnlock()
+	return ix.banned.Has(m.EK)
 }
 
 // Machine returns the Machine of that name, or nil.

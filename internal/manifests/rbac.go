@@ -62,14 +62,15 @@ func roles() []role {
 		{component.Register.ServiceAccount, []*rule{
 			allow(tec, read, clusters),
 			allow(tec, block, clusters+"/finalizers"),
-			allow(tec, []string{"create", "watch"}, machines),
+			allow(tec, []string{"create", "list", "watch"}, machines),
 		}},
 		{component.AKRegister.ServiceAccount, []*rule{
 			allow(tec, read, clusters),
 			allow(tec, block, clusters+"/finalizers", machines+"/finalizers"),
 			allow(tec, []string{"get"}, machines),
 			allow(tec, patch, machines+"/status"),
-			allow(tec, []string{"get", "create"}, keys),
+			allow(tec, []string{"get", "list", "watch", "create", "patch"}, keys),
+			allow("", []string{"get"}, "secrets").WithResourceNames(component.ChallengeSecret),
 		}},
 	}
 }

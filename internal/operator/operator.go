@@ -53,6 +53,7 @@ type Options struct {
 
 	PendingTTL time.Duration
 	MaxStale   time.Duration
+	Limits     component.Limits
 	Registry   approvedimage.Registry
 	Measure    approvedimage.Mode
 }
@@ -76,7 +77,7 @@ func Run(ctx context.Context, o Options) error {
 	err = errors.Join(
 		kube.AddIndexes(ctx, mgr.GetFieldIndexer()),
 		cluster.Add(mgr, store, cluster.Options{
-			Embedded: o.Embedded, Image: imageOf, BrokerMaxStale: o.MaxStale,
+			Embedded: o.Embedded, Image: imageOf, BrokerMaxStale: o.MaxStale, Limits: o.Limits,
 			TrusteeImage: cmp.Or(o.Getenv(component.TrusteeImageVariable), component.TrusteeImage),
 		}),
 		trusteesync.Add(mgr, store, o.Log, o.Embedded),
@@ -94,7 +95,7 @@ func Run(ctx context.Context, o Options) error {
 	)
 	if err == nil && o.Embedded {
 		err = mgr.Add(&server.Embedded{
-			Options: server.Options{Target: o.Target, Log: o.Log, MaxStale: o.MaxStale},
+			Options: server.Options{Target: o.Target, Log: o.Log, MaxStale: o.MaxStale, Limits: o.Limits},
 			Host:    o.ListenHost, Cache: mgr.GetCache(), Client: live,
 		})
 	}

@@ -58,12 +58,16 @@ type RegisterRequest struct {
 	AttestationKey string `json:"attestation_key,omitempty"`
 	PublicKey      string `json:"public_key,omitempty"`
 	UUID           string `json:"uuid"`
+
+	Endorsement *Endorsement `json:"endorsement,omitempty"`
+	Proof       *Proof       `json:"proof,omitempty"`
 }
 
 // RegisterAnswer is its answer.
 type RegisterAnswer struct {
-	Status  string `json:"status"`
-	Message string `json:"message,omitempty"`
+	Status    string     `json:"status"`
+	Message   string     `json:"message,omitempty"`
+	Challenge *Challenge `json:"challenge,omitempty"`
 }
 
 // Rounds is how many times to try all the servers.

@@ -29,9 +29,11 @@ type Certificate func(*tls.ClientHelloInfo) (*tls.Certificate, error)
 
 // Run serves until ctx ends, and then lets requests in progress finish. With a
 // certificate it speaks only TLS.
-func Run(ctx context.Context, listener net.Listener, handler http.Handler, certificate Certificate, log *slog.Logger) error {
+func Run(ctx context.Context, listener net.Listener, handler http.Handler, certificate Certificate, limits Limits, log *slog.Logger) error {
+	limited := newLimiter(listener, limits, log)
+	listener = limited
 	server := &http.Server{
-		Handler:           handler,
+		Handler:           limited.handler(handler),
 		ReadHeaderTimeout: headerTimeout,
 		ReadTimeout:       requestTimeout,
 		WriteTimeout:      requestTimeout,

@@ -3,6 +3,7 @@
 package server
 
 import (
+	"cmp"
 	"context"
 	"log/slog"
 	"net"
@@ -13,6 +14,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 
+	"github.com/tecoperator/tec-operator/api/v1alpha1"
 	"github.com/tecoperator/tec-operator/internal/broker"
 	"github.com/tecoperator/tec-operator/internal/component"
 	"github.com/tecoperator/tec-operator/internal/enroll"
@@ -33,7 +35,8 @@ type Options struct {
 	MaxStale time.Duration
 	// CADir holds SECRET/ca.crt for the registration server. If it is empty, the
 	// Secrets are read from the API.
-	CADir string
+	CADir  string
+	Limits component.Limits
 }
 
 // Run serves on the listener until ctx ends.
@@ -53,10 +56,10 @@ func Run(ctx context.Context, which *component.Server, listener net.Listener, o 
 			defer time.AfterFunc(flushTimeout, stop).Stop()
 			b.Drain()
 		}()
-		return serve.Run(ctx, listener, b, o.Certificate, log)
+		return serve.Run(ctx, listener, b, o.Certificate, o.Limits.Limits, log)
 	}
 
-	s, err := newEnrollServer(watching, o, log)
+	s, err := newEnrollServer(watching, which, o, log)
 	if err != nil {
 		return err
 	}
@@ -64,16 +67,17 @@ func Run(ctx context.Context, which *component.Server, listener net.Listener, o 
 	if which == component.Register {
 		handler = s.IgnitionHandler()
 	}
-	return serve.Run(ctx, listener, handler, o.Certificate, log)
+	return serve.Run(ctx, listener, handler, o.Certificate, o.Limits.Limits, log)
 }
 
-func newEnrollServer(ctx context.Context, o Options, log *slog.Logger) (*enroll.Server, error) {
+func newEnrollServer(ctx context.Context, which *component.Server, o Options, log *slog.Logger) (*enroll.Server, error) {
 	c, err := o.Target.NewClient(kube.EnrollManager)
 	if err != nil {
 		return nil, err
 	}
 	clusters, err := cache.New(o.Target.Config, cache.Options{
 		Scheme: kube.Scheme, Mapper: c.RESTMapper(), DefaultNamespaces: map[string]cache.Config{c.Namespace: {}},
+		DefaultTransform: cache.TransformStripManagedFields(),
 	})
 	if err != nil {
 		return nil, err
@@ -85,6 +89,14 @@ func newEnrollServer(ctx context.Context, o Options, log *slog.Logger) (*enroll.
 	}()
 	clusters.WaitForCacheSync(ctx) // it has no informer yet, so this only waits for Start
 
+	kind := v1alpha1.AttestationKeyKind
+	if which == component.Register {
+		kind = v1alpha1.MachineKind
+	}
+	backlog, err := enroll.WatchBacklog(ctx, clusters, kind, cmp.Or(o.Limits.Pending, enroll.DefaultMaxPending))
+	if err != nil {
+		return nil, err
+	}
 	ca := func(ctx context.Context, name string) ([]byte, error) {
 		if o.CADir != "" {
 			return os.ReadFile(filepath.Join(o.CADir, filepath.Base(name), "ca.crt"))
@@ -93,5 +105,5 @@ func newEnrollServer(ctx context.Context, o Options, log *slog.Logger) (*enroll.
 		err := c.Get(ctx, c.Key(name), &secret)
 		return secret.Data["ca.crt"], err
 	}
-	return &enroll.Server{Client: c, Clusters: clusters, CA: ca, Log: log}, nil
+	return &enroll.Server{Client: c, Clusters: clusters, CA: ca, Backlog: backlog, Log: log}, nil
 }

@@ -40,7 +40,8 @@ var akTemplate = tpm2.TPMTPublic{
 
 type attestationKey struct {
 	name tpm2.TPM2BName
-	der  []byte
+	// der is a SubjectPublicKeyInfo, and public a TPMT_PUBLIC.
+	der, public []byte
 }
 
 func (t *TPM) readAK() (attestationKey, error) {
@@ -63,7 +64,7 @@ func (t *TPM) readAK() (attestationKey, error) {
 		return attestationKey{}, err
 	}
 	der, err := x509.MarshalPKIXPublicKey(key)
-	return attestationKey{read.Name, der}, err
+	return attestationKey{read.Name, der, tpm2.Marshal(public)}, err
 }
 
 // EnsureAK returns the attestation key as PEM. It creates that key, and the

@@ -332,6 +332,7 @@ spec:
           - machines
           verbs:
           - create
+          - list
           - watch
         serviceAccountName: tec-register-server
       - rules:
@@ -368,5 +369,16 @@ spec:
           - attestationkeys
           verbs:
           - get
+          - list
+          - watch
           - create
+          - patch
+        - apiGroups:
+          - ""
+          resourceNames:
+          - tec-challenge-key
+          resources:
+          - secrets
+          verbs:
+          - get
         serviceAccountName: tec-attestation-key-register

@@ -4,7 +4,7 @@ package attestationkey
 
 import (
 	"context"
-	"fmt"
+	"reflect"
 	"slices"
 	"time"
 
@@ -12,16 +12,22 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/event"
 	"sigs.k8s.io/controller-runtime/pkg/handler"
-	"sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/predicate"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
-	"github.com/tecoperator/tec-operator/internal/evidence"
+	"github.com/tecoperator/tec-operator/internal/endorse"
 	"github.com/tecoperator/tec-operator/internal/kube"
 )
+
+var enrollmentChanged = predicate.Funcs{UpdateFunc: func(e event.UpdateEvent) bool {
+	before, okBefore := e.ObjectOld.(*kube.Cluster)
+	after, okAfter := e.ObjectNew.(*kube.Cluster)
+	return okBefore && okAfter && !reflect.DeepEqual(before.Spec.Enrollment, after.Spec.Enrollment)
+}}
 
 // Add sets up the controller.
 func Add(mgr manager.Manager, store *kube.Store) error {
@@ -40,20 +46,9 @@ func Add(mgr manager.Manager, store *kube.Store) error {
 		// A key's Secret has the key's name.
 		Watches(&corev1.Secret{}, &handler.EnqueueRequestForObject{}, builder.WithPredicates(predicate.NewPredicateFuncs(hasRole))).
 		Watches(&v1alpha1.Machine{}, handler.EnqueueRequestsFromMapFunc(ofMachine)).
-		Watches(&kube.Cluster{}, kube.EnqueueAll[v1alpha1.AttestationKeyList](store), builder.WithPredicates(kube.AdoptionChanged)).
+		Watches(&kube.Cluster{}, kube.EnqueueAll[v1alpha1.AttestationKeyList](store), builder.WithPredicates(predicate.Or(kube.AdoptionChanged, enrollmentChanged))).
 		WithOptions(kube.ControllerOptions(8)).
 		Complete(store.Reconciler(reconcileKey))
-}
-
-// verdict is the Approved condition. machine is set if the key is bound to it.
-type verdict struct {
-	kube.Finding
-	fingerprint v1alpha1.Fingerprint
-	machine     *v1alpha1.Machine
-	// contested is set if the Machine has turned the key away.
-	contested bool
-	// again is set when no event would tell us that the wait is over.
-	again time.Duration
 }
 
 func reconcileKey(ctx context.Context, p *kube.Pass, name string) (time.Duration, error) {
@@ -89,7 +84,10 @@ func reconcileKey(ctx context.Context, p *kube.Pass, name string) (time.Duration
 	if err := syncSecret(ctx, p, ak, secret, v.OK); err != nil {
 		return 0, err
 	}
-	have, want := v1alpha1.AttestationKeyStatus{Fingerprint: ak.Status.Fingerprint}, v1alpha1.AttestationKeyStatus{Fingerprint: v.fingerprint}
+	have, want := ak.Status, v1alpha1.AttestationKeyStatus{Fingerprint: v.fingerprint, EKFingerprint: endorse.ProvenEK(ak.Spec.Endorsement)}
+	if want.EKFingerprint != "" {
+		want.Manufacturer = endorse.Manufacturer(ak.Spec.Endorsement)
+	}
 	have.Conditions, want.Conditions = kube.Conditions(ak.Status.Conditions, ak.Generation, v.Finding)
 	return v.again, kube.SetStatus(ctx, p, ak, have, want)
 }
@@ -104,81 +102,6 @@ func goingWithItsMachine(ctx context.Context, p *kube.Pass, ak *v1alpha1.Attesta
 	found, err := p.Get(ctx, ak.OwnerReferences[i].Name, &m)
 	// A Machine of that name but another UID was restored, and may want the key.
 	return !found || m.DeletionTimestamp != nil, err
-}
-
-func decide(ctx context.Context, p *kube.Pass, ak *v1alpha1.AttestationKey) (verdict, error) {
-	v := verdict{Finding: kube.Finding{Type: v1alpha1.Approved}}
-	wait := func(reason v1alpha1.Reason, format string, args ...any) (verdict, error) {
-		v.Reason, v.Message = reason, fmt.Sprintf(format, args...)
-		return v, nil
-	}
-	key, err := evidence.ParseAKPEM(ak.Spec.PublicKey)
-	if err != nil {
-		return wait(v1alpha1.ReasonInvalidKey, "spec.publicKey cannot be used: %v.", err)
-	}
-	v.fingerprint = key.Fingerprint()
-	if ak.Spec.UUID == "" {
-		return wait(v1alpha1.ReasonRegistration, "The key names no Machine. Set spec.uuid to its Machine's id.")
-	}
-	m, err := p.MachineWithID(ctx, kube.MachineID(ak.Spec.UUID))
-	if err != nil {
-		return v, err
-	} else if m == nil || m.DeletionTimestamp != nil {
-		return wait(v1alpha1.ReasonRegistration, "Waiting for a Machine with the id %.64q.", ak.Spec.UUID)
-	}
-
-	switch admit(m, ak, v.fingerprint) {
-	case kube.NotYet:
-		return wait(v1alpha1.ReasonRegistration, "Waiting for %s to get its disk key.", m.Name)
-	case kube.Closed:
-		v.contested = true
-		return wait(v1alpha1.ReasonNeedsAdministrator,
-			"%s is not open to this key. If it is that node's TPM and should open its disk, set the Machine's spec.attestationKeyFingerprint to %s.",
-			m.Name, v.fingerprint)
-	case kube.Admitted:
-	}
-	if !m.BoundTo(v.fingerprint) {
-		if earlier, err := earlierCandidate(ctx, p, m, ak); err != nil {
-			return v, err
-		} else if earlier != "" {
-			v.again = time.Second
-			return wait(v1alpha1.ReasonRegistration, "%s came first for %s.", earlier, m.Name)
-		}
-		c, err := p.Live()
-		if err != nil {
-			return v, err
-		}
-		if err := c.Bind(ctx, m, v.fingerprint); err != nil {
-			return v, err
-		}
-		log.FromContext(ctx).Info("bound", "machine", m.Name, "ak", v.fingerprint)
-	}
-	v.OK, v.Reason, v.Message, v.machine = true, v1alpha1.ReasonMachineCreated, "The key is bound to "+m.Name+".", m
-	return v, nil
-}
-
-func admit(m *v1alpha1.Machine, ak *v1alpha1.AttestationKey, key v1alpha1.Fingerprint) kube.Admission {
-	claim, fromNode := ak.Annotations[v1alpha1.ClaimAnnotation]
-	// A key that was once turned away does not get a later Machine of that id.
-	if v1alpha1.Claim(claim) == v1alpha1.ClaimContested && m.Spec.AttestationKeyFingerprint != key && !m.BoundTo(key) {
-		return kube.Closed
-	}
-	return kube.Admit(m, key, fromNode)
-}
-
-// earlierCandidate names an older key that the Machine admits too, or is "".
-func earlierCandidate(ctx context.Context, p *kube.Pass, m *v1alpha1.Machine, ak *v1alpha1.AttestationKey) (string, error) {
-	var rivals v1alpha1.AttestationKeyList
-	if err := p.ListCached(ctx, &rivals, client.MatchingFields{kube.ByMachineID: m.Spec.ID}); err != nil {
-		return "", err
-	}
-	for _, rival := range rivals.Items {
-		key, err := evidence.ParseAKPEM(rival.Spec.PublicKey)
-		if err == nil && rival.DeletionTimestamp == nil && kube.Older(&rival, ak) < 0 && admit(m, &rival, key.Fingerprint()) == kube.Admitted {
-			return rival.Name, nil
-		}
-	}
-	return "", nil
 }
 
 // setOwner hands the key between the cluster object and its Machine, in one write.

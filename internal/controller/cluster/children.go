@@ -37,33 +37,46 @@ func applyChild[O client.Object, C childConfiguration[C]](
 	if have.GetDeletionTimestamp() != nil {
 		return fmt.Errorf("the %s %s is being deleted, and is made again once it has gone", kube.KindOf(have), name)
 	}
+	if err := inheritFields(ctx, p, have); err != nil {
+		return err
+	}
 	want := build().
 		WithAnnotations(map[string]string{v1alpha1.ClusterUIDAnnotation: string(c.UID)}).
 		WithOwnerReferences(kube.ApplyRef(kube.RefTo(c, have)))
 	return kube.Apply(ctx, p, c, have, want, extract)
 }
 
-// ensureSessionKey makes the first child. Losing this key costs nothing: a node
-// in mid-exchange starts again.
-func ensureSessionKey(ctx context.Context, p *kube.Pass, c *kube.Cluster) error {
+// ensureRandomKey keeps a key that a server's replicas share. Losing one costs nothing:
+// a node in mid-exchange starts again.
+func ensureRandomKey(ctx context.Context, p *kube.Pass, c *kube.Cluster, name string, role v1alpha1.Role) error {
 	have := &corev1.Secret{}
-	return applyChild(ctx, p, c, fleet.SessionSecret, have, corev1ac.ExtractSecret, func() *corev1ac.SecretApplyConfiguration {
+	return applyChild(ctx, p, c, name, have, corev1ac.ExtractSecret, func() *corev1ac.SecretApplyConfiguration {
 		key := have.Data[fleet.SessionKeyField]
 		if len(key) != len(fleet.SessionKey{}) {
 			key = make([]byte, len(fleet.SessionKey{}))
 			_, _ = rand.Read(key) // it never fails
 		}
-		return corev1ac.Secret(fleet.SessionSecret, c.Namespace).
-			WithLabels(kube.RoleLabels(v1alpha1.RoleSessionKey)).
-			WithData(map[string][]byte{fleet.SessionKeyField: key})
+		return corev1ac.Secret(name, c.Namespace).WithLabels(kube.RoleLabels(role)).WithData(map[string][]byte{fleet.SessionKeyField: key})
 	})
+}
+
+// applyChallengeKey is for the modes that challenge a TPM.
+func applyChallengeKey(ctx context.Context, p *kube.Pass, c *kube.Cluster) error {
+	if c.Spec.Enrollment.TrustsFirstUse() {
+		return nil
+	}
+	return ensureRandomKey(ctx, p, c, component.ChallengeSecret, v1alpha1.RoleChallengeKey)
 }
 
 // applyChildren tries them all, so that one that fails holds up no other.
 func (r *reconciler) applyChildren(ctx context.Context, p *kube.Pass, c *kube.Cluster) error {
-	errs := []error{applyReferenceValues(ctx, p, c), r.applyTrustee(ctx, p, c)}
 	if r.Embedded {
-		return errors.Join(errs...)
+		return errors.Join(applyReferenceValues(ctx, p, c), applyChallengeKey(ctx, p, c), r.applyTrustee(ctx, p, c))
+	}
+	notYet := mayReplaceBroker(ctx, p, c)
+	errs := []error{applyReferenceValues(ctx, p, c), applyChallengeKey(ctx, p, c), notYet}
+	if notYet == nil {
+		errs = append(errs, r.applyTrustee(ctx, p, c))
 	}
 	for _, server := range component.Servers {
 		have := &appsv1.Deployment{}
@@ -71,7 +84,7 @@ func (r *reconciler) applyChildren(ctx context.Context, p *kube.Pass, c *kube.Cl
 			restorePort(ctx, p, c, server),
 			applyChild(ctx, p, c, server.Service, &corev1.Service{}, corev1ac.ExtractService,
 				func() *corev1ac.ServiceApplyConfiguration { return service(c, server) }))
-		if server == component.Broker && r.deploysTrustee(c) {
+		if server == component.Broker && (notYet != nil || r.deploysTrustee(c)) {
 			continue
 		}
 		errs = append(errs,

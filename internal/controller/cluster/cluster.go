@@ -19,6 +19,7 @@ import (
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
 	"github.com/tecoperator/tec-operator/internal/component"
+	"github.com/tecoperator/tec-operator/internal/endorse"
 	"github.com/tecoperator/tec-operator/internal/fleet"
 	"github.com/tecoperator/tec-operator/internal/kube"
 	"github.com/tecoperator/tec-operator/internal/pin"
@@ -36,6 +37,8 @@ type Options struct {
 	TrusteeImage string
 	// BrokerMaxStale is passed on to the broker.
 	BrokerMaxStale time.Duration
+	// Limits are passed on to the servers.
+	Limits component.Limits
 }
 
 type reconciler struct {
@@ -59,6 +62,7 @@ func Add(mgr manager.Manager, store *kube.Store, options Options) error {
 		Watches(&corev1.Service{}, all).
 		Watches(&corev1.ConfigMap{}, all).
 		Watches(&corev1.Secret{}, all, named(fleet.SessionSecret)).
+		Watches(&corev1.Secret{}, all, builder.WithPredicates(predicate.NewPredicateFuncs(func(s client.Object) bool { return component.OwnsSecret(s.GetName()) }))).
 		Watches(&corev1.Secret{}, all, named(trustee.AuthSecret)).
 		Watches(&v1alpha1.ApprovedImage{}, all).
 		WithOptions(kube.ControllerOptions(1)).
@@ -79,7 +83,7 @@ func (r *reconciler) reconcile(ctx context.Context, p *kube.Pass, name string) (
 		case c.DeletionTimestamp != nil:
 			return r.uninstall(ctx, p, c)
 		default:
-			return 0, r.install(ctx, p, c)
+			return r.install(ctx, p, c)
 		}
 	}
 	return 0, nil
@@ -91,30 +95,34 @@ func standAside(ctx context.Context, p *kube.Pass, c, active *kube.Cluster) erro
 	if err := releaseFinalizer(ctx, p, c); err != nil || c.DeletionTimestamp != nil {
 		return err
 	}
-	return setStatus(ctx, p, c, false, installed(v1alpha1.ReasonNonUnique,
+	return setStatus(ctx, p, c, v1alpha1.TrustedExecutionClusterStatus{}, installed(v1alpha1.ReasonNonUnique,
 		active.Name+" is the active TrustedExecutionCluster in this namespace, and this one does nothing. Delete this one."))
 }
 
-func (r *reconciler) install(ctx context.Context, p *kube.Pass, c *kube.Cluster) error {
+func (r *reconciler) install(ctx context.Context, p *kube.Pass, c *kube.Cluster) (time.Duration, error) {
 	if err := kube.Edit(ctx, p, c, func(c *kube.Cluster) { controllerutil.AddFinalizer(c, v1alpha1.ClusterFinalizer) }); err != nil {
-		return err
+		return 0, err
 	}
-	err := ensureSessionKey(ctx, p, c)
-	established := err == nil || c.Status.Established
+	var again time.Duration
+	err := ensureRandomKey(ctx, p, c, fleet.SessionSecret, v1alpha1.RoleSessionKey)
+	status := v1alpha1.TrustedExecutionClusterStatus{Established: err == nil || c.Status.Established, CAFingerprint: c.Status.CAFingerprint}
 	if err == nil {
-		err = r.applyChildren(ctx, p, c)
+		status.CAFingerprint, again, err = applyTLS(ctx, p, c)
+		err = errors.Join(err, r.applyChildren(ctx, p, c))
 	}
 	if kube.Retrying(err) {
-		return err
+		return 0, err
 	}
 	finding := installed(v1alpha1.ReasonInstallationCompleted, "The Deployments and Services exist.")
 	if r.Embedded {
 		finding.Message = "The servers run inside the operator."
 	}
-	if err != nil {
+	if lost, ok := errors.AsType[caLostError](err); ok {
+		finding = installed(v1alpha1.ReasonCALost, lost.Error())
+	} else if err != nil {
 		finding = installed(v1alpha1.ReasonInstalling, "Trying again: "+err.Error())
 	}
-	return errors.Join(err, setStatus(ctx, p, c, established, finding))
+	return again, errors.Join(err, setStatus(ctx, p, c, status, finding))
 }
 
 func releaseFinalizer(ctx context.Context, p *kube.Pass, c *kube.Cluster) error {
@@ -125,8 +133,8 @@ func installed(reason v1alpha1.Reason, message string) kube.Finding {
 	return kube.Finding{Type: v1alpha1.Installed, OK: reason == v1alpha1.ReasonInstallationCompleted, Reason: reason, Message: message}
 }
 
-func setStatus(ctx context.Context, p *kube.Pass, c *kube.Cluster, established bool, installed kube.Finding) error {
-	have, want := c.Status, v1alpha1.TrustedExecutionClusterStatus{Established: established}
+func setStatus(ctx context.Context, p *kube.Pass, c *kube.Cluster, want v1alpha1.TrustedExecutionClusterStatus, installed kube.Finding) error {
+	have := c.Status
 	have.Conditions, want.Conditions = kube.Conditions(c.Status.Conditions, c.Generation, installed, knownAddress(c.Spec), hardened(c.Spec))
 	return kube.SetStatus(ctx, p, c, have, want)
 }
@@ -146,7 +154,7 @@ func knownAddress(spec v1alpha1.TrustedExecutionClusterSpec) kube.Finding {
 
 // hardened lists each protection that is off.
 func hardened(spec v1alpha1.TrustedExecutionClusterSpec) kube.Finding {
-	off := slices.Concat([]string{"attestation keys are trusted on first use, so nothing shows that one is in a TPM"},
+	off := slices.Concat(endorse.Gaps(spec.Enrollment),
 		policy.Gaps(spec.BootPolicy), []string{"the firmware is not judged"}, trusteeGaps(spec))
 	for _, server := range component.Servers {
 		if server.TLSSecret(spec) == "" {

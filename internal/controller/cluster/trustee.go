@@ -49,7 +49,7 @@ func (r *reconciler) applyTrustee(ctx context.Context, p *kube.Pass, c *kube.Clu
 		return err
 	}
 	settings := trustee.Config{Listen: fmt.Sprint(":", component.Broker.Port), Audience: trustee.PodAudience, KeyDir: trusteeKeyDir}
-	if c.Spec.TrusteeSecret != "" {
+	if component.Broker.TLSSecret(c.Spec) != "" {
 		settings.TLSDir = component.TLSDir
 	}
 	config, err := settings.TOML()
@@ -129,7 +129,7 @@ func (r *reconciler) trusteePod(c *kube.Cluster, config string, auth map[string]
 
 	inputs := boot.Sum(slices.Concat([]byte(config), auth[trustee.AdminPublicField], auth[trustee.SignerCertField]))
 	annotations, scheme := map[string]string{inputsAnnotation: string(inputs)}, corev1.URISchemeHTTP
-	if secret := c.Spec.TrusteeSecret; secret != "" {
+	if secret := component.Broker.TLSSecret(c.Spec); secret != "" {
 		mount(component.TLSDir, corev1ac.Volume().WithName(component.TrusteeTLSVolume).WithSecret(corev1ac.SecretVolumeSource().WithSecretName(secret)))
 		annotations[component.TrusteeServerNameAnnotation], scheme = brokerHost(c), corev1.URISchemeHTTPS
 	}
@@ -172,7 +172,7 @@ func trusteeGaps(spec v1alpha1.TrustedExecutionClusterSpec) []string {
 	if spec.TrusteeWaivesEventLog {
 		gaps = append(gaps, "Machines that are held to an event log can get their keys from Trustee without one (trusteeWaivesEventLog)")
 	}
-	if spec.KeyBroker == v1alpha1.TrusteeBroker && spec.TrusteeSecret == "" {
+	if spec.KeyBroker == v1alpha1.TrusteeBroker && component.Broker.TLSSecret(spec) == "" {
 		gaps = append(gaps, "disk keys and admin tokens cross the pod network to Trustee unencrypted (trusteeSecret)")
 	}
 	if len(spec.ExternalTrustees) > 0 {

@@ -83,7 +83,7 @@ func (r *reconciler) uninstall(ctx context.Context, p *kube.Pass, c *kube.Cluste
 		if err := sweep(ctx, p, c, objects, how); err != nil {
 			return 0, err
 		}
-		if err := setStatus(ctx, p, c, c.Status.Established, installed(v1alpha1.ReasonUninstalling, "Waiting for what it owned to go.")); err != nil {
+		if err := setStatus(ctx, p, c, c.Status, installed(v1alpha1.ReasonUninstalling, "Waiting for what it owned to go.")); err != nil {
 			return 0, err
 		}
 	}

@@ -52,6 +52,7 @@ func (r *reconciler) deployment(c *kube.Cluster, server *component.Server, have 
 		mount("tec-tls", component.TLSDir, corev1ac.SecretVolumeSource().WithSecretName(secret))
 		container.WithArgs("--cert-path="+path.Join(component.TLSDir, corev1.TLSCertKey), "--key-path="+path.Join(component.TLSDir, corev1.TLSPrivateKeyKey))
 	}
+	container.WithArgs(r.Limits.Args(server != component.Broker)...)
 	switch server {
 	case component.Broker:
 		container.WithArgs("--max-stale=" + r.BrokerMaxStale.String())
@@ -59,7 +60,7 @@ func (r *reconciler) deployment(c *kube.Cluster, server *component.Server, have 
 		// Mounted, so that this server needs no right to read Secrets.
 		container.WithArgs("--ca-dir=" + component.CADir)
 		mounted := map[string]bool{"": true}
-		for i, secret := range []string{c.Spec.TrusteeSecret, c.Spec.AttestationKeyRegisterSecret} {
+		for i, secret := range []string{component.Broker.TLSSecret(c.Spec), component.AKRegister.TLSSecret(c.Spec)} {
 			if !mounted[secret] {
 				mounted[secret] = true
 				mount(fmt.Sprint("tec-ca-", i), path.Join(component.CADir, secret),

@@ -10,6 +10,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
+	"github.com/tecoperator/tec-operator/internal/component"
 	"github.com/tecoperator/tec-operator/internal/fleet"
 	"github.com/tecoperator/tec-operator/internal/kbs"
 	"github.com/tecoperator/tec-operator/internal/kube"
@@ -47,7 +48,7 @@ func mayGenerate(m *v1alpha1.Machine) bool {
 
 // ensureKey finds the Machine's key, or makes it if it has never had one.
 func ensureKey(ctx context.Context, p *kube.Pass, m *v1alpha1.Machine) (keyState, error) {
-	if !kube.ValidID(m.Spec.ID) || m.Spec.ID == fleet.SessionSecret || m.Spec.ID == trustee.AuthSecret {
+	if !kube.ValidID(m.Spec.ID) || m.Spec.ID == fleet.SessionSecret || m.Spec.ID == trustee.AuthSecret || component.OwnsSecret(m.Spec.ID) {
 		return noKey(m, v1alpha1.ReasonInvalidID,
 			"The id %.64q cannot name a key Secret. Create the Machine again with an id of lower-case letters, digits, hyphens and dots.", m.Spec.ID), nil
 	}

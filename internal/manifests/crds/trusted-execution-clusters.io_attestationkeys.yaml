@@ -28,6 +28,10 @@ spec:
     - jsonPath: .spec.uuid
       name: Machine ID
       type: string
+    - jsonPath: .status.manufacturer
+      name: Maker
+      priority: 1
+      type: string
     - jsonPath: .status.fingerprint
       name: Fingerprint
       priority: 1
@@ -64,6 +68,35 @@ spec:
             description: AttestationKeySpec holds the key and the Machine that it
               claims.
             properties:
+              endorsement:
+                description: What the registration server learned of the key's TPM.
+                properties:
+                  certificates:
+                    description: That key's certificate, and then any intermediates,
+                      each as DER.
+                    items:
+                      format: byte
+                      type: string
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  detail:
+                    description: The same in words.
+                    type: string
+                  ek:
+                    description: The endorsement key that the node presented.
+                    pattern: ^sha256:[0-9a-f]{64}$
+                    type: string
+                  failure:
+                    description: Why it did not.
+                    type: string
+                  proven:
+                    description: |-
+                      True if the node proved that the attestation key is a restricted signing key,
+                      fixed in the TPM that has that endorsement key.
+                    type: boolean
+                required:
+                - ek
+                type: object
               publicKey:
                 description: The RSA public key, as a PEM SubjectPublicKeyInfo.
                 type: string
@@ -138,10 +171,20 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              ekFingerprint:
+                description: The endorsement key of the TPM that the key is proven
+                  to be in.
+                pattern: ^sha256:[0-9a-f]{64}$
+                type: string
               fingerprint:
                 description: The key's fingerprint, as a Machine's binding records
                   it.
                 pattern: ^sha256:[0-9a-f]{64}$
+                type: string
+              manufacturer:
+                description: |-
+                  That TPM's maker, as its certificate says. Believe it only if the certificate
+                  leads to one of your authorities.
                 type: string
             type: object
         required:

@@ -95,6 +95,10 @@ spec:
                   The one attestation key that may ask for the disk key. This record
                   outlives the AttestationKey.
                 properties:
+                  ek:
+                    description: The endorsement key of its TPM, if that was proven.
+                    pattern: ^sha256:[0-9a-f]{64}$
+                    type: string
                   fingerprint:
                     description: The bound key.
                     pattern: ^sha256:[0-9a-f]{64}$

@@ -65,6 +65,10 @@ spec:
               the broker's address, scheme and CA in its LUKS header for life, so addresses,
               ports and Secret names never change once set.
             properties:
+              attestationKeyRegisterImage:
+                description: Ignored. RELATED_IMAGE_ATTESTATION_KEY_REGISTER on the
+                  operator chooses that image.
+                type: string
               attestationKeyRegisterPort:
                 description: The attestation key registration server's Service port.
                   Defaults to 8001.
@@ -351,6 +355,16 @@ spec:
                 - Builtin
                 - Trustee
                 type: string
+              managedTLS:
+                description: |-
+                  Serve TLS under a CA that the operator makes, in the Secret tec-ca, wherever no
+                  Secret is named above. Nodes keep that CA for life, so it is as precious as a
+                  disk key, and this can be set only at creation.
+                type: boolean
+              pcrsComputeImage:
+                description: Ignored. RELATED_IMAGE_COMPUTE_PCRS on the operator chooses
+                  that image.
+                type: string
               publicAttestationKeyRegisterAddr:
                 description: |-
                   The attestation key registration server's address as nodes see it:
@@ -373,6 +387,10 @@ spec:
                 x-kubernetes-validations:
                 - message: Value is immutable
                   rule: self == oldSelf
+              registerServerImage:
+                description: Ignored. RELATED_IMAGE_REGISTRATION_SERVER on the operator
+                  chooses that image.
+                type: string
               registerServerPort:
                 description: The registration server's Service port. Defaults to 8000.
                 format: int32
@@ -396,6 +414,10 @@ spec:
                 - ClusterIP
                 - NodePort
                 - LoadBalancer
+                type: string
+              trusteeImage:
+                description: Ignored. RELATED_IMAGE_TRUSTEE on the operator chooses
+                  that image.
                 type: string
               trusteeKbsPort:
                 description: The key broker's Service port. Defaults to 8080.
@@ -459,9 +481,17 @@ spec:
                 || !has(self.bootPolicy.requireSecureBoot) || !self.bootPolicy.requireSecureBoot
                 || (has(self.bootPolicy.platforms) && size(self.bootPolicy.platforms)
                 > 0)'
+            - message: managedTLS must be set at creation
+              rule: (has(oldSelf.managedTLS) && oldSelf.managedTLS) == (has(self.managedTLS)
+                && self.managedTLS)
           status:
             description: TrustedExecutionClusterStatus is written by the operator.
             properties:
+              caFingerprint:
+                description: The key of the CA of managed TLS. Once it is set, no
+                  other CA is made or used.
+                pattern: ^sha256:[0-9a-f]{64}$
+                type: string
               conditions:
                 description: |-
                   Installed, KnownTrusteeAddress and Hardened; with a Trustee, also TrusteeSynced and

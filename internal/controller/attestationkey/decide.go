@@ -1,0 +1,141 @@
+package attestationkey
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+
+	"github.com/tecoperator/tec-operator/api/v1alpha1"
+	"github.com/tecoperator/tec-operator/internal/endorse"
+	"github.com/tecoperator/tec-operator/internal/evidence"
+	"github.com/tecoperator/tec-operator/internal/kube"
+)
+
+// verdict is the Approved condition. machine is set if the key is bound to it.
+type verdict struct {
+	kube.Finding
+	fingerprint v1alpha1.Fingerprint
+	machine     *v1alpha1.Machine
+	// contested is set if the Machine has turned the key away.
+	contested bool
+	// again is set when no event would tell us that the wait is over.
+	again time.Duration
+}
+
+func decide(ctx context.Context, p *kube.Pass, ak *v1alpha1.AttestationKey) (verdict, error) {
+	v := verdict{Finding: kube.Finding{Type: v1alpha1.Approved}}
+	wait := func(reason v1alpha1.Reason, format string, args ...any) (verdict, error) {
+		v.Reason, v.Message = reason, fmt.Sprintf(format, args...)
+		return v, nil
+	}
+	key, err := evidence.ParseAKPEM(ak.Spec.PublicKey)
+	if err != nil {
+		return wait(v1alpha1.ReasonInvalidKey, "spec.publicKey cannot be used: %v.", err)
+	}
+	v.fingerprint = key.Fingerprint()
+	if ak.Spec.UUID == "" {
+		return wait(v1alpha1.ReasonRegistration, "The key names no Machine. Set spec.uuid to its Machine's id.")
+	}
+	m, err := p.MachineWithID(ctx, kube.MachineID(ak.Spec.UUID))
+	if err != nil {
+		return v, err
+	} else if m == nil || m.DeletionTimestamp != nil {
+		return wait(v1alpha1.ReasonRegistration, "Waiting for a Machine with the id %.64q.", ak.Spec.UUID)
+	}
+
+	switch admit(m, ak, v.fingerprint) {
+	case kube.NotYet:
+		return wait(v1alpha1.ReasonRegistration, "Waiting for %s to get its disk key.", m.Name)
+	case kube.Closed:
+		v.contested = true
+		return wait(v1alpha1.ReasonNeedsAdministrator,
+			"%s is not open to this key. If it is that node's TPM and should open its disk, run \"tec approve --key %s\", "+
+				"which sets the Machine's spec.attestationKeyFingerprint to %s.", m.Name, ak.Name, v.fingerprint)
+	case kube.Admitted:
+	}
+	cluster, err := p.Cluster(ctx)
+	if err != nil {
+		return v, err
+	}
+	if o := objection(cluster, m, ak, v.fingerprint); o != nil {
+		return wait(o.Reason, "%s", o.Message)
+	}
+	if !m.BoundTo(v.fingerprint) {
+		others, err := rivals(ctx, p, cluster, m, v.fingerprint)
+		if err != nil {
+			return v, err
+		}
+		// Of a Machine that may have a disk already, nothing says which key is its node's.
+		if len(others) > 0 && !m.Pending() && !m.KeyIsItsOwn() {
+			v.again = 10 * time.Second
+			return wait(v1alpha1.ReasonNeedsAdministrator, "%s names %s too, and only one can be bound. Choose with \"tec approve --key\".", others[0].Name, m.Name)
+		}
+		if i := slices.IndexFunc(others, func(rival *v1alpha1.AttestationKey) bool { return kube.Older(rival, ak) < 0 }); i >= 0 {
+			v.again = time.Second
+			return wait(v1alpha1.ReasonRegistration, "%s came first for %s.", others[i].Name, m.Name)
+		}
+		c, err := p.Live()
+		if err != nil {
+			return v, err
+		}
+		if err := c.Bind(ctx, m, v.fingerprint, endorse.ProvenEK(ak.Spec.Endorsement)); err != nil {
+			return v, err
+		}
+		log.FromContext(ctx).Info("bound", "machine", m.Name, "ak", v.fingerprint)
+	}
+	v.OK, v.Reason, v.Message, v.machine = true, v1alpha1.ReasonMachineCreated, "The key is bound to "+m.Name+".", m
+	return v, nil
+}
+
+func admit(m *v1alpha1.Machine, ak *v1alpha1.AttestationKey, key v1alpha1.Fingerprint) kube.Admission {
+	claim, fromNode := ak.Annotations[v1alpha1.ClaimAnnotation]
+	// A key that was once turned away does not get a later Machine of that id.
+	if v1alpha1.Claim(claim) == v1alpha1.ClaimContested && !m.Chose(key) {
+		return kube.Closed
+	}
+	return kube.Admit(m, key, fromNode)
+}
+
+// objection applies the enrolment settings to a key that its Machine admits. cluster may be nil.
+func objection(cluster *kube.Cluster, m *v1alpha1.Machine, ak *v1alpha1.AttestationKey, key v1alpha1.Fingerprint) *endorse.Objection {
+	_, fromNode := ak.Annotations[v1alpha1.ClaimAnnotation]
+	unvouched := fromNode && !m.Chose(key)
+	if cluster == nil && unvouched {
+		return &endorse.Objection{Reason: v1alpha1.ReasonRegistration, Message: "Waiting for a TrustedExecutionCluster, which says who may enrol."}
+	} else if cluster == nil {
+		return nil
+	}
+	ek := endorse.ProvenEK(ak.Spec.Endorsement)
+	if m.BoundTo(key) {
+		ek = m.Status.Binding.EK
+	}
+	if banned := endorse.Ban(cluster.Spec.Enrollment, ek); banned != nil || !unvouched {
+		return banned
+	}
+	o := endorse.Vet(cluster.Spec.Enrollment, ak.Spec.Endorsement, time.Now())
+	if o != nil {
+		o.Message += fmt.Sprintf(" If it is the TPM of %s, run \"tec approve --key %s\".", m.Name, ak.Name)
+	}
+	return o
+}
+
+// rivals are the AttestationKeys for other keys that could be bound to the Machine too.
+func rivals(ctx context.Context, p *kube.Pass, cluster *kube.Cluster, m *v1alpha1.Machine, own v1alpha1.Fingerprint) (others []*v1alpha1.AttestationKey, err error) {
+	var named v1alpha1.AttestationKeyList
+	if err := p.ListCached(ctx, &named, client.MatchingFields{kube.ByMachineID: m.Spec.ID}); err != nil {
+		return nil, err
+	}
+	for _, rival := range named.Items {
+		parsed, err := evidence.ParseAKPEM(rival.Spec.PublicKey)
+		key := parsed.Fingerprint()
+		if err == nil && key != own && rival.DeletionTimestamp == nil && admit(m, &rival, key) == kube.Admitted && objection(cluster, m, &rival, key) == nil {
+			others = append(others, &rival)
+		}
+	}
+	slices.SortFunc(others, func(a, b *v1alpha1.AttestationKey) int { return kube.Older(a, b) })
+	return others, nil
+}
