@@ -28,6 +28,7 @@ test-interop: ## Test against kbs, trustee-attester and clevis-pin-trustee in th
 generate: ## Rewrite the generated files
 	$(GEN) object crd paths=./api/... output:crd:dir=internal/manifests/crds
 	go run ./hack/deploy
+	go run ./hack/gendocs
 
 lint:
 	go vet -tags vm,interop,cluster ./...

@@ -132,7 +132,8 @@ node)
 	cluster_node
 	;;
 '')
-	system_packages swtpm:swtpm cryptsetup:cryptsetup-bin clevis:clevis clevis-luks-bind:clevis-luks jose:jose
+	system_packages swtpm:swtpm swtpm_setup:swtpm-tools certtool:gnutls-bin \
+		cryptsetup:cryptsetup-bin clevis:clevis clevis-luks-bind:clevis-luks jose:jose
 	report ETCD find_etcd
 	report KUBE_APISERVER kubernetes kube-apiserver
 	report KUBE_CONTROLLER_MANAGER kubernetes kube-controller-manager

@@ -36,12 +36,14 @@ func NewCluster(namespace, host string) (*v1alpha1.TrustedExecutionCluster, erro
 func Address(host string, port int32) string { return net.JoinHostPort(host, fmt.Sprint(port)) }
 
 // Get fetches a URL, and fails on any status but 200.
-func Get(ctx context.Context, url string) ([]byte, error) {
+func Get(ctx context.Context, url string) ([]byte, error) { return get(ctx, http.DefaultClient, url) }
+
+func get(ctx context.Context, c *http.Client, url string) ([]byte, error) {
 	req, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
 	if err != nil {
 		return nil, err
 	}
-	resp, err := http.DefaultClient.Do(req)
+	resp, err := c.Do(req)
 	if err != nil {
 		return nil, err
 	}
@@ -64,7 +66,12 @@ type Enrolment struct {
 
 // Enrol does what Ignition does first.
 func Enrol(ctx context.Context, registerURL string) (Enrolment, error) {
-	body, err := Get(ctx, registerURL+"/ignition-clevis-pin-trustee")
+	return EnrolWith(ctx, http.DefaultClient, registerURL)
+}
+
+// EnrolWith is Enrol through a client that trusts the server's CA.
+func EnrolWith(ctx context.Context, c *http.Client, registerURL string) (Enrolment, error) {
+	body, err := get(ctx, c, registerURL+"/ignition-clevis-pin-trustee")
 	if err != nil {
 		return Enrolment{}, err
 	}

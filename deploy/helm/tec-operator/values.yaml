@@ -31,7 +31,8 @@ registry:
 cluster:
   create: false
   name: trusted-execution-cluster
-  # Passed on as it is; see "kubectl explain tecluster.spec".
+  # Passed on as it is; see "kubectl explain tecluster.spec". For a new cluster,
+  # managedTLS is true unless you set it.
   spec: {}
 
 crds:

@@ -41,6 +41,8 @@ type Options struct {
 	Limits component.Limits
 }
 
+const certificatePoll = time.Minute
+
 type reconciler struct {
 	Options
 	// orphaning holds the UID of each cluster object that our watch showed with the
@@ -109,6 +111,9 @@ func (r *reconciler) install(ctx context.Context, p *kube.Pass, c *kube.Cluster)
 	if err == nil {
 		status.CAFingerprint, again, err = applyTLS(ctx, p, c)
 		err = errors.Join(err, r.applyChildren(ctx, p, c))
+	}
+	if r.deploysTrustee(c) && c.Spec.TrusteeSecret != "" {
+		again = certificatePoll // no watch shows a Secret that is not ours
 	}
 	if kube.Retrying(err) {
 		return 0, err

@@ -63,7 +63,14 @@ func (r *reconciler) applyTrustee(ctx context.Context, p *kube.Pass, c *kube.Clu
 	if err != nil {
 		return err
 	}
-	template, err := r.trusteePod(c, config, auth)
+	// Trustee reads its certificate once, so a new one takes a new pod.
+	tls := &corev1.Secret{}
+	if settings.TLSDir != "" {
+		if _, err := p.Get(ctx, component.Broker.TLSSecret(c.Spec), tls); err != nil {
+			return err
+		}
+	}
+	template, err := r.trusteePod(c, config+string(tls.Data[corev1.TLSCertKey]), auth)
 	if err != nil {
 		return err
 	}
@@ -100,7 +107,7 @@ func applyTrusteeAuth(ctx context.Context, p *kube.Pass, c *kube.Cluster) (map[s
 	return auth, kube.Apply(ctx, p, c, have, want, corev1ac.ExtractSecret)
 }
 
-func (r *reconciler) trusteePod(c *kube.Cluster, config string, auth map[string][]byte) (*corev1ac.PodTemplateSpecApplyConfiguration, error) {
+func (r *reconciler) trusteePod(c *kube.Cluster, files string, auth map[string][]byte) (*corev1ac.PodTemplateSpecApplyConfiguration, error) {
 	admin, err := trustee.ParseAdminKey(auth[trustee.AdminKeyField])
 	if err != nil {
 		return nil, err
@@ -127,7 +134,7 @@ func (r *reconciler) trusteePod(c *kube.Cluster, config string, auth map[string]
 	}
 	mount(trusteeKeyDir, corev1ac.Volume().WithName(trustee.AuthSecret).WithSecret(keys))
 
-	inputs := boot.Sum(slices.Concat([]byte(config), auth[trustee.AdminPublicField], auth[trustee.SignerCertField]))
+	inputs := boot.Sum(slices.Concat([]byte(files), auth[trustee.AdminPublicField], auth[trustee.SignerCertField]))
 	annotations, scheme := map[string]string{inputsAnnotation: string(inputs)}, corev1.URISchemeHTTP
 	if secret := component.Broker.TLSSecret(c.Spec); secret != "" {
 		mount(component.TLSDir, corev1ac.Volume().WithName(component.TrusteeTLSVolume).WithSecret(corev1ac.SecretVolumeSource().WithSecretName(secret)))

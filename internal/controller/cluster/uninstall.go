@@ -15,6 +15,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
+	"github.com/tecoperator/tec-operator/internal/component"
 	"github.com/tecoperator/tec-operator/internal/kube"
 	"github.com/tecoperator/tec-operator/internal/trustee"
 )
@@ -176,7 +177,9 @@ func sweep(ctx context.Context, p *kube.Pass, c *kube.Cluster, objects []*object
 		ofKey := o.Labels[v1alpha1.RoleLabel] == string(v1alpha1.RoleAttestationKey)
 		// The admin key is needed until each Trustee is empty, so it is left to the collector.
 		adminKey := o.GroupVersionKind() == secretKind && o.Name == trustee.AuthSecret && kube.OwnedBy(o, c.UID)
-		return ofKey || (marked(o, c) && !adminKey)
+		// Where the keys are spared, so is the CA that their nodes trust.
+		sparedCA := how != deleting && o.Name == component.CASecret
+		return ofKey || (marked(o, c) && !adminKey && !sparedCA)
 	})
 }
 

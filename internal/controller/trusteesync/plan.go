@@ -11,9 +11,11 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
+	"github.com/tecoperator/tec-operator/internal/endorse"
 	"github.com/tecoperator/tec-operator/internal/evidence"
 	"github.com/tecoperator/tec-operator/internal/fleet"
 	"github.com/tecoperator/tec-operator/internal/kbs"
@@ -94,6 +96,7 @@ func (pl *planner) plan(ctx context.Context, p *kube.Pass, c *kube.Cluster) (*pl
 	if c != nil {
 		next.content.Boots, next.unenforceable = pl.approved(c, images.Items), policy.NeedsLog(c.Spec.BootPolicy)
 		f.waiveLog, next.generation = c.Spec.TrusteeWaivesEventLog, c.Generation
+		f.banned = endorse.Fingerprints(c.Spec.Enrollment.BannedEKs)
 	}
 	for i := range images.Items {
 		next.noteGoing(&images.Items[i], "")
@@ -198,6 +201,7 @@ type facts struct {
 	// resources holds each Secret's disk key, unparsed.
 	resources map[string][]byte
 	waiveLog  bool
+	banned    sets.Set[v1alpha1.Fingerprint]
 }
 
 // admit asks what the built-in broker would ask of a node that sends no event log.
@@ -207,7 +211,7 @@ func (f facts) admit(m *v1alpha1.Machine) (grant trustee.Grant, key kbs.DiskKey,
 		return grant, key, keyUnknown
 	}
 	b, registered := m.Status.Binding, false
-	if b != nil && kube.Admit(m, b.Fingerprint, true) == kube.Admitted {
+	if b != nil && kube.Admit(m, b.Fingerprint, true) == kube.Admitted && !f.banned.Has(b.EK) {
 		grant, registered = f.grants[claim{m.Spec.ID, b.Fingerprint}]
 	}
 	switch {

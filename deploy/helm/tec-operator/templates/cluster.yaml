@@ -1,4 +1,25 @@
 {{- if .Values.cluster.create }}
+{{- /*
+Managed TLS is the default for a new cluster alone. Nodes keep their scheme and CA for
+life, so an existing cluster object keeps its setting, and Machines that have outlived
+theirs keep what they had.
+*/}}
+{{- $spec := deepCopy .Values.cluster.spec }}
+{{- if not (hasKey $spec "managedTLS") }}
+{{- $managed := true }}
+{{- $api := "trusted-execution-clusters.io/v1alpha1" }}
+{{- if .Capabilities.APIVersions.Has $api }}
+{{- $existing := lookup $api "TrustedExecutionCluster" .Release.Namespace .Values.cluster.name }}
+{{- if $existing }}
+{{- $managed = dig "spec" "managedTLS" false $existing }}
+{{- else if (lookup $api "Machine" .Release.Namespace "").items }}
+{{- $managed = not (empty (lookup "v1" "Secret" .Release.Namespace "tec-ca")) }}
+{{- end }}
+{{- end }}
+{{- if $managed }}
+{{- $_ := set $spec "managedTLS" true }}
+{{- end }}
+{{- end }}
 apiVersion: trusted-execution-clusters.io/v1alpha1
 kind: TrustedExecutionCluster
 metadata:
@@ -21,5 +42,5 @@ metadata:
     meta.helm.sh/release-name: {{ .Release.Name | quote }}
     meta.helm.sh/release-namespace: {{ .Release.Namespace | quote }}
     {{- end }}
-spec: {{ toJson .Values.cluster.spec }}
+spec: {{ toJson $spec }}
 {{- end }}

@@ -1,0 +1,77 @@
+package e2e
+
+import (
+	"crypto"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/google/go-tpm/tpm2"
+
+	"github.com/tecoperator/tec-operator/internal/tpm"
+	"github.com/tecoperator/tec-operator/test/harness"
+)
+
+// Where a maker puts the certificates.
+const (
+	rsaCertificateIndex  = 0x01c00002
+	p256CertificateIndex = 0x01c0000a
+	chainIndex           = 0x01c00100
+)
+
+func (e *env) tpmOf(n *harness.Node) *tpm.TPM {
+	t := must(tpm.Open(n.Socket))
+	e.Cleanup(func() { _ = t.Close() })
+	return t
+}
+
+func (e *env) endorsementKey(n *harness.Node, template tpm2.TPMTPublic) crypto.PublicKey {
+	t := e.tpmOf(n)
+	created := must(tpm2.CreatePrimary{PrimaryHandle: tpm2.TPMRHEndorsement, InPublic: tpm2.New2B(template)}.Execute(t))
+	must(tpm2.FlushContext{FlushHandle: created.ObjectHandle}.Execute(t))
+	return must(tpm2.Pub(*must(created.OutPublic.Contents())))
+}
+
+// burn writes an index of the TPM's memory, as its maker would.
+func (e *env) burn(n *harness.Node, index tpm2.TPMHandle, content []byte) {
+	t := e.tpmOf(n)
+	must(tpm2.NVDefineSpace{AuthHandle: tpm2.TPMRHOwner, PublicInfo: tpm2.New2B(tpm2.TPMSNVPublic{
+		NVIndex: index, NameAlg: tpm2.TPMAlgSHA256, DataSize: uint16(len(content)),
+		Attributes: tpm2.TPMANV{OwnerWrite: true, OwnerRead: true, AuthRead: true, NoDA: true},
+	})}.Execute(t))
+	for i, chunk := range slices.Collect(slices.Chunk(content, 512)) {
+		name := must(tpm2.NVReadPublic{NVIndex: index}.Execute(t)).NVName
+		must(tpm2.NVWrite{
+			AuthHandle: tpm2.TPMRHOwner, NVIndex: tpm2.NamedHandle{Handle: index, Name: name}, Data: tpm2.TPM2BMaxNVBuffer{Buffer: chunk}, Offset: uint16(512 * i),
+		}.Execute(t))
+	}
+}
+
+// manufactured is a node whose TPM swtpm_setup has given an RSA and a P-384 endorsement
+// key, with certificates. It also gives that maker's root, and a file with its intermediate.
+func (e *env) manufactured() (n *harness.Node, root, intermediate string) {
+	e.Helper()
+	n, dir := must(harness.NewNode(workDir, filepath.Join(installed(), "tec-agent"))), e.TempDir()
+	e.Cleanup(n.PowerOff)
+	for name, content := range map[string]string{
+		"setup.conf": fmt.Sprintf("create_certs_tool = swtpm_localca\ncreate_certs_tool_config = %[1]s/ca.conf\ncreate_certs_tool_options = %[1]s/options\n", dir),
+		"ca.conf":    fmt.Sprintf("statedir = %[1]s\nsigningkey = %[1]s/key.pem\nissuercert = %[1]s/issuer.pem\ncertserial = %[1]s/serial\n", dir),
+		"options":    "",
+	} {
+		e.must(os.WriteFile(filepath.Join(dir, name), []byte(content), 0o600))
+	}
+	_, err := harness.Run(e.ctx, nil, nil, "swtpm_setup", "--tpm2", "--tpmstate", n.Dir, "--create-ek-cert", "--pcr-banks", "sha256", "--config", filepath.Join(dir, "setup.conf"))
+	e.must(err)
+	e.must(n.Boot(e.ctx, goodBoot))
+	return n, string(must(os.ReadFile(filepath.Join(dir, "swtpm-localca-rootca-cert.pem")))), filepath.Join(dir, "issuer.pem")
+}
+
+// loadedHandles counts the TPM's transient objects and sessions.
+func (e *env) loadedHandles(n *harness.Node) (count int) {
+	for _, kind := range []tpm2.TPMHT{tpm2.TPMHTTransient, tpm2.TPMHTHMACSession, tpm2.TPMHTPolicySession} {
+		listed := must(tpm2.GetCapability{Capability: tpm2.TPMCapHandles, Property: uint32(kind) << 24, PropertyCount: 64}.Execute(e.tpmOf(n)))
+		count += len(must(listed.CapabilityData.Data.Handles()).Handle)
+	}
+	return count
+}
