@@ -238,9 +238,13 @@ func startKBS(t *testing.T, address string, environment []string, args ...string
 
 // launchKBS is a trusteetest.Launch.
 func launchKBS(t *testing.T, config trustee.Config) func() {
+	return launchWith(t, config.Listen, must(config.TOML()))
+}
+
+func launchWith(t *testing.T, address, config string) (kill func()) {
 	file := filepath.Join(t.TempDir(), trustee.ConfigField)
-	fixture.Check(os.WriteFile(file, []byte(must(config.TOML())), 0o600))
-	return startKBS(t, config.Listen, []string{"RUST_LOG=warn"}, "--config-file", file)
+	fixture.Check(os.WriteFile(file, []byte(config), 0o600))
+	return startKBS(t, address, []string{"RUST_LOG=warn"}, "--config-file", file)
 }
 
 // node is a node whose TPM is a key in memory, and which runs tec-agent's code.

@@ -10,6 +10,8 @@ import (
 	"io"
 	"maps"
 	"net/http"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
@@ -202,7 +204,10 @@ func TestAgentFallsBackToAnExternalTrustee(t *testing.T) {
 	auth := &corev1.Secret{ObjectMeta: e.meta(trustee.AuthSecret), Data: must(trustee.CompleteAuth(nil))}
 	e.must(cp.Client.Create(e.ctx, auth))
 	site := trusteetest.NewSite(t, host, "spare", map[string][]byte{trustee.AdminKeyField: auth.Data[trustee.AdminKeyField]}, true)
-	launchKBS(t, site.Config)
+	// The config is the manual's own.
+	_, config, _ := strings.Cut(string(must(os.ReadFile(filepath.Join(fixture.Root(), "docs", "trustee.md")))), "```toml")
+	config, _, _ = strings.Cut(config, "```")
+	launchWith(t, site.Config.Listen, strings.NewReplacer("/etc/kbs", site.Config.KeyDir, "0.0.0.0:8080", site.Config.Listen).Replace(config))
 	e.setSpec(`"externalTrustees":[{"name":"spare","url":%q,"ca":%q}]`, site.Endpoint.URL, site.Endpoint.CA)
 	e.awaitSynced()
 	m := e.newMachine().installWithAgent()
