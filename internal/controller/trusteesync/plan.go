@@ -53,6 +53,15 @@ type plan struct {
 	unenforceable string
 }
 
+func newPlan() *plan {
+	p := &plan{
+		content: trustee.Content{Keys: map[string]kbs.DiskKey{}},
+		going:   map[types.UID]string{}, machineAt: map[string]string{}, withheld: map[obstacle][]string{},
+	}
+	p.drained = sync.OnceValue(func() *trustee.Content { return &trustee.Content{Absent: slices.Collect(maps.Keys(p.machineAt))} })
+	return p
+}
+
 // planner keeps what is slow to work out from one plan to the next.
 type planner struct {
 	bootsFor string
@@ -86,11 +95,7 @@ func (pl *planner) plan(ctx context.Context, p *kube.Pass, c *kube.Cluster) (*pl
 	if err != nil {
 		return nil, err
 	}
-	next := &plan{
-		content: trustee.Content{Keys: map[string]kbs.DiskKey{}},
-		going:   map[types.UID]string{}, machineAt: map[string]string{}, withheld: map[obstacle][]string{},
-	}
-	next.drained = sync.OnceValue(func() *trustee.Content { return &trustee.Content{Absent: slices.Collect(maps.Keys(next.machineAt))} })
+	next := newPlan()
 	f := facts{grants: pl.grants(aks.Items), resources: map[string][]byte{}}
 	// With no cluster object there are no rules to judge by, so nothing is approved.
 	if c != nil {

@@ -1,0 +1,40 @@
+package trusteesync
+
+import (
+	"crypto/rsa"
+	"crypto/x509"
+	"fmt"
+	"math/big"
+	"slices"
+	"testing"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/tecoperator/tec-operator/api/v1alpha1"
+	"github.com/tecoperator/tec-operator/internal/evidence"
+	"github.com/tecoperator/tec-operator/internal/kbs"
+	"github.com/tecoperator/tec-operator/internal/trustee"
+	"github.com/tecoperator/tec-operator/test/fixture"
+)
+
+func TestAFullShardTurnsAwayOnlyItsNewestMachine(t *testing.T) {
+	var machines []v1alpha1.Machine
+	var aks []v1alpha1.AttestationKey
+	resources := map[string][]byte{}
+	for i := range int64(trustee.MaxGrantsPerShard + 1) {
+		// These differ only in their last bytes.
+		modulus := new(big.Int).SetBit(big.NewInt(2*i+1), 2047, 1)
+		ak := fixture.Must(evidence.ParseAK(fixture.Must(x509.MarshalPKIXPublicKey(&rsa.PublicKey{N: modulus, E: 65537}))))
+		id, key := fmt.Sprint("node-", i), kbs.NewDiskKey()
+		resources[id], aks = key.Resource(), append(aks, v1alpha1.AttestationKey{Spec: v1alpha1.AttestationKeySpec{PublicKey: ak.PEM(), UUID: id}})
+		machines = append(machines, v1alpha1.Machine{
+			ObjectMeta: metav1.ObjectMeta{Name: id, CreationTimestamp: metav1.Unix(1000-i, 0)}, Spec: v1alpha1.MachineSpec{ID: id},
+			Status: v1alpha1.MachineStatus{Key: &v1alpha1.KeyRecord{Checksum: key.Checksum()}, Binding: &v1alpha1.Binding{Fingerprint: ak.Fingerprint()}},
+		})
+	}
+	p := newPlan()
+	p.addMachines(machines, facts{grants: new(planner).grants(aks), resources: resources})
+	if len(p.content.Grants) != trustee.MaxGrantsPerShard || !slices.Equal(p.withheld[crowded], []string{"node-0"}) {
+		t.Fatalf("%d grants; withheld: %v", len(p.content.Grants), p.withheld)
+	}
+}
