@@ -49,7 +49,7 @@ func findPeers() error {
 	}
 	for _, peer := range [][2]string{
 		{"kbs", "confidential-containers/trustee, v0.21 or later, with the built-in attestation service and the tpm verifier"},
-		{"trustee-attester", "confidential-containers/guest-components, with the tpm attester"},
+		{"trustee-attester", "confidential-containers/guest-components, v0.20 (see docs/compatibility.md), with the tpm attester"},
 		{"clevis-pin-trustee", "latchset/clevis-pin-trustee"},
 	} {
 		if _, err := exec.LookPath(filepath.Join(peerDir, peer[0])); peerDir == "" || err != nil {

@@ -47,8 +47,9 @@ func (m *machine) bootStock(boot fixture.Boot) *machine {
 	device := filepath.Join(dir, "tpm0")
 	m.stopPTY = must(harness.StartProcess(filepath.Join(dir, "socat.log"), nil, "socat", "PTY,link="+device+",rawer", "UNIX-CONNECT:"+m.Socket)).Kill
 	await(m.e.T, func() error { _, err := os.Stat(device); return err })
-	for _, verb := range []string{"encrypt", "decrypt"} {
-		m.e.must(os.WriteFile(filepath.Join(dir, "clevis-"+verb+"-trustee"), []byte("#!/bin/sh\nexec clevis-pin-trustee "+verb+" \"$@\"\n"), 0o700))
+	// The pin takes the config alone, and not the -y that "clevis luks bind -y" hands on.
+	for verb, args := range map[string]string{"encrypt": `encrypt "$1"`, "decrypt": "decrypt"} {
+		m.e.must(os.WriteFile(filepath.Join(dir, "clevis-"+verb+"-trustee"), []byte("#!/bin/sh\nexec clevis-pin-trustee "+args+"\n"), 0o700))
 	}
 	m.Env = []string{"PATH=" + dir + ":" + peerDir + ":" + os.Getenv("PATH"), "AA_TPM_DEVICE=" + device, "TPM2TOOLS_TCTI=device:" + device, "RUST_LOG=off"}
 	return m

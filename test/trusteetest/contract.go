@@ -127,6 +127,7 @@ func checkResources(s subject) {
 	succeeds(s.T, c.PutKey(ctx, path, kbs.NewDiskKey()))
 	succeeds(s.T, c.PutKey(ctx, path, kbs.NewDiskKey()))
 	refused(s.T, c.PutKey(ctx, "two/segments", kbs.NewDiskKey()), "PluginInternalError")
+	refused(s.T, c.PutKey(ctx, "/"+path, kbs.NewDiskKey()), "PluginInternalError")
 	refused(s.T, c.DeleteKey(ctx, "two/segments"), "PluginInternalError")
 	succeeds(s.T, c.DeleteKey(ctx, path)) // so a refusal leaves the connection open
 	succeeds(s.T, c.DeleteKey(ctx, path))
