@@ -37,6 +37,10 @@ metadata:
     policy below matches none of Helm's, and so turns that default off as well.
     */}}
     {{- if and .Values.crds.install (not (.Capabilities.APIVersions.Has "trusted-execution-clusters.io/v1alpha1")) }}
+    {{- /* Helm 3 changes nothing in an object that it adopts, so it would drop the next upgrade's spec in silence. */}}
+    {{- if hasPrefix "v3." .Capabilities.HelmVersion.Version }}
+    {{- fail "Helm 3 cannot make the cluster object together with its CRD. Install with --set cluster.create=false, then upgrade without that; or use Helm 4. For 'helm template', add --api-versions trusted-execution-clusters.io/v1alpha1" }}
+    {{- end }}
     helm.sh/hook: post-install,post-upgrade
     helm.sh/hook-delete-policy: never
     meta.helm.sh/release-name: {{ .Release.Name | quote }}
