@@ -79,7 +79,7 @@ registry: {caBundle: %q}
 			s.boot(node, debian.Kernel)
 			enrolment, err := harness.Enrol(s.Context(), "http://"+register)
 			s.must(err)
-			s.must(node.Provision(s.Context(), enrolment.RawConfig))
+			s.must(retrying(node).Provision(s.Context(), enrolment.RawConfig))
 			s.boot(node, debian.Kernel)
 		}
 		s.unlockAll(nodes)

@@ -101,6 +101,13 @@ func (s *site) unlockAll(nodes []*harness.Node) {
 	}
 }
 
+// retrying is the node as a real one runs: it asks again as often as its pin says.
+func retrying(node *harness.Node) *harness.Node {
+	same := *node
+	same.Env = slices.DeleteFunc(slices.Clone(node.Env), func(v string) bool { return strings.HasPrefix(v, "TEC_ROUNDS=") })
+	return &same
+}
+
 // awaitRefusal is for a node whose kernel is not approved.
 func (s *site) awaitRefusal(node *harness.Node) {
 	s.Helper()
@@ -113,7 +120,7 @@ func (s *site) awaitRefusal(node *harness.Node) {
 }
 
 // unlockThroughout has every node unlock over and over, from before the disturbance
-// until after it. The nodes retry as their disks tell them to, as real ones do.
+// until after it.
 func (s *site) unlockThroughout(nodes []*harness.Node, disturb func()) {
 	ctx, cancel := context.WithTimeout(s.Context(), 2*patience)
 	defer cancel()
@@ -125,13 +132,11 @@ func (s *site) unlockThroughout(nodes []*harness.Node, disturb func()) {
 	}
 	started, outcomes := make(chan struct{}, len(nodes)), make(chan outcome, len(nodes))
 	for _, node := range nodes {
-		patient := *node
-		patient.Env = slices.DeleteFunc(slices.Clone(node.Env), func(v string) bool { return strings.HasPrefix(v, "TEC_ROUNDS=") })
 		go func() {
 			var o outcome
 			for last := false; o.err == nil && !last; o.unlocks++ {
 				last = disturbed.Err() != nil
-				if o.err = patient.Unlock(ctx, node.Disk); o.unlocks == 0 {
+				if o.err = retrying(node).Unlock(ctx, node.Disk); o.unlocks == 0 {
 					started <- struct{}{}
 				}
 			}
