@@ -402,6 +402,10 @@ spec:
     - jsonPath: .spec.uuid
       name: Machine ID
       type: string
+    - jsonPath: .status.manufacturer
+      name: Maker
+      priority: 1
+      type: string
     - jsonPath: .status.fingerprint
       name: Fingerprint
       priority: 1
@@ -438,6 +442,35 @@ spec:
             description: AttestationKeySpec holds the key and the Machine that it
               claims.
             properties:
+              endorsement:
+                description: What the registration server learned of the key's TPM.
+                properties:
+                  certificates:
+                    description: That key's certificate, and then any intermediates,
+                      each as DER.
+                    items:
+                      format: byte
+                      type: string
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  detail:
+                    description: The same in words.
+                    type: string
+                  ek:
+                    description: The endorsement key that the node presented.
+                    pattern: ^sha256:[0-9a-f]{64}$
+                    type: string
+                  failure:
+                    description: Why it did not.
+                    type: string
+                  proven:
+                    description: |-
+                      True if the node proved that the attestation key is a restricted signing key,
+                      fixed in the TPM that has that endorsement key.
+                    type: boolean
+                required:
+                - ek
+                type: object
               publicKey:
                 description: The RSA public key, as a PEM SubjectPublicKeyInfo.
                 type: string
@@ -512,10 +545,20 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              ekFingerprint:
+                description: The endorsement key of the TPM that the key is proven
+                  to be in.
+                pattern: ^sha256:[0-9a-f]{64}$
+                type: string
               fingerprint:
                 description: The key's fingerprint, as a Machine's binding records
                   it.
                 pattern: ^sha256:[0-9a-f]{64}$
+                type: string
+              manufacturer:
+                description: |-
+                  That TPM's maker, as its certificate says. Believe it only if the certificate
+                  leads to one of your authorities.
                 type: string
             type: object
         required:
@@ -622,6 +665,10 @@ spec:
                   The one attestation key that may ask for the disk key. This record
                   outlives the AttestationKey.
                 properties:
+                  ek:
+                    description: The endorsement key of its TPM, if that was proven.
+                    pattern: ^sha256:[0-9a-f]{64}$
+                    type: string
                   fingerprint:
                     description: The bound key.
                     pattern: ^sha256:[0-9a-f]{64}$
@@ -867,6 +914,10 @@ spec:
               the broker's address, scheme and CA in its LUKS header for life, so addresses,
               ports and Secret names never change once set.
             properties:
+              attestationKeyRegisterImage:
+                description: Ignored. RELATED_IMAGE_ATTESTATION_KEY_REGISTER on the
+                  operator chooses that image.
+                type: string
               attestationKeyRegisterPort:
                 description: The attestation key registration server's Service port.
                   Defaults to 8001.
@@ -1099,6 +1150,70 @@ spec:
                     - Manual
                     type: string
                 type: object
+              externalTrustees:
+                description: |-
+                  Trustees outside the cluster. Each is given the disk keys, and a node that enrols
+                  is told to try them after the broker, in this order.
+                items:
+                  description: ExternalTrustee is a Trustee that runs elsewhere, and
+                    that the operator keeps in step.
+                  properties:
+                    adminURL:
+                      description: |-
+                        Where the operator reaches its admin API, if not at url. Disk keys travel
+                        there, so it must be https unless it is on loopback.
+                      maxLength: 300
+                      pattern: ^https?://([A-Za-z0-9._-]+|\[[0-9A-Fa-f:.]+\])(:[0-9]{1,5})?/?$
+                      type: string
+                    ca:
+                      description: The certificates to trust for it, as PEM. Without
+                        them, the system's are.
+                      maxLength: 16384
+                      type: string
+                    drain:
+                      description: |-
+                        Take every key and approval out of it, and stop giving nodes its address. Set
+                        this, and wait for TrusteeSynced, before you remove the entry.
+                      type: boolean
+                    name:
+                      description: What status calls it. It is also the audience of
+                        its admin tokens.
+                      maxLength: 63
+                      pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                      type: string
+                    url:
+                      description: Where nodes reach it. A node that enrols keeps
+                        this, and the CA, for life.
+                      maxLength: 300
+                      pattern: ^https?://([A-Za-z0-9._-]+|\[[0-9A-Fa-f:.]+\])(:[0-9]{1,5})?/?$
+                      type: string
+                  required:
+                  - name
+                  - url
+                  type: object
+                maxItems: 8
+                type: array
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
+              keyBroker:
+                description: |-
+                  What answers at publicTrusteeAddr: Builtin, the default, or Trustee. It may be
+                  changed either way.
+                enum:
+                - Builtin
+                - Trustee
+                type: string
+              managedTLS:
+                description: |-
+                  Serve TLS under a CA that the operator makes, in the Secret tec-ca, wherever no
+                  Secret is named above. Nodes keep that CA for life, so it is as precious as a
+                  disk key, and this can be set only at creation.
+                type: boolean
+              pcrsComputeImage:
+                description: Ignored. RELATED_IMAGE_COMPUTE_PCRS on the operator chooses
+                  that image.
+                type: string
               publicAttestationKeyRegisterAddr:
                 description: |-
                   The attestation key registration server's address as nodes see it:
@@ -1121,6 +1236,10 @@ spec:
                 x-kubernetes-validations:
                 - message: Value is immutable
                   rule: self == oldSelf
+              registerServerImage:
+                description: Ignored. RELATED_IMAGE_REGISTRATION_SERVER on the operator
+                  chooses that image.
+                type: string
               registerServerPort:
                 description: The registration server's Service port. Defaults to 8000.
                 format: int32
@@ -1145,6 +1264,10 @@ spec:
                 - NodePort
                 - LoadBalancer
                 type: string
+              trusteeImage:
+                description: Ignored. RELATED_IMAGE_TRUSTEE on the operator chooses
+                  that image.
+                type: string
               trusteeKbsPort:
                 description: The key broker's Service port. Defaults to 8080.
                 format: int32
@@ -1160,6 +1283,11 @@ spec:
                 x-kubernetes-validations:
                 - message: Value is immutable
                   rule: self == oldSelf
+              trusteeWaivesEventLog:
+                description: |-
+                  Give Trustees the keys of Machines that are held to an event log, too. Trustee
+                  reads none, so there such a node's initramfs and command line go unproven.
+                type: boolean
             type: object
             x-kubernetes-validations:
             - message: Value is required once set
@@ -1192,11 +1320,31 @@ spec:
               rule: '!has(oldSelf.attestationKeyRegisterPort) || has(self.attestationKeyRegisterPort)'
             - message: Value must be set at creation
               rule: has(oldSelf.attestationKeyRegisterPort) == has(self.attestationKeyRegisterPort)
+            - message: Trustee reads no event log, so with bootPolicy.requireEventLog
+                no node could boot
+              rule: '!has(self.keyBroker) || self.keyBroker != ''Trustee'' || !has(self.bootPolicy)
+                || !has(self.bootPolicy.requireEventLog) || !self.bootPolicy.requireEventLog'
+            - message: Trustee reads no event log, so bootPolicy.requireSecureBoot
+                needs bootPolicy.platforms
+              rule: '!has(self.keyBroker) || self.keyBroker != ''Trustee'' || !has(self.bootPolicy)
+                || !has(self.bootPolicy.requireSecureBoot) || !self.bootPolicy.requireSecureBoot
+                || (has(self.bootPolicy.platforms) && size(self.bootPolicy.platforms)
+                > 0)'
+            - message: managedTLS must be set at creation
+              rule: (has(oldSelf.managedTLS) && oldSelf.managedTLS) == (has(self.managedTLS)
+                && self.managedTLS)
           status:
             description: TrustedExecutionClusterStatus is written by the operator.
             properties:
+              caFingerprint:
+                description: The key of the CA of managed TLS. Once it is set, no
+                  other CA is made or used.
+                pattern: ^sha256:[0-9a-f]{64}$
+                type: string
               conditions:
-                description: Installed, KnownTrusteeAddress and Hardened.
+                description: |-
+                  Installed, KnownTrusteeAddress and Hardened; with a Trustee, also TrusteeSynced and
+                  TrusteeServesAll.
                 items:
                   description: Condition contains details for one aspect of the current
                     state of this API Resource.

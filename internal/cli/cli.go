@@ -132,6 +132,7 @@ func (f *clusterFlags) client() (*kube.Client, error) {
 	if err != nil {
 		return nil, err
 	}
+	ctrllog.SetLogger(logr.Discard()) // unset, the library prints a stack trace after a while
 	target.Config.Timeout = requestTimeout
 	return target.NewClient(kube.AdminManager)
 }

@@ -16,6 +16,7 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
 )
@@ -63,6 +64,8 @@ func Connect(kubeconfig, context, namespace string) (Target, error) {
 		return Target{}, fmt.Errorf("reading the kubeconfig: %w", err)
 	}
 	config.QPS = -1 // the API server's own priority and fairness does the limiting
+	// It warns of upstream's finalizer names, which we must keep, on every create.
+	config.WarningHandlerWithContext = log.NewKubeAPIWarningLogger(log.KubeAPIWarningLoggerOptions{Deduplicate: true})
 
 	if raw, err := loader.RawConfig(); err == nil && raw.Contexts[cmp.Or(context, raw.CurrentContext)] != nil {
 		namespace = cmp.Or(namespace, raw.Contexts[cmp.Or(context, raw.CurrentContext)].Namespace)

@@ -94,6 +94,18 @@ func TestRecordedBootsAreJudgedRightly(t *testing.T) {
 	}
 }
 
+// From GRUB 2.12 the kernel measures its own start, and 2.14 reads its config twice.
+func TestRecordedBootsOfNewerLoaders(t *testing.T) {
+	for _, name := range []string{"A-grub-2.12", "A-grub-2.14"} {
+		log := fixture.RecordedLog(name)
+		checkLogs(t, approving(defaults, grubImage(name)), []logCase{
+			{name, log, name + "+" + name}, {name + " with another initramfs", log.Set(9, -1, at(9, foreign)), "InitramfsNotApproved"},
+		})
+	}
+	const name = "C-sdboot-262"
+	checkLogs(t, approving(defaults, labelled(name, fixture.RecordedLog(name).Boot())), []logCase{{name, fixture.RecordedLog(name), name + "+" + name}})
+}
+
 // checkExplanation wants an approved boot to show no event as wrong, and a boot that
 // is refused for a program or a file to show one.
 func checkExplanation(t *testing.T, name string, p *policy.Policy, record *v1alpha1.BootRecord) {

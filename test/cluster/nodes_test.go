@@ -4,10 +4,14 @@ package cluster
 
 import (
 	"context"
+	"crypto/tls"
+	"encoding/base64"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"net"
+	"net/http"
 	"net/netip"
 	"path/filepath"
 	"slices"
@@ -16,7 +20,10 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/tecoperator/tec-operator/internal/agent"
 	"github.com/tecoperator/tec-operator/internal/component"
+	"github.com/tecoperator/tec-operator/internal/enroll"
+	"github.com/tecoperator/tec-operator/internal/pin"
 	"github.com/tecoperator/tec-operator/test/fixture"
 	"github.com/tecoperator/tec-operator/test/harness"
 )
@@ -74,7 +81,25 @@ func (s *site) balance(server *component.Server) string {
 
 func (s *site) awaitAnswer(address string) {
 	s.Helper()
-	s.await(func() error { _, err := harness.Get(s.Context(), "http://"+address+"/readyz"); return err })
+	// Whom the certificate is for is the nodes' concern: this may be any of its addresses.
+	c := &http.Client{Transport: &http.Transport{DisableKeepAlives: true, TLSClientConfig: &tls.Config{InsecureSkipVerify: true}}}
+	s.await(func() error { _, err := harness.GetWith(s.Context(), c, "https://"+address+"/readyz"); return err })
+}
+
+// enrol does what Ignition does with the output of "tec ignition".
+func (s *site) enrol() harness.Enrolment {
+	s.Helper()
+	var stub enroll.StubConfig
+	s.must(json.Unmarshal([]byte(s.shell(`tec ignition -n "$NAMESPACE"`)), &stub))
+	if stub.Ignition.Security == nil {
+		s.Fatal("the chart's default for a new cluster is not TLS")
+	}
+	_, ca, _ := strings.Cut(stub.Ignition.Security.TLS.CertificateAuthorities[0].Source, ",")
+	c := must(agent.NewClient(pin.Server{Cert: string(must(base64.StdEncoding.DecodeString(ca)))}))
+	defer c.Close()
+	enrolment, err := harness.EnrolWith(s.Context(), c.HTTP, strings.TrimSuffix(stub.Ignition.Config.Merge[0].Source, enroll.IgnitionPath))
+	s.must(err)
+	return enrolment
 }
 
 // newNodes makes machines with a software TPM, which last as long as t.

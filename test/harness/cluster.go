@@ -36,9 +36,12 @@ func NewCluster(namespace, host string) (*v1alpha1.TrustedExecutionCluster, erro
 func Address(host string, port int32) string { return net.JoinHostPort(host, fmt.Sprint(port)) }
 
 // Get fetches a URL, and fails on any status but 200.
-func Get(ctx context.Context, url string) ([]byte, error) { return get(ctx, http.DefaultClient, url) }
+func Get(ctx context.Context, url string) ([]byte, error) {
+	return GetWith(ctx, http.DefaultClient, url)
+}
 
-func get(ctx context.Context, c *http.Client, url string) ([]byte, error) {
+// GetWith is Get through the given client.
+func GetWith(ctx context.Context, c *http.Client, url string) ([]byte, error) {
 	req, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
 	if err != nil {
 		return nil, err
@@ -71,7 +74,7 @@ func Enrol(ctx context.Context, registerURL string) (Enrolment, error) {
 
 // EnrolWith is Enrol through a client that trusts the server's CA.
 func EnrolWith(ctx context.Context, c *http.Client, registerURL string) (Enrolment, error) {
-	body, err := get(ctx, c, registerURL+"/ignition-clevis-pin-trustee")
+	body, err := GetWith(ctx, c, registerURL+"/ignition-clevis-pin-trustee")
 	if err != nil {
 		return Enrolment{}, err
 	}

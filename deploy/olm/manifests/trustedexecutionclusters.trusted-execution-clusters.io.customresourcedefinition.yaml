@@ -65,6 +65,10 @@ spec:
               the broker's address, scheme and CA in its LUKS header for life, so addresses,
               ports and Secret names never change once set.
             properties:
+              attestationKeyRegisterImage:
+                description: Ignored. RELATED_IMAGE_ATTESTATION_KEY_REGISTER on the
+                  operator chooses that image.
+                type: string
               attestationKeyRegisterPort:
                 description: The attestation key registration server's Service port.
                   Defaults to 8001.
@@ -297,6 +301,70 @@ spec:
                     - Manual
                     type: string
                 type: object
+              externalTrustees:
+                description: |-
+                  Trustees outside the cluster. Each is given the disk keys, and a node that enrols
+                  is told to try them after the broker, in this order.
+                items:
+                  description: ExternalTrustee is a Trustee that runs elsewhere, and
+                    that the operator keeps in step.
+                  properties:
+                    adminURL:
+                      description: |-
+                        Where the operator reaches its admin API, if not at url. Disk keys travel
+                        there, so it must be https unless it is on loopback.
+                      maxLength: 300
+                      pattern: ^https?://([A-Za-z0-9._-]+|\[[0-9A-Fa-f:.]+\])(:[0-9]{1,5})?/?$
+                      type: string
+                    ca:
+                      description: The certificates to trust for it, as PEM. Without
+                        them, the system's are.
+                      maxLength: 16384
+                      type: string
+                    drain:
+                      description: |-
+                        Take every key and approval out of it, and stop giving nodes its address. Set
+                        this, and wait for TrusteeSynced, before you remove the entry.
+                      type: boolean
+                    name:
+                      description: What status calls it. It is also the audience of
+                        its admin tokens.
+                      maxLength: 63
+                      pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                      type: string
+                    url:
+                      description: Where nodes reach it. A node that enrols keeps
+                        this, and the CA, for life.
+                      maxLength: 300
+                      pattern: ^https?://([A-Za-z0-9._-]+|\[[0-9A-Fa-f:.]+\])(:[0-9]{1,5})?/?$
+                      type: string
+                  required:
+                  - name
+                  - url
+                  type: object
+                maxItems: 8
+                type: array
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
+              keyBroker:
+                description: |-
+                  What answers at publicTrusteeAddr: Builtin, the default, or Trustee. It may be
+                  changed either way.
+                enum:
+                - Builtin
+                - Trustee
+                type: string
+              managedTLS:
+                description: |-
+                  Serve TLS under a CA that the operator makes, in the Secret tec-ca, wherever no
+                  Secret is named above. Nodes keep that CA for life, so it is as precious as a
+                  disk key, and this can be set only at creation.
+                type: boolean
+              pcrsComputeImage:
+                description: Ignored. RELATED_IMAGE_COMPUTE_PCRS on the operator chooses
+                  that image.
+                type: string
               publicAttestationKeyRegisterAddr:
                 description: |-
                   The attestation key registration server's address as nodes see it:
@@ -319,6 +387,10 @@ spec:
                 x-kubernetes-validations:
                 - message: Value is immutable
                   rule: self == oldSelf
+              registerServerImage:
+                description: Ignored. RELATED_IMAGE_REGISTRATION_SERVER on the operator
+                  chooses that image.
+                type: string
               registerServerPort:
                 description: The registration server's Service port. Defaults to 8000.
                 format: int32
@@ -343,6 +415,10 @@ spec:
                 - NodePort
                 - LoadBalancer
                 type: string
+              trusteeImage:
+                description: Ignored. RELATED_IMAGE_TRUSTEE on the operator chooses
+                  that image.
+                type: string
               trusteeKbsPort:
                 description: The key broker's Service port. Defaults to 8080.
                 format: int32
@@ -358,6 +434,11 @@ spec:
                 x-kubernetes-validations:
                 - message: Value is immutable
                   rule: self == oldSelf
+              trusteeWaivesEventLog:
+                description: |-
+                  Give Trustees the keys of Machines that are held to an event log, too. Trustee
+                  reads none, so there such a node's initramfs and command line go unproven.
+                type: boolean
             type: object
             x-kubernetes-validations:
             - message: Value is required once set
@@ -390,11 +471,31 @@ spec:
               rule: '!has(oldSelf.attestationKeyRegisterPort) || has(self.attestationKeyRegisterPort)'
             - message: Value must be set at creation
               rule: has(oldSelf.attestationKeyRegisterPort) == has(self.attestationKeyRegisterPort)
+            - message: Trustee reads no event log, so with bootPolicy.requireEventLog
+                no node could boot
+              rule: '!has(self.keyBroker) || self.keyBroker != ''Trustee'' || !has(self.bootPolicy)
+                || !has(self.bootPolicy.requireEventLog) || !self.bootPolicy.requireEventLog'
+            - message: Trustee reads no event log, so bootPolicy.requireSecureBoot
+                needs bootPolicy.platforms
+              rule: '!has(self.keyBroker) || self.keyBroker != ''Trustee'' || !has(self.bootPolicy)
+                || !has(self.bootPolicy.requireSecureBoot) || !self.bootPolicy.requireSecureBoot
+                || (has(self.bootPolicy.platforms) && size(self.bootPolicy.platforms)
+                > 0)'
+            - message: managedTLS must be set at creation
+              rule: (has(oldSelf.managedTLS) && oldSelf.managedTLS) == (has(self.managedTLS)
+                && self.managedTLS)
           status:
             description: TrustedExecutionClusterStatus is written by the operator.
             properties:
+              caFingerprint:
+                description: The key of the CA of managed TLS. Once it is set, no
+                  other CA is made or used.
+                pattern: ^sha256:[0-9a-f]{64}$
+                type: string
               conditions:
-                description: Installed, KnownTrusteeAddress and Hardened.
+                description: |-
+                  Installed, KnownTrusteeAddress and Hardened; with a Trustee, also TrusteeSynced and
+                  TrusteeServesAll.
                 items:
                   description: Condition contains details for one aspect of the current
                     state of this API Resource.
