@@ -4,10 +4,15 @@ package interop
 
 import (
 	"fmt"
+	"net"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
+
+	"github.com/google/go-tpm/tpm2"
+	"github.com/google/go-tpm/tpm2/transport"
 
 	"github.com/tecoperator/tec-operator/internal/component"
 	"github.com/tecoperator/tec-operator/internal/kbs"
@@ -22,6 +27,7 @@ type machine struct {
 	id       string
 	agentEnv []string
 	stopPTY  func()
+	on       bool
 }
 
 func (e *env) newMachine() *machine {
@@ -34,9 +40,20 @@ func (e *env) newMachine() *machine {
 func (m *machine) bootAgent(boot fixture.Boot) *machine {
 	m.e.Helper()
 	m.stopPTY()
-	m.Env = append(m.agentEnv[:len(m.agentEnv):len(m.agentEnv)], "TEC_ROUNDS=10")
+	if m.Env = slices.Concat(m.agentEnv, []string{"TEC_ROUNDS=10"}); m.on {
+		m.shutDown()
+	}
+	m.on = true
 	m.e.must(m.Boot(m.e.ctx, boot))
 	return m
+}
+
+// shutDown spares the TPM a power cut. With a key that tpm2_createak made, each counts
+// towards its lock-out.
+func (m *machine) shutDown() {
+	conn := must((&net.Dialer{}).DialContext(m.e.ctx, "unix", m.Socket))
+	defer conn.Close()
+	must(tpm2.Shutdown{ShutdownType: tpm2.TPMSUClear}.Execute(transport.FromReadWriter(conn)))
 }
 
 // bootStock gives the stock attester, which opens only a device, a terminal that leads to swtpm.
