@@ -24,7 +24,6 @@ import (
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
 	"github.com/tecoperator/tec-operator/internal/component"
 	"github.com/tecoperator/tec-operator/test/fixture"
-	"github.com/tecoperator/tec-operator/test/harness"
 )
 
 func TestHelm(t *testing.T) {
@@ -77,9 +76,7 @@ registry: {caBundle: %q}
 	s.step("nodes enrol and unlock through the Services", func() {
 		for _, node := range nodes {
 			s.boot(node, debian.Kernel)
-			enrolment, err := harness.Enrol(s.Context(), "http://"+register)
-			s.must(err)
-			s.must(retrying(node).Provision(s.Context(), enrolment.RawConfig))
+			s.must(retrying(node).Provision(s.Context(), s.enrol().RawConfig))
 			s.boot(node, debian.Kernel)
 		}
 		s.unlockAll(nodes)
