@@ -117,6 +117,13 @@ type TrustedExecutionClusterSpec struct {
 	// +optional
 	PublicRegisterServerAddr string `json:"publicRegisterServerAddr,omitempty"`
 
+	// Brokers outside the cluster, for a cold start. A node tries them after the cluster's
+	// own. It learns of them when it enrols, and again when its key is rotated.
+	// +optional
+	// +listType=atomic
+	// +kubebuilder:validation:MaxItems=8
+	FallbackBrokers []FallbackBroker `json:"fallbackBrokers,omitempty"`
+
 	// Ignored. RELATED_IMAGE_TRUSTEE on the operator chooses that image.
 	// +optional
 	TrusteeImage string `json:"trusteeImage,omitempty"`

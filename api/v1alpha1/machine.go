@@ -57,6 +57,12 @@ type MachineSpec struct {
 	// and gives that TPM this disk. Unset, the first key to register is bound.
 	// +optional
 	AttestationKeyFingerprint Fingerprint `json:"attestationKeyFingerprint,omitempty"`
+
+	// Raise this, as "tec rotate" does, to give the node a new disk key. The old one is
+	// retired only when the node has confirmed the new.
+	// +optional
+	// +kubebuilder:validation:XValidation:rule="self >= oldSelf",message="Value cannot be lowered"
+	KeyGeneration KeyGeneration `json:"keyGeneration,omitempty"`
 }
 
 // MachineStatus is written by the operator and the servers, each field by one.
@@ -68,9 +74,18 @@ type MachineStatus struct {
 	// +listMapKey=type
 	Conditions []metav1.Condition `json:"conditions,omitempty"`
 
-	// The record that this Machine has a disk key. It is never given another.
+	// The record that this Machine has a disk key. Only a rotation gives it another.
 	// +optional
 	Key *KeyRecord `json:"key,omitempty"`
+
+	// The key that a rotation has staged, until the node confirms it.
+	// +optional
+	NextKey *KeyRecord `json:"nextKey,omitempty"`
+
+	// The attestation keys that it was bound to before, the latest last. Eight are kept.
+	// +optional
+	// +listType=atomic
+	PastBindings []PastBinding `json:"pastBindings,omitempty"`
 
 	// The one attestation key that may ask for the disk key. This record
 	// outlives the AttestationKey.
@@ -99,6 +114,11 @@ type MachineStatus struct {
 type KeyRecord struct {
 	// A one-way checksum, which tells the right key from any other.
 	Checksum string `json:"checksum"`
+
+	// Which of the Machine's keys this is. From 1 on, it is in the Secret ID.key-N, and
+	// is served as default/ID/root-N.
+	// +optional
+	Generation KeyGeneration `json:"generation,omitempty"`
 
 	// The UID of the Machine that the key was made for. If it is not this one's,
 	// as after a restore or a takeover, a disk may depend on the key already.

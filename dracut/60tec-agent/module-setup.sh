@@ -27,10 +27,11 @@ install() {
 	echo rd.neednet=1 >"$initdir/etc/cmdline.d/60-tec-agent.conf"
 	inst_simple "$moddir/askpass.conf" "$systemdsystemunitdir/clevis-luks-askpass.service.d/tec-agent.conf"
 
-	inst_multiple cat cp modprobe
+	inst_multiple blkid cat cp cryptsetup modprobe
 	inst_simple "$moddir/pcrphase.conf" "$systemdsystemunitdir/systemd-pcrphase-initrd.service.d/tec-agent.conf"
 	inst_script "$moddir/leave-initrd.sh" /usr/bin/tec-leave-initrd
 	# First, because another module's hook may open a shell of its own.
 	inst_hook emergency 00 "$moddir/tec-emergency.sh"
+	inst_hook pre-pivot 10 "$moddir/tec-rotate.sh"
 	inst_hook cleanup 99 "$moddir/tec-pivot.sh"
 }

@@ -31,18 +31,8 @@ type Session struct {
 // Unlock attests and fetches the disk key.
 func (c *Client) Unlock(ctx context.Context, t Quoter, settings pin.Settings) (kbs.DiskKey, error) {
 	for attempt := 1; ; attempt++ {
-		s, err := c.Auth(ctx)
+		s, err := c.attested(ctx, t, settings)
 		if err != nil {
-			return kbs.DiskKey{}, err
-		}
-		answer, err := s.Answer(t)
-		if err != nil {
-			return kbs.DiskKey{}, err
-		}
-		if settings.InitData != nil {
-			answer.InitData = &kbs.InitData{Format: "toml", Body: *settings.InitData}
-		}
-		if err := s.Attest(ctx, answer); err != nil {
 			return kbs.DiskKey{}, err
 		}
 		key, err := s.Key(ctx, settings.Path)
@@ -51,6 +41,21 @@ func (c *Client) Unlock(ctx context.Context, t Quoter, settings pin.Settings) (k
 			return key, err
 		}
 	}
+}
+
+func (c *Client) attested(ctx context.Context, t Quoter, settings pin.Settings) (*Session, error) {
+	s, err := c.Auth(ctx)
+	if err != nil {
+		return nil, err
+	}
+	answer, err := s.Answer(t)
+	if err != nil {
+		return nil, err
+	}
+	if settings.InitData != nil {
+		answer.InitData = &kbs.InitData{Format: "toml", Body: *settings.InitData}
+	}
+	return s, s.Attest(ctx, answer)
 }
 
 // Auth asks for a challenge.

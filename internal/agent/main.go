@@ -28,6 +28,7 @@ Usage:
   tec-agent decrypt < JWE > PLAINTEXT          also as clevis-decrypt-trustee
   tec-agent ak                                 print the attestation key, creating it if need be
   tec-agent ek                                 print the endorsement key's fingerprint
+  tec-agent rotate DEVICE...                   take up a staged disk key; name every volume that has the old one
   tec-agent leave-initrd                       end this boot's right to its key, by extending PCR 11
   tec-agent version
 
@@ -73,6 +74,8 @@ func Main(ctx context.Context, argv []string, getenv func(string) string, stdin 
 		out, err = a.ak()
 	case verb == "ek" && len(args) == 1:
 		out, err = a.ek()
+	case verb == "rotate" && len(args) > 1:
+		err = a.rotate(ctx, args[1:])
 	case verb == leaveInitrd && len(args) == 1:
 		err = a.leaveInitrd()
 	case (verb == "version" || verb == "--version") && len(args) == 1:

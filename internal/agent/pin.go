@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"math/rand/v2"
+	"net/http"
 	"time"
 
 	"github.com/tecoperator/tec-operator/internal/kbs"
@@ -120,7 +121,8 @@ func (a *agent) retry(ctx context.Context, settings pin.Settings, servers []pin.
 				err = try(c)
 				c.Close()
 			}
-			if err == nil || errors.Is(err, tpm.ErrNoAK) {
+			// A retired key never comes back, and clevis has another slot to try.
+			if err == nil || errors.Is(err, tpm.ErrNoAK) || refusedWith(err, http.StatusGone) {
 				return err
 			}
 			if err = fmt.Errorf("%s: %w", server.URL, err); round == rounds && i == len(servers)-1 {

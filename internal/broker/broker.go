@@ -29,13 +29,15 @@ type Options struct {
 	Log      *slog.Logger
 	// Now is the clock for sessions and status. Nil means the real one.
 	Now func() time.Time
+	// Servers, unless nil, lets nodes rotate their keys.
+	Servers Servers
 }
 
 // Broker is an http.Handler.
 type Broker struct {
-	http.Handler
+	*http.ServeMux
 	index    *fleet.Index
-	recorder *recorder
+	recorder records
 	// boots holds each attested boot by its session's nonce, for the Machine's status.
 	// It is too large for the cookie, so a replica that lacks it writes none.
 	boots    *lru.Cache
@@ -51,11 +53,18 @@ func Start(ctx context.Context, target kube.Target, options Options) (*Broker, e
 	if err != nil {
 		return nil, err
 	}
-	b := &Broker{index: fleet.Watch(ctx, c, options.MaxStale), boots: lru.New(maxBoots), log: options.Log, now: options.Now}
+	index := fleet.Watch(ctx, c, options.MaxStale)
+	recorder := startRecorder(ctx, c, index, options.Log)
+	b := assemble(ctx, index, recorder, options)
+	rotation{b, recorder, options.Servers}.routes(b.ServeMux)
+	return b, nil
+}
+
+func assemble(ctx context.Context, index *fleet.Index, recorder records, options Options) *Broker {
+	b := &Broker{index: index, recorder: recorder, boots: lru.New(maxBoots), log: options.Log, now: options.Now}
 	if b.now == nil {
 		b.now = time.Now
 	}
-	b.recorder = startRecorder(ctx, c, b.index, b.log)
 
 	mux := serve.NewMux(func(context.Context) error {
 		_, err := b.index.SessionKey()
@@ -63,10 +72,10 @@ func Start(ctx context.Context, target kube.Target, options Options) (*Broker, e
 	})
 	mux.Handle("POST "+kbs.BasePath+"/auth", b.step("auth", b.auth))
 	mux.Handle("POST "+kbs.BasePath+"/attest", b.step("attest", b.attest))
-	mux.Handle("GET "+kbs.BasePath+"/resource/{path...}", b.step("resource", b.resource))
-	b.Handler, b.released = mux, metrics.Attestations.WithLabelValues("released", string(v1alpha1.ReasonKeyReleased))
+	mux.Handle("GET "+kbs.BasePath+"/resource/{path...}", b.step("resource", b.entitled(b.resource)))
+	b.ServeMux, b.released = mux, metrics.Attestations.WithLabelValues("released", string(v1alpha1.ReasonKeyReleased))
 	go wait.UntilWithContext(ctx, func(context.Context) { b.showReadiness() }, time.Second)
-	return b, nil
+	return b
 }
 
 func (b *Broker) showReadiness() {

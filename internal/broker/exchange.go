@@ -1,6 +1,7 @@
 package broker
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"encoding/base64"
@@ -9,7 +10,6 @@ import (
 	"log/slog"
 	"net/http"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
@@ -104,8 +104,22 @@ func denied(v policy.Verdict, ak v1alpha1.Fingerprint, booted *v1alpha1.BootReco
 	return refused
 }
 
-// resource releases a key, if everything that the session rests on still holds.
-func (b *Broker) resource(x exchange) *refusal {
+// grant is a session's right to one key.
+type grant struct {
+	session    session
+	machine    *fleet.Machine
+	generation v1alpha1.KeyGeneration
+	key        kbs.DiskKey
+	// outcome is what to record if the key is released.
+	outcome outcome
+}
+
+func (b *Broker) entitled(use func(exchange, grant) *refusal) func(exchange) *refusal {
+	return func(x exchange) *refusal { return b.withKey(x, use) }
+}
+
+// withKey hands the key at the request's path to use, if everything that the session rests on still holds.
+func (b *Broker) withKey(x exchange, use func(exchange, grant) *refusal) *refusal {
 	s, err := openSession(x.r, x.sessionKey, b.now())
 	if err != nil {
 		return unauthorized(kbs.TokenNotFound, err.Error())
@@ -113,20 +127,20 @@ func (b *Broker) resource(x exchange) *refusal {
 	if s.Attested == nil {
 		return unauthorized(kbs.TokenNotFound, "this session has not attested")
 	}
-	path := x.r.PathValue("path")
-	parts := strings.Split(path, "/")
-	if len(parts) != 3 || path != kbs.ResourcePath(parts[1]) {
-		return &refusal{status: http.StatusNotFound, kind: kbs.InvalidPath, detail: "the only resources are default/<machine id>/root"}
+	id, number, ok := kbs.ParseKeyPath(x.r.PathValue("path"))
+	generation := v1alpha1.KeyGeneration(number)
+	if !ok {
+		return &refusal{status: http.StatusNotFound, kind: kbs.InvalidPath, detail: "the only resources are default/<machine id>/root, and root-<number> after a rotation"}
 	}
 
 	ak := s.Attested.AK
 	stashed, _ := b.boots.Get(s.Nonce)
 	booted, _ := stashed.(*v1alpha1.BootRecord)
 	b.boots.Remove(s.Nonce)
-	m, key, refused := b.ownKey(ak, parts[1])
+	m, key, refused := b.ownKey(ak, id, generation)
 	if refused != nil {
 		b.awaitEnrolment(x, func() bool {
-			m, key, refused = b.ownKey(ak, parts[1])
+			m, key, refused = b.ownKey(ak, id, generation)
 			return refused == nil
 		})
 	}
@@ -149,26 +163,30 @@ func (b *Broker) resource(x exchange) *refusal {
 			return unavailable("the broker cannot record this key's first release, so it keeps the key; try again").by(ak, "")
 		}
 	}
+	return use(x, grant{s, m, generation, key, released(b.now(), loaders.Name, kernel.Name, booted)})
+}
 
-	recipient, err := s.Attested.Key.Recipient()
+// resource releases a key.
+func (b *Broker) resource(x exchange, g grant) *refusal {
+	recipient, err := g.session.Attested.Key.Recipient()
 	if err != nil {
 		return unauthorized(kbs.AttestationError, err.Error())
 	}
-	sealed, err := recipient.Encrypt(key.Resource())
+	sealed, err := recipient.Encrypt(g.key.Resource())
 	if err != nil {
 		return unauthorized(kbs.AttestationError, "encrypting to tee-pubkey: "+err.Error())
 	}
 	b.log.LogAttrs(x.r.Context(), slog.LevelInfo, "released",
-		slog.String("machine", m.Name), slog.String("ak", string(ak)), slog.String("image", kernel.Name),
-		slog.String("loaderImage", loaders.Name), slog.String("remote", x.r.RemoteAddr))
+		slog.String("machine", g.machine.Name), slog.String("ak", string(g.session.Attested.AK)), slog.String("image", g.outcome.image),
+		slog.String("loaderImage", cmp.Or(g.outcome.loaderImage, g.outcome.image)), slog.String("remote", x.r.RemoteAddr))
 	b.released.Inc()
-	b.recorder.record(m, released(b.now(), loaders.Name, kernel.Name, booted))
+	b.recorder.record(g.machine, g.outcome)
 	serve.WriteJSON(x.w, http.StatusOK, sealed)
 	return nil
 }
 
 // ownKey returns a disk key only to the attestation key bound to its Machine.
-func (b *Broker) ownKey(ak v1alpha1.Fingerprint, id string) (*fleet.Machine, kbs.DiskKey, *refusal) {
+func (b *Broker) ownKey(ak v1alpha1.Fingerprint, id string, generation v1alpha1.KeyGeneration) (*fleet.Machine, kbs.DiskKey, *refusal) {
 	machines, revoked := b.index.MachinesOf(ak)
 	hasID := func(m *fleet.Machine) bool { return m.ID == id }
 	if i := slices.IndexFunc(revoked, hasID); i >= 0 {
@@ -184,11 +202,10 @@ func (b *Broker) ownKey(ak v1alpha1.Fingerprint, id string) (*fleet.Machine, kbs
 		if !hasID(m) {
 			continue
 		}
-		if key, ok := b.index.DiskKey(m); ok {
+		if key, ok := b.index.DiskKey(m, generation); ok {
 			return m, key, nil
 		}
-		refused = unavailable("The boot is approved, but the Secret "+m.ID+" does not hold this Machine's key. "+
-			"Its KeyReady condition says why.").by(ak, v1alpha1.ReasonKeyUnavailable, m)
+		refused = keyUnavailable(m, ak, generation)
 	}
 	return nil, kbs.DiskKey{}, refused
 }

@@ -43,6 +43,7 @@ func approveKey(cmd *cobra.Command, c *kube.Client, name, machine string) error 
 
 	named, chosen := ak.DeepCopy(), m.DeepCopy()
 	named.Spec.UUID, chosen.Spec.AttestationKeyFingerprint = m.Spec.ID, key.Fingerprint()
+	chosen.Annotations = kube.With(chosen.Annotations, v1alpha1.KeyChosenByAnnotation, kube.Choice(whoAmI(ctx, c), key.Fingerprint()))
 	if err := c.Patch(ctx, chosen, client.MergeFrom(m)); err != nil {
 		return err
 	} else if chosen.Spec.AttestationKeyFingerprint == "" {

@@ -81,6 +81,7 @@ func Root() *cobra.Command {
 		}
 	}
 	group("Daily work", statusCommand(), approveCommand(), revokeCommand(), ignitionCommand(), explainCommand(), pcrsCommand())
+	group("Keys", backupCommand(), restoreCommand(), rotateCommand(), rescueCommand(), pruneCommand())
 	group("Installing and running", manifestsCommand(), preflightCommand(), operatorCommand(),
 		serverCommand(component.Broker), serverCommand(component.Register), serverCommand(component.AKRegister), measureJobCommand())
 	return root

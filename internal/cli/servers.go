@@ -21,6 +21,7 @@ func serverCommand(which *component.Server) *cobra.Command {
 	var where clusterFlags
 	var host, certPath, keyPath, metricsAddr string
 	var port uint16
+	var snapshot snapshotFlags
 	o := server.Options{MaxStale: fleet.DefaultMaxStale}
 	cmd := &cobra.Command{Use: which.Command, Args: cobra.NoArgs, Example: "  tec " + which.Command + " --listen-host 127.0.0.1 --port 9000"}
 	where.add(cmd)
@@ -36,6 +37,7 @@ func serverCommand(which *component.Server) *cobra.Command {
 	case component.Broker:
 		cmd.Short = "Run the key broker"
 		addMaxStale(cmd, &o.MaxStale)
+		snapshot.add(cmd)
 	case component.Register:
 		cmd.Short = "Run the server that answers a new node's Ignition"
 		flags.StringVar(&o.CADir, "ca-dir", "", "read the CAs that nodes must trust from SECRET/ca.crt in this `directory`, not from the API")
@@ -44,11 +46,15 @@ func serverCommand(which *component.Server) *cobra.Command {
 	}
 	cmd.MarkFlagsRequiredTogether("cert-path", "key-path")
 
-	cmd.PreRunE = func(*cobra.Command, []string) error { return errors.Join(checkMaxStale(o.MaxStale), o.Limits.Check()) }
+	cmd.PreRunE = func(*cobra.Command, []string) error {
+		return errors.Join(checkMaxStale(o.MaxStale), o.Limits.Check(), snapshot.check(cmd, where))
+	}
 	cmd.RunE = work(func(cmd *cobra.Command, _ []string) (err error) {
 		o.Log = logger()
-		if o.Target, err = where.connect(); err != nil {
-			return err
+		if snapshot.File == "" {
+			if o.Target, err = where.connect(); err != nil {
+				return err
+			}
 		}
 		if flags.Changed("cert-path") {
 			if o.Certificate, err = server.FileCertificate(certPath, keyPath, o.Log); err != nil {
@@ -58,7 +64,11 @@ func serverCommand(which *component.Server) *cobra.Command {
 		if err := serveMetrics(cmd.Context(), metricsAddr, o.Log); err != nil {
 			return err
 		}
-		listener, err := server.Listen(cmd.Context(), host, int32(port))
+		listen := func() (net.Listener, error) { return server.Listen(cmd.Context(), host, int32(port)) }
+		if snapshot.File != "" {
+			return snapshot.run(cmd.Context(), where, o, listen)
+		}
+		listener, err := listen()
 		if err != nil {
 			return err
 		}

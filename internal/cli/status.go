@@ -55,6 +55,9 @@ type status struct {
 	Keyless     []finding `json:"keyless"`
 	WaitingKeys []finding `json:"waitingKeys"`
 	NotHardened []string  `json:"notHardened"`
+	// Rotating are the Machines that have not confirmed their new key.
+	Rotating []finding    `json:"rotating"`
+	Backup   backupStatus `json:"backup"`
 }
 
 type workload struct {
@@ -134,6 +137,7 @@ func readStatus(ctx context.Context, c *kube.Client) (status, error) {
 	}
 	s.addWorkloads(deployments.Items)
 	s.addFleet(all)
+	s.addKeys(all)
 	return s, nil
 }
 

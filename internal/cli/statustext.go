@@ -36,12 +36,16 @@ func (s status) print(w io.Writer) {
 		fmt.Fprintln(w, "Pods: ", strings.Join(parts, ", "))
 	}
 	fmt.Fprintf(w, "Nodes: %d attested, %d refused, %d pending, %d not seen\n", s.Nodes[fleet.Attested], s.Nodes[fleet.Refused], s.Nodes[fleet.Pending], s.Nodes[fleet.Unseen])
+	s.Backup.print(w)
 
 	s.printImages(w)
 	for _, section := range []struct {
 		title    string
 		findings []finding
-	}{{"Refused (\"tec explain MACHINE\" shows more)", s.Refused}, {"Without a disk key", s.Keyless}, {"Attestation keys that wait", s.WaitingKeys}} {
+	}{
+		{"Refused (\"tec explain MACHINE\" shows more)", s.Refused}, {"Without a disk key", s.Keyless},
+		{"Attestation keys that wait", s.WaitingKeys}, {"New key not confirmed", s.Rotating},
+	} {
 		if len(section.findings) > 0 {
 			fmt.Fprintf(w, "\n%s:\n", section.title)
 		}

@@ -131,6 +131,9 @@ func (s *Server) pinConfig(ctx context.Context, spec v1alpha1.TrustedExecutionCl
 		return pin.Config{}, err
 	}
 	config := pin.Config{Settings: pin.Settings{Servers: append([]pin.Server{broker}, further...), Path: kbs.ResourcePath(id)}}
+	if config.Servers, err = withFallbacks(config.Servers, spec); err != nil {
+		return pin.Config{}, err
+	}
 	if spec.PublicAttestationKeyRegisterAddr != "" {
 		register, err := s.endpoint(ctx, spec.PublicAttestationKeyRegisterAddr, component.AKRegister.TLSSecret(spec))
 		if err != nil {

@@ -45,8 +45,8 @@ type Machine struct {
 	// Bound is the one key that may ask for the disk key, or "".
 	Bound v1alpha1.Fingerprint
 	// EK is that key's endorsement key, if that was proven.
-	EK          v1alpha1.Fingerprint
-	KeyChecksum string
+	EK   v1alpha1.Fingerprint
+	Keys Keys
 	// Reported holds the status fields that the broker writes, but for the last boot.
 	Reported v1alpha1.MachineStatus
 	LastBoot BootPrint
@@ -129,9 +129,7 @@ func machineRow(m *v1alpha1.Machine) (*Machine, bool) {
 	if b := m.Status.Binding; b != nil && kube.Admit(m, b.Fingerprint, true) == kube.Admitted {
 		row.Bound, row.EK = b.Fingerprint, b.EK
 	}
-	if m.Status.Key != nil {
-		row.KeyChecksum = m.Status.Key.Checksum
-	}
+	row.Keys = Keys{m.Status.Key, m.Status.NextKey}
 	return row, m.DeletionTimestamp == nil
 }
 
@@ -251,17 +249,6 @@ func (ix *Index) Machine(name string) *Machine {
 	ix.mu.RLock()
 	defer ix.mu.RUnlock()
 	return ix.machines.rows[name]
-}
-
-// DiskKey returns a Machine's key, if its Secret holds the key on record.
-func (ix *Index) DiskKey(m *Machine) (kbs.DiskKey, bool) {
-	ix.mu.RLock()
-	defer ix.mu.RUnlock()
-	s := ix.secrets.rows[m.ID]
-	if m.KeyChecksum == "" || s.checksum != m.KeyChecksum {
-		return kbs.DiskKey{}, false
-	}
-	return s.disk, true
 }
 
 // Enrolling reports whether any Machine has yet to get its key.

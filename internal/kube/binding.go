@@ -52,6 +52,7 @@ func Admit(m *v1alpha1.Machine, key v1alpha1.Fingerprint, fromNode bool) Admissi
 // changed since it was read, so of two racing keys exactly one is bound.
 func (c *Client) Bind(ctx context.Context, m *v1alpha1.Machine, key, ek v1alpha1.Fingerprint) error {
 	return ApplyStatus(ctx, c, BindingManager, m, v1alpha1.MachineStatus{
-		Binding: &v1alpha1.Binding{Fingerprint: key, EK: ek, Time: metav1.Now()},
+		Binding:      &v1alpha1.Binding{Fingerprint: key, EK: ek, Time: metav1.Now()},
+		PastBindings: pastBindings(m, key),
 	})
 }

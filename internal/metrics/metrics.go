@@ -29,6 +29,11 @@ var (
 		Name: "tec_broker_ready", Help: "1 while the broker can answer nodes, and 0 while it says 503.",
 	}, nil)
 
+	// SnapshotAge is a vector for the same reason.
+	SnapshotAge = factory.NewGaugeVec(prometheus.GaugeOpts{
+		Name: "tec_snapshot_age_seconds", Help: "How old the snapshot is that this broker serves from.",
+	}, nil)
+
 	enrolments = factory.NewCounterVec(prometheus.CounterOpts{
 		Name: "tec_enrolments_total", Help: "Requests to the two registration servers.",
 	}, []string{"step", "result"})

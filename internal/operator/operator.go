@@ -28,6 +28,7 @@ import (
 	"github.com/tecoperator/tec-operator/internal/controller/approvedimage"
 	"github.com/tecoperator/tec-operator/internal/controller/attestationkey"
 	"github.com/tecoperator/tec-operator/internal/controller/cluster"
+	"github.com/tecoperator/tec-operator/internal/controller/guard"
 	"github.com/tecoperator/tec-operator/internal/controller/machine"
 	"github.com/tecoperator/tec-operator/internal/controller/trusteesync"
 	"github.com/tecoperator/tec-operator/internal/fleet"
@@ -86,6 +87,7 @@ func Run(ctx context.Context, o Options) error {
 		}),
 		machine.Add(mgr, store, o.PendingTTL),
 		attestationkey.Add(mgr, store),
+		guard.Add(mgr, store),
 		mgr.Add(manager.RunnableFunc(func(ctx context.Context) error {
 			counted.include(ctx, o.Target.Namespace, mgr.GetCache())
 			return nil

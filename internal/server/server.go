@@ -48,7 +48,11 @@ func Run(ctx context.Context, which *component.Server, listener net.Listener, o 
 	defer stop()
 
 	if which == component.Broker {
-		b, err := broker.Start(watching, o.Target, broker.Options{MaxStale: o.MaxStale, Log: log})
+		servers, err := brokers(o.Target)
+		if err != nil {
+			return err
+		}
+		b, err := broker.Start(watching, o.Target, broker.Options{MaxStale: o.MaxStale, Log: log, Servers: servers})
 		if err != nil {
 			return err
 		}

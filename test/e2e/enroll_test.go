@@ -104,7 +104,8 @@ func TestEnrolmentToFirstKeyCostsNineWritesAndNoList(t *testing.T) {
 		e.awaitReason(e.keyOf(n), v1alpha1.Approved, v1alpha1.ReasonMachineCreated)
 	}
 	e.settle()
-	if w := writes(audit); len(w) > 9*nodes || len(w) < nodes {
+	// The first release also marks the cluster object, for the guard.
+	if w := writes(audit); len(w) > 9*nodes+1 || len(w) < nodes {
 		t.Errorf("%d writes for %d nodes: %v", len(w), nodes, w)
 	}
 	for _, r := range must(audit.Requests()) {

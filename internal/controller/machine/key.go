@@ -20,11 +20,12 @@ import (
 // keyState is the KeyReady condition and the record that goes with it.
 type keyState struct {
 	kube.Finding
-	record *v1alpha1.KeyRecord
+	record   *v1alpha1.KeyRecord
+	rotation rotation
 }
 
 func noKey(m *v1alpha1.Machine, reason v1alpha1.Reason, format string, args ...any) keyState {
-	return keyState{kube.Finding{Type: v1alpha1.KeyReady, Reason: reason, Message: fmt.Sprintf(format, args...)}, m.Status.Key}
+	return keyState{Finding: kube.Finding{Type: v1alpha1.KeyReady, Reason: reason, Message: fmt.Sprintf(format, args...)}, record: m.Status.Key}
 }
 
 // unusable reports a Secret that does not hold the Machine's key. That is a loss
@@ -34,7 +35,7 @@ func unusable(m *v1alpha1.Machine, problem string) keyState {
 		return noKey(m, v1alpha1.ReasonKeyConflict, "The Secret %s %s, so this Machine has no key. Give it another id.", m.Spec.ID, problem)
 	}
 	return noKey(m, v1alpha1.ReasonKeyLost,
-		"The Secret %s %s. This node cannot open its disk, and no new key will be made. Restore the Secret from a backup.", m.Spec.ID, problem)
+		"The Secret %s %s. This node cannot open its disk, and no new key will be made. Restore the Secret from a backup.", m.KeySecret(), problem)
 }
 
 // mayGenerate reports whether no key of this Machine's can ever have been released.
@@ -43,7 +44,7 @@ func unusable(m *v1alpha1.Machine, problem string) keyState {
 // or restored has no record, but it has the finalizer, which we add only after the
 // key. The registration server adds it at once, along with the pending mark.
 func mayGenerate(m *v1alpha1.Machine) bool {
-	return m.Status.Key == nil && (kube.JustEnrolled(m) || !controllerutil.ContainsFinalizer(m, v1alpha1.MachineFinalizer))
+	return m.Status.Key == nil && m.ConfirmedGeneration() == 0 && (kube.JustEnrolled(m) || !controllerutil.ContainsFinalizer(m, v1alpha1.MachineFinalizer))
 }
 
 // ensureKey finds the Machine's key, or makes it if it has never had one.
@@ -61,24 +62,21 @@ func ensureKey(ctx context.Context, p *kube.Pass, m *v1alpha1.Machine) (keyState
 	}
 
 	secret := &corev1.Secret{}
-	found, err := p.Get(ctx, m.Spec.ID, secret)
+	found, err := p.Get(ctx, m.KeySecret(), secret)
 	switch {
 	case err != nil:
 		return keyState{}, err
 	case !found && !mayGenerate(m):
 		return unusable(m, "is gone"), nil
 	case !found:
-		if secret, err = generate(ctx, p, m); err != nil {
+		if secret, err = generate(ctx, p, m, m.Spec.ID); err != nil {
 			return keyState{}, err
 		}
 	}
 
 	// A restored Secret still refers to the Machine as it was, and is about to be
 	// collected for that. A new Machine must not take its namesake's key that way.
-	formerSelf := func(ref metav1.OwnerReference) bool {
-		return kube.IsKind(&ref, v1alpha1.MachineKind) && ref.Name == m.Name && ref.UID != m.UID
-	}
-	if ref := metav1.GetControllerOf(secret); kube.IsKind(ref, v1alpha1.MachineKind) && ref.UID != m.UID && (mayGenerate(m) || !formerSelf(*ref)) {
+	if ref := metav1.GetControllerOf(secret); kube.IsKind(ref, v1alpha1.MachineKind) && ref.UID != m.UID && (mayGenerate(m) || !formerSelf(m)(*ref)) {
 		return unusable(m, "belongs to another Machine, "+ref.Name), nil
 	}
 	key, err := kbs.ParseDiskKey(secret.Data[kbs.DiskKeyField])
@@ -87,34 +85,46 @@ func ensureKey(ctx context.Context, p *kube.Pass, m *v1alpha1.Machine) (keyState
 	}
 	record := m.Status.Key
 	if record == nil {
-		record = &v1alpha1.KeyRecord{Checksum: key.Checksum(), GeneratedFor: types.UID(secret.Annotations[v1alpha1.GeneratedForAnnotation])}
+		record = &v1alpha1.KeyRecord{
+			Checksum: key.Checksum(), Generation: m.CurrentGeneration(), GeneratedFor: types.UID(secret.Annotations[v1alpha1.GeneratedForAnnotation]),
+		}
 	} else if record.Checksum != key.Checksum() {
 		return unusable(m, "holds a key that is not this Machine's"), nil
 	}
+	return claim(ctx, p, m, secret, record)
+}
 
+func formerSelf(m *v1alpha1.Machine) func(metav1.OwnerReference) bool {
+	return func(ref metav1.OwnerReference) bool {
+		return kube.IsKind(&ref, v1alpha1.MachineKind) && ref.Name == m.Name && ref.UID != m.UID
+	}
+}
+
+// claim makes a Secret that holds a key of the Machine's its child.
+func claim(ctx context.Context, p *kube.Pass, m *v1alpha1.Machine, secret *corev1.Secret, record *v1alpha1.KeyRecord) (keyState, error) {
 	if !kube.OwnedBy(secret, m.UID) {
 		if err := p.Confirm(ctx, m); err != nil {
 			return keyState{}, err
 		}
 	}
-	err = kube.Edit(ctx, p, secret, func(s *corev1.Secret) {
+	err := kube.Edit(ctx, p, secret, func(s *corev1.Secret) {
 		s.Labels, s.Immutable = kube.With(s.Labels, v1alpha1.RoleLabel, string(v1alpha1.RoleDiskKey)), new(true)
-		kube.DropOwners(s, formerSelf)
+		kube.DropOwners(s, formerSelf(m))
 		kube.SetOwner(s, m)
 	})
-	present := kube.Finding{Type: v1alpha1.KeyReady, OK: true, Reason: v1alpha1.ReasonKeyPresent, Message: "The disk key is in the Secret " + m.Spec.ID + "."}
-	return keyState{present, record}, err
+	present := kube.Finding{Type: v1alpha1.KeyReady, OK: true, Reason: v1alpha1.ReasonKeyPresent, Message: "The disk key is in the Secret " + secret.Name + "."}
+	return keyState{Finding: present, record: record}, err
 }
 
 // generate creates the Secret. It never applies or updates, which could replace a key.
-func generate(ctx context.Context, p *kube.Pass, m *v1alpha1.Machine) (*corev1.Secret, error) {
+func generate(ctx context.Context, p *kube.Pass, m *v1alpha1.Machine, name string) (*corev1.Secret, error) {
 	c, err := p.Live()
 	if err != nil {
 		return nil, err
 	}
 	secret := &corev1.Secret{
 		ObjectMeta: metav1.ObjectMeta{
-			Name: m.Spec.ID, Namespace: m.Namespace, Labels: kube.RoleLabels(v1alpha1.RoleDiskKey),
+			Name: name, Namespace: m.Namespace, Labels: kube.RoleLabels(v1alpha1.RoleDiskKey),
 			Annotations: map[string]string{v1alpha1.GeneratedForAnnotation: string(m.UID)},
 		},
 		Immutable: new(true),

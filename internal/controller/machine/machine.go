@@ -39,7 +39,10 @@ func Add(mgr manager.Manager, store *kube.Store, pendingTTL time.Duration) error
 	return builder.ControllerManagedBy(mgr).
 		For(&v1alpha1.Machine{}).
 		Watches(&corev1.Secret{}, handler.EnqueueRequestsFromMapFunc(func(ctx context.Context, secret client.Object) []reconcile.Request {
-			return store.Requests(ctx, &v1alpha1.MachineList{}, client.MatchingFields{kube.ByMachineID: secret.GetName()})
+			withID := func(id string) []reconcile.Request {
+				return store.Requests(ctx, &v1alpha1.MachineList{}, client.MatchingFields{kube.ByMachineID: id})
+			}
+			return append(withID(secret.GetName()), withID(idOfSecret(secret.GetName()))...)
 		})).
 		Watches(&kube.Cluster{}, kube.EnqueueAll[v1alpha1.MachineList](store), builder.WithPredicates(kube.AdoptionChanged)).
 		WithOptions(kube.ControllerOptions(8)).
@@ -62,7 +65,7 @@ func (r *reconciler) reconcile(ctx context.Context, p *kube.Pass, name string) (
 		return 0, kube.Edit(ctx, p, m, func(m *v1alpha1.Machine) { controllerutil.RemoveFinalizer(m, v1alpha1.MachineFinalizer) })
 	}
 
-	key, err := ensureKey(ctx, p, m)
+	key, err := ensureKeys(ctx, p, m)
 	if err != nil {
 		return 0, err
 	}
@@ -74,7 +77,7 @@ func (r *reconciler) reconcile(ctx context.Context, p *kube.Pass, name string) (
 	if err != nil {
 		return 0, err
 	}
-	if !key.OK && key.Reason != v1alpha1.ReasonInvalidID {
+	if (!key.OK && key.Reason != v1alpha1.ReasonInvalidID) || key.rotation.Reason == v1alpha1.ReasonNextKeyLost {
 		return lookAgain, nil
 	}
 	return r.expire(ctx, p, m)
@@ -107,8 +110,12 @@ func report(ctx context.Context, p *kube.Pass, m *v1alpha1.Machine, key keyState
 			log.FromContext(ctx).Error(err, "cannot record an event")
 		}
 	}
-	have, want := v1alpha1.MachineStatus{Key: m.Status.Key}, v1alpha1.MachineStatus{Key: key.record}
-	have.Conditions, want.Conditions = kube.Conditions(m.Status.Conditions, m.Generation, key.Finding)
+	have, want := v1alpha1.MachineStatus{Key: m.Status.Key, NextKey: m.Status.NextKey}, v1alpha1.MachineStatus{Key: key.record, NextKey: key.rotation.next}
+	findings := []kube.Finding{key.Finding}
+	if key.rotation.Type != "" {
+		findings = append(findings, key.rotation.Finding)
+	}
+	have.Conditions, want.Conditions = kube.Conditions(m.Status.Conditions, m.Generation, findings...)
 	return kube.SetStatus(ctx, p, m, have, want)
 }
 

@@ -1,0 +1,139 @@
+package backup
+
+import (
+	"context"
+	"maps"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	"k8s.io/client-go/util/retry"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
+
+	"github.com/tecoperator/tec-operator/api/v1alpha1"
+	"github.com/tecoperator/tec-operator/internal/kube"
+)
+
+// machine plans one node: its keys, its Machine and its attestation keys, or none of them.
+func (p *planner) machine(m *v1alpha1.Machine, secrets []*corev1.Secret, aks []*v1alpha1.AttestationKey) {
+	have := p.machines[m.Name]
+	if why := p.contradiction(m, have, secrets); why != "" {
+		p.add(Conflict, m, why, nil)
+		return
+	}
+	for _, s := range secrets {
+		if have != nil && have.CurrentGeneration() > m.CurrentGeneration() && !onRecord(have, s) {
+			p.add(Keep, s, "a rotation has retired it since", nil)
+		} else {
+			p.secret(s)
+		}
+	}
+	switch {
+	case have == nil:
+		p.add(Create, m, "", func(ctx context.Context) error {
+			// The finalizer tells the operator that this Machine has had its key.
+			created := &v1alpha1.Machine{ObjectMeta: p.meta(m.ObjectMeta), Spec: m.Spec}
+			if m.Status.Key != nil || controllerutil.ContainsFinalizer(m, v1alpha1.MachineFinalizer) {
+				created.Finalizers = []string{v1alpha1.MachineFinalizer}
+			}
+			if err := p.client.Create(ctx, created); err != nil {
+				return err
+			}
+			return p.complete(ctx, m)
+		})
+	case !equality.Semantic.DeepEqual(have, caughtUp(have, m)) || len(lacking(have, m)) > 0:
+		p.add(Complete, m, "its records", func(ctx context.Context) error { return p.complete(ctx, m) })
+	default:
+		p.add(Keep, m, "", nil)
+	}
+	if have != nil && have.Status.Binding != nil && m.Status.Binding != nil && !have.BoundTo(m.Status.Binding.Fingerprint) {
+		return // it has another TPM by now
+	}
+	p.attestationKeys(aks)
+}
+
+func (p *planner) contradiction(m, have *v1alpha1.Machine, secrets []*corev1.Secret) string {
+	for _, s := range secrets {
+		if there := p.secrets[s.Name]; there != nil && checksum(there) != checksum(s) {
+			return "the Secret " + s.Name + " holds a different key"
+		} else if there != nil && (there.DeletionTimestamp != nil || (have == nil && len(there.OwnerReferences) > 0)) {
+			return "the Secret " + s.Name + " is about to be deleted with its owner; restore again once it has gone"
+		}
+	}
+	switch holder := p.holders[m.Spec.ID]; {
+	case holder != nil && holder.Name != m.Name:
+		return "the Machine " + holder.Name + " has its id"
+	case have == nil:
+		return ""
+	case have.DeletionTimestamp != nil:
+		return "it is being deleted; restore again once it has gone"
+	case have.Spec.ID != m.Spec.ID:
+		return "it has another id"
+	}
+	for _, r := range m.KeyRecords() {
+		differs := func(o v1alpha1.KeyRecord) bool { return o.Generation == r.Generation && o.Checksum != r.Checksum }
+		if slices.ContainsFunc(have.KeyRecords(), differs) {
+			return "it has a different key on record"
+		}
+	}
+	return ""
+}
+
+// caughtUp is have with the spec and marks that go with the records that it lacks.
+func caughtUp(have, m *v1alpha1.Machine) *v1alpha1.Machine {
+	want := have.DeepCopy()
+	want.Spec.KeyGeneration = max(have.Spec.KeyGeneration, m.Spec.KeyGeneration)
+	if m.ConfirmedGeneration() > have.ConfirmedGeneration() {
+		want.Annotations = kube.With(want.Annotations, v1alpha1.KeyConfirmedAnnotation, m.Annotations[v1alpha1.KeyConfirmedAnnotation])
+	}
+	if since, logged := m.Annotations[v1alpha1.EventLogSinceAnnotation]; logged && have.Status.Binding == nil {
+		want.Annotations = kube.With(want.Annotations, v1alpha1.EventLogSinceAnnotation, since)
+	}
+	return want
+}
+
+// lacking splits the backup's status among the managers that write it, so that each can
+// later remove its own fields. It leaves out each part where have is as new or newer.
+func lacking(have, m *v1alpha1.Machine) map[kube.Manager]v1alpha1.MachineStatus {
+	parts, rest := map[kube.Manager]v1alpha1.MachineStatus{}, m.Status
+	if rest.Key != nil && (have.Status.Key == nil || have.Status.Key.Generation < rest.Key.Generation ||
+		(have.Status.Key.Generation == rest.Key.Generation && have.Status.NextKey == nil && rest.NextKey != nil)) {
+		parts[kube.OperatorManager] = v1alpha1.MachineStatus{Key: rest.Key, NextKey: rest.NextKey}
+	}
+	if rest.Binding != nil && have.Status.Binding == nil {
+		parts[kube.BindingManager] = v1alpha1.MachineStatus{Binding: rest.Binding, PastBindings: rest.PastBindings}
+	}
+	if attested := kube.FindCondition(rest.Conditions, v1alpha1.Attested); attested != nil && kube.FindCondition(have.Status.Conditions, v1alpha1.Attested) == nil {
+		rest.Key, rest.NextKey, rest.Binding, rest.PastBindings = nil, nil, nil, nil
+		rest.Conditions = append(rest.Conditions[:0:0], *attested)
+		rest.Conditions[0].ObservedGeneration = have.Generation
+		parts[kube.BrokerManager] = rest
+	}
+	return parts
+}
+
+// complete writes under preconditions, since the operator is at work on the Machine too.
+func (p *planner) complete(ctx context.Context, m *v1alpha1.Machine) error {
+	backoff := retry.DefaultRetry
+	backoff.Steps = 30
+	return retry.RetryOnConflict(backoff, func() error {
+		have := &v1alpha1.Machine{}
+		if err := p.client.Get(ctx, p.client.Key(m.Name), have); err != nil {
+			return err
+		}
+		want := caughtUp(have, m)
+		if !equality.Semantic.DeepEqual(have, want) {
+			if err := p.client.Patch(ctx, want, client.MergeFromWithOptions(have, client.MergeFromWithOptimisticLock{})); err != nil {
+				return err
+			}
+		}
+		parts := lacking(want, m)
+		for _, manager := range slices.Sorted(maps.Keys(parts)) {
+			if err := kube.ApplyStatus(ctx, p.client, manager, want, parts[manager]); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}

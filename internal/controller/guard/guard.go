@@ -1,0 +1,56 @@
+// Package guard keeps the mark that the admission policy reads. It is one label on the
+// cluster object, so a node costs it no write.
+package guard
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"sigs.k8s.io/controller-runtime/pkg/builder"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/event"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+	"sigs.k8s.io/controller-runtime/pkg/predicate"
+
+	"github.com/tecoperator/tec-operator/api/v1alpha1"
+	"github.com/tecoperator/tec-operator/internal/kube"
+)
+
+// Add sets up the controller.
+func Add(mgr manager.Manager, store *kube.Store) error {
+	all := kube.EnqueueAll[v1alpha1.TrustedExecutionClusterList](store)
+	return builder.ControllerManagedBy(mgr).Named("guard").
+		Watches(&kube.Cluster{}, all).
+		Watches(&v1alpha1.Machine{}, all, builder.WithPredicates(predicate.Funcs{
+			CreateFunc: func(e event.CreateEvent) bool { return released(e.Object) },
+			UpdateFunc: func(e event.UpdateEvent) bool { return released(e.ObjectOld) != released(e.ObjectNew) },
+		})).
+		WithOptions(kube.ControllerOptions(1)).
+		Complete(store.Reconciler(mark))
+}
+
+func released(obj client.Object) bool {
+	m, ok := obj.(*v1alpha1.Machine)
+	return ok && m.Released() && m.DeletionTimestamp == nil
+}
+
+func mark(ctx context.Context, p *kube.Pass, name string) (time.Duration, error) {
+	c := &kube.Cluster{}
+	if found, err := p.Get(ctx, name, c); err != nil || !found || c.DeletionTimestamp != nil {
+		return 0, err
+	}
+	// The cache may lag, but each change that it has yet to show brings us back here.
+	var machines v1alpha1.MachineList
+	if err := p.ListCached(ctx, &machines, client.UnsafeDisableDeepCopy); err != nil {
+		return 0, err
+	}
+	holds := kube.Claimed(c) && slices.ContainsFunc(machines.Items, func(m v1alpha1.Machine) bool { return released(&m) })
+	return 0, kube.Edit(ctx, p, c, func(c *kube.Cluster) {
+		if holds {
+			c.Labels = kube.With(c.Labels, v1alpha1.HoldsKeysLabel, "true")
+		} else {
+			delete(c.Labels, v1alpha1.HoldsKeysLabel)
+		}
+	})
+}

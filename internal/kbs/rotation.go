@@ -1,0 +1,69 @@
+package kbs
+
+import (
+	"crypto/hmac"
+	"crypto/sha256"
+	"encoding/json"
+	"fmt"
+	"strconv"
+	"strings"
+)
+
+// RotationPath, followed by a key's resource path, is our addition to the protocol. A GET
+// asks which key the node should use, and a POST confirms that it does. Both need an
+// attested session that could fetch that key.
+const RotationPath = BasePath + "/rotation/"
+
+// Retired is the kind of Problem, with the status 410, for a key that a rotation has replaced.
+const Retired ProblemKind = "KeyRetired"
+
+// KeyPath is where a Machine's key of some generation is served.
+func KeyPath(machineID string, generation int32) string {
+	if generation == 0 {
+		return ResourcePath(machineID)
+	}
+	return fmt.Sprintf("%s-%d", ResourcePath(machineID), generation)
+}
+
+// ParseKeyPath undoes KeyPath.
+func ParseKeyPath(path string) (machineID string, generation int32, ok bool) {
+	parts := strings.Split(path, "/")
+	if len(parts) != 3 {
+		return "", 0, false
+	}
+	if n, err := strconv.ParseInt(strings.TrimPrefix(parts[2], "root-"), 10, 32); err == nil && n > 0 {
+		generation = int32(n)
+	}
+	return parts[1], generation, path == KeyPath(parts[1], generation)
+}
+
+// Proven is a message whose sender shows that it holds a disk key. Without TLS, nothing
+// else keeps someone on the path from giving a node a key of their own, or from confirming
+// a key in its name.
+type Proven struct {
+	Body json.RawMessage `json:"body"`
+	MAC  []byte          `json:"mac"`
+}
+
+// Purpose keeps a proof from being used for anything else.
+type Purpose string
+
+// The purposes.
+const (
+	PlanPurpose    Purpose = "tec rotation plan"
+	ConfirmPurpose Purpose = "tec rotation confirmed"
+)
+
+// Prove binds a body to this key and to one session.
+func (k DiskKey) Prove(purpose Purpose, nonce string, body json.RawMessage) Proven {
+	derive := hmac.New(sha256.New, k.Bytes())
+	derive.Write([]byte(purpose))
+	mac := hmac.New(sha256.New, derive.Sum(nil))
+	mac.Write(fmt.Appendf(nil, "%d:%s%s", len(nonce), nonce, body))
+	return Proven{body, mac.Sum(nil)}
+}
+
+// Proves reports whether Prove made the message.
+func (k DiskKey) Proves(purpose Purpose, nonce string, p Proven) bool {
+	return hmac.Equal(p.MAC, k.Prove(purpose, nonce, p.Body).MAC)
+}

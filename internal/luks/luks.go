@@ -1,0 +1,106 @@
+// Package luks reads and changes a LUKS2 header through cryptsetup. Each change is one run
+// of it, which the header's two copies make atomic. No passphrase goes in an argument or a file.
+package luks
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"slices"
+	"strconv"
+
+	"github.com/tecoperator/tec-operator/internal/text"
+)
+
+// Device is the path of a LUKS2 volume.
+type Device string
+
+// Slot numbers a key slot.
+type Slot int
+
+func (s Slot) String() string { return strconv.Itoa(int(s)) }
+
+// wrongPassphrase is cryptsetup's exit status for that.
+const wrongPassphrase = 2
+
+// run gives cryptsetup one input on stdin, and another, unless nil, as /dev/fd/3.
+func (d Device) run(ctx context.Context, stdin, third []byte, action []string, operands ...string) ([]byte, error) {
+	var stderr bytes.Buffer
+	cmd := exec.CommandContext(ctx, "cryptsetup", slices.Concat(action, []string{"--", string(d)}, operands)...) //nolint:gosec // no shell
+	cmd.Stdin, cmd.Stderr = bytes.NewReader(stdin), &stderr
+	out, err := output(cmd, third)
+	if err != nil {
+		return nil, fmt.Errorf("cryptsetup %s on %s: %w: %s", action[0], d, err, text.Line(stderr.String(), 300))
+	}
+	return out, nil
+}
+
+func output(cmd *exec.Cmd, third []byte) ([]byte, error) {
+	if third != nil {
+		r, w, err := os.Pipe()
+		if err != nil {
+			return nil, err
+		}
+		defer r.Close()
+		_, err = w.Write(third) // far less than a pipe holds
+		if err = errors.Join(err, w.Close()); err != nil {
+			return nil, err
+		}
+		cmd.ExtraFiles = []*os.File{r}
+	}
+	return cmd.Output()
+}
+
+// Header reads the header.
+func (d Device) Header(ctx context.Context) (*Header, error) {
+	out, err := d.run(ctx, nil, nil, []string{"luksDump", "--dump-json-metadata"})
+	if err != nil {
+		return nil, err
+	}
+	h, err := ParseHeader(out)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", d, err)
+	}
+	return h, nil
+}
+
+// Opens reports whether the passphrase opens that slot. It maps nothing.
+func (d Device) Opens(ctx context.Context, slot Slot, passphrase []byte) (bool, error) {
+	_, err := d.run(ctx, passphrase, nil, []string{"open", "--test-passphrase", "--key-slot", slot.String(), "--key-file", "-"})
+	if exit, ok := errors.AsType[*exec.ExitError](err); ok && exit.ExitCode() == wrongPassphrase {
+		return false, nil
+	}
+	return err == nil, err
+}
+
+// AddSlot fills a free slot. The new passphrase must be random, as it is hardly stretched.
+func (d Device) AddSlot(ctx context.Context, slot Slot, existing, added []byte) error {
+	_, err := d.run(ctx, existing, added, []string{
+		"luksAddKey", "-q", "--pbkdf", "pbkdf2", "--pbkdf-force-iterations", "1000", "--key-slot", slot.String(), "--key-file", "-",
+	}, "/dev/fd/3")
+	return err
+}
+
+// KillSlot wipes a slot, if the passphrase opens another.
+func (d Device) KillSlot(ctx context.Context, slot Slot, remaining []byte) error {
+	_, err := d.run(ctx, remaining, nil, []string{"luksKillSlot", "--key-file", "-"}, slot.String())
+	return err
+}
+
+// AddToken stores a compact JWE as clevis does. Without a slot, clevis ignores it.
+func (d Device) AddToken(ctx context.Context, jwe string, slots ...Slot) error {
+	token, err := encodeToken(jwe, slots)
+	if err == nil {
+		_, err = d.run(ctx, token, nil, []string{"token", "import"})
+	}
+	return err
+}
+
+// RemoveToken removes a token, and leaves its slot.
+func (d Device) RemoveToken(ctx context.Context, id int) error {
+	_, err := d.run(ctx, nil, nil, []string{"token", "remove", "--token-id", strconv.Itoa(id)})
+	return err
+}

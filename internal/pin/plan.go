@@ -1,0 +1,27 @@
+package pin
+
+import (
+	"encoding/json"
+	"fmt"
+)
+
+// Plan is a broker's word on which key a node should use.
+type Plan struct {
+	Path     string `json:"path"`
+	Checksum string `json:"checksum"`
+	// Staged is set while the broker waits for the node to confirm that key.
+	Staged bool `json:"staged,omitempty"`
+	// Servers are for a staged key's token.
+	Servers []Server `json:"servers,omitempty"`
+}
+
+// ParsePlan reads and checks one.
+func ParsePlan(body []byte) (plan Plan, err error) {
+	if err = json.Unmarshal(body, &plan); err == nil && plan.Staged {
+		err = (&Settings{Servers: plan.Servers, Path: plan.Path}).clean()
+	}
+	if err != nil {
+		return plan, fmt.Errorf("the rotation plan is not valid: %w", err)
+	}
+	return plan, nil
+}
