@@ -19,6 +19,7 @@ const (
 // toTemplate also keeps Helm from reading braces in a description or an alert as its own.
 var toTemplate = strings.NewReplacer(
 	"{{", `{{ "{{" }}`,
+	"."+namespaceMark, ".{{ .Release.Namespace }}",
 	namespaceMark, "{{ .Release.Namespace | quote }}",
 	imageMark, `{{ include "tec.image" . | quote }}`,
 ).Replace
@@ -71,6 +72,7 @@ func templates(t *tree) error {
 	t.files["rbac.yaml"] = notice + plain(p.OperatorAccess...) + plain(p.People...) + kept(p.ServerAccess...)
 	t.files["network-policies.yaml"] = notice + block("if .Values.networkPolicies.enabled", kept(p.NetworkPolicies...))
 	t.files["disruption-budget.yaml"] = notice + block("if .Values.disruptionBudget.enabled", kept(p.Budget))
+	t.files["guard.yaml"] = notice + block("if .Values.guard.enabled", kept(p.Guard...))
 	repository, _, _ := strings.Cut(version.Image(), ":")
 	apps := []string{component.OperatorName}
 	for _, server := range component.Servers {

@@ -18,6 +18,12 @@ func kustomize(t *tree) error {
 	t.files["rbac.yaml"] = header + t.yaml(slices.Concat(p.OperatorAccess, p.ServerAccess, p.People)...)
 	t.files["network-policies.yaml"] = header + t.yaml(p.NetworkPolicies...)
 	t.files["disruption-budget.yaml"] = header + t.yaml(p.Budget)
+	t.files["guard.yaml"] = header + t.yaml(p.Guard...)
+	t.files["guard-namespace.yaml"] = header + `# Makes an overlay's "namespace" reach the guard too.
+namespace:
+- kind: ValidatingAdmissionPolicyBinding
+  path: spec/paramRef/namespace
+`
 	t.files["operator.yaml"] = header + t.yaml(p.Operator)
 	t.files["related-images.yaml"] = header + `# Makes an overlay's "images" change the RELATED_IMAGE_* variables too.
 images:
@@ -33,7 +39,9 @@ resources:
 - network-policies.yaml
 - disruption-budget.yaml
 - operator.yaml
+- guard.yaml
 configurations:
+- guard-namespace.yaml
 - related-images.yaml
 `
 	return nil

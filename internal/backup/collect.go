@@ -22,8 +22,8 @@ import (
 	"github.com/tecoperator/tec-operator/internal/kube"
 )
 
-// CASecret holds the CA of managed TLS. Nodes trust it for life, so it is as precious as a key.
-const CASecret = "tec-ca"
+// remade are the Secrets that the operator can make again, with no node the worse for it.
+var remade = []v1alpha1.Role{v1alpha1.RoleSessionKey, v1alpha1.RoleChallengeKey, v1alpha1.RoleAttestationKey, v1alpha1.RoleCertificate}
 
 // Collect reads a namespace.
 func Collect(ctx context.Context, c *kube.Client) (b *Backup, err error) {
@@ -78,7 +78,7 @@ func pointers[T any, P interface {
 func Select(all fleet.Objects) fleet.Objects {
 	o := fleet.Objects{Cluster: all.Cluster, Images: alive(all.Images), Machines: alive(all.Machines), AttestationKeys: alive(all.AttestationKeys)}
 	// An inherited key may have no label yet, and a user's TLS Secret never has.
-	named := sets.New(CASecret)
+	named := sets.New(component.CASecret)
 	for _, m := range o.Machines {
 		named.Insert(m.KeySecret(), m.Spec.KeyGeneration.Secret(m.Spec.ID))
 		for _, r := range m.KeyRecords() {
@@ -97,7 +97,7 @@ func Select(all fleet.Objects) fleet.Objects {
 	}
 	for _, s := range all.Secrets {
 		role := roleOf(s)
-		if role != v1alpha1.RoleSessionKey && role != v1alpha1.RoleAttestationKey && (role != "" || named.Has(s.Name)) {
+		if !slices.Contains(remade, role) && (role != "" || named.Has(s.Name)) {
 			o.Secrets = append(o.Secrets, s)
 		}
 	}

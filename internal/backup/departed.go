@@ -11,6 +11,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
+	"github.com/tecoperator/tec-operator/internal/component"
 	"github.com/tecoperator/tec-operator/internal/kbs"
 	"github.com/tecoperator/tec-operator/internal/kube"
 )
@@ -65,7 +66,7 @@ func (b *Backup) Succeed(earlier *Backup) {
 			d.AttestationKeys = keys[d.Machine.Spec.ID]
 		}
 		unused := d.Machine != nil && d.Machine.Pending() && d.Machine.Status.Binding == nil
-		if s.Name == CASecret || (checksum(s) != "" && !unused) {
+		if s.Name == component.CASecret || (checksum(s) != "" && !unused) {
 			candidates = append(candidates, d)
 		}
 	}

@@ -12,6 +12,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
+	"github.com/tecoperator/tec-operator/internal/component"
 	"github.com/tecoperator/tec-operator/internal/fleet"
 	"github.com/tecoperator/tec-operator/internal/kube"
 )
@@ -131,7 +132,7 @@ func (p *planner) secret(s *corev1.Secret) {
 		p.add(Conflict, s, "it holds a different key", nil)
 	case checksum(s) != "" || equality.Semantic.DeepEqual(have.Data, s.Data):
 		p.add(Keep, s, "", nil)
-	case s.Name == CASecret:
+	case s.Name == component.CASecret:
 		p.add(Conflict, s, "it holds a different CA, which the restored nodes do not trust", nil)
 	default:
 		p.add(Keep, s, "it differs from the backup's", nil)

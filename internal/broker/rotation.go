@@ -36,7 +36,7 @@ func (r rotation) routes(mux *http.ServeMux) {
 func (r rotation) plan(x exchange, g grant) *refusal {
 	m, spec := g.machine, r.index.Spec()
 	target, plan := m.Keys.Current, pin.Plan{}
-	if next := m.Keys.Next; next != nil && r.servers != nil {
+	if next := m.Keys.Next; next != nil && r.servers != nil && !spec.UsesTrustee() {
 		if _, present := r.index.DiskKey(m, next.Generation); present {
 			servers, err := r.servers(x.r.Context(), spec)
 			if err != nil {

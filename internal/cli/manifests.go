@@ -13,7 +13,7 @@ import (
 )
 
 func manifestsCommand() *cobra.Command {
-	var crdsOnly bool
+	var crdsOnly, guardOnly bool
 	var namespace, image string
 	cmd := &cobra.Command{
 		Use:     "manifests",
@@ -31,7 +31,9 @@ func manifestsCommand() *cobra.Command {
 		},
 		RunE: work(func(cmd *cobra.Command, _ []string) error {
 			out, err := manifests.CRDs()
-			if !crdsOnly {
+			if guardOnly {
+				out, err = manifests.Guard(namespace)
+			} else if !crdsOnly {
 				out, err = manifests.Install(namespace, image)
 			}
 			if err == nil {
@@ -41,6 +43,8 @@ func manifestsCommand() *cobra.Command {
 		}),
 	}
 	cmd.Flags().BoolVar(&crdsOnly, "crds", false, "print the CustomResourceDefinitions alone")
+	cmd.Flags().BoolVar(&guardOnly, "guard", false, "print the admission policies that guard the keys alone")
+	cmd.MarkFlagsMutuallyExclusive("crds", "guard")
 	cmd.Flags().StringVarP(&namespace, "namespace", "n", v1alpha1.DefaultNamespace, "the `namespace` to install in")
 	cmd.Flags().StringVar(&image, "image", version.Image(), "the container `image` of tec")
 	return cmd

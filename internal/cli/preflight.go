@@ -118,8 +118,8 @@ func (p *preflight) checkMachines(machines []v1alpha1.Machine, byID map[string]c
 	for _, m := range machines {
 		c := byID[m.Spec.ID]
 		switch chosen := slices.ContainsFunc(c.keys, m.Chose); {
-		case !hasKey[m.Spec.ID]:
-			p.add(m.Name, "NoDiskKey", "The Secret %s is missing, or holds no disk key. Restore it first.", m.Spec.ID)
+		case !hasKey[m.KeySecret()]:
+			p.add(m.Name, "NoDiskKey", "The Secret %s is missing, or holds no disk key. Restore it first.", m.KeySecret())
 		case len(c.keys) == 0:
 			p.add(m.Name, "NoAttestationKey", "No AttestationKey names it: it is unused, or on Azure, or its key has no id. "+
 				"If it has a key, run: tec approve --key NAME --machine %s", m.Name)

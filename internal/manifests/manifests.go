@@ -58,6 +58,8 @@ type Parts struct {
 	People          []Object
 	Budget          Object
 	NetworkPolicies []Object
+	// Guard is in no namespace, and stays for as long as the keys do.
+	Guard []Object
 }
 
 // For returns the parts of an install of one image in one namespace.
@@ -85,6 +87,9 @@ func For(namespace, image string) (Parts, error) {
 	for _, policy := range networkPolicies(namespace) {
 		p.NetworkPolicies = append(p.NetworkPolicies, object(policy))
 	}
+	for _, policy := range guard(namespace) {
+		p.Guard = append(p.Guard, object(policy))
+	}
 	return p, errors.Join(errs...)
 }
 
@@ -107,8 +112,17 @@ func Install(namespace, image string) ([]byte, error) {
 		return nil, err
 	}
 	rest, err := YAML(slices.Concat([]Object{Namespace(namespace)},
-		p.OperatorAccess, p.ServerAccess, p.People, p.NetworkPolicies, []Object{p.Budget, p.Operator})...)
+		p.OperatorAccess, p.ServerAccess, p.People, p.NetworkPolicies, []Object{p.Budget, p.Operator}, p.Guard)...)
 	return append(definitions, rest...), err
+}
+
+// Guard returns the admission policies alone, as a YAML stream.
+func Guard(namespace string) ([]byte, error) {
+	p, err := For(namespace, "")
+	if err != nil {
+		return nil, err
+	}
+	return YAML(p.Guard...)
 }
 
 // YAML writes objects as a stream.

@@ -82,7 +82,14 @@ func StartControlPlane(dir string) (_ *ControlPlane, err error) {
 		return nil, err
 	}
 	collector := filepath.Join(dir, "collector.kubeconfig")
-	if err := os.WriteFile(collector, cp.env.KubeConfig, 0o600); err != nil {
+	// The guard knows it by this name.
+	user, err := cp.env.AddUser(envtest.User{Name: "system:kube-controller-manager", Groups: []string{"system:masters"}}, nil)
+	if err != nil {
+		return nil, err
+	}
+	if kubeconfig, err := user.KubeConfig(); err != nil {
+		return nil, err
+	} else if err := os.WriteFile(collector, kubeconfig, 0o600); err != nil {
 		return nil, err
 	}
 	cp.controller, err = StartProcess(filepath.Join(dir, "controller-manager.log"), nil, tools.ControllerManager,

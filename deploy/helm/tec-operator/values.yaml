@@ -42,6 +42,10 @@ crds:
 networkPolicies:
   enabled: true
 
+# Admission policies that refuse a deletion which would destroy disk keys.
+guard:
+  enabled: true
+
 disruptionBudget:
   enabled: true
 

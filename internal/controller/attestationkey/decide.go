@@ -82,6 +82,12 @@ func decide(ctx context.Context, p *kube.Pass, ak *v1alpha1.AttestationKey) (ver
 		if err != nil {
 			return v, err
 		}
+		if m.Status.Binding != nil {
+			message := fmt.Sprintf("An administrator gave this disk to the attestation key %s, in place of %s.", v.fingerprint, m.Status.Binding.Fingerprint)
+			if err := c.Warn(ctx, m, v1alpha1.ReasonRebound, message); err != nil {
+				log.FromContext(ctx).Error(err, "cannot record an event")
+			}
+		}
 		if err := c.Bind(ctx, m, v.fingerprint, endorse.ProvenEK(ak.Spec.Endorsement)); err != nil {
 			return v, err
 		}

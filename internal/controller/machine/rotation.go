@@ -78,6 +78,12 @@ func stage(ctx context.Context, p *kube.Pass, m *v1alpha1.Machine, key keyState,
 	case !present && (!key.OK || !m.Released()):
 		return rotating(next, v1alpha1.ReasonAwaitingNode, "No key is staged while the node cannot get, or has never had, its current one."), nil
 	}
+	if cluster, err := p.Cluster(ctx); err != nil {
+		return rotation{}, err
+	} else if cluster != nil && cluster.Spec.UsesTrustee() {
+		return rotating(next, v1alpha1.ReasonTrusteeInUse, "The node keeps its key while the cluster uses a Trustee, "+
+			"which holds one key for each node and cannot take a confirmation."), nil
+	}
 	if !present {
 		staged, err := findKey(ctx, p, m, want, nil)
 		if err != nil {

@@ -66,8 +66,16 @@ func newPlan() *plan {
 type planner struct {
 	bootsFor string
 	boots    trustee.Boots
-	parsed   map[v1alpha1.AttestationKeySpec]registration
+	parsed   map[granted]registration
 }
+
+// granted is an AttestationKey, and the path of its Machine's current key.
+type granted struct {
+	publicKey, id, path string
+}
+
+// keyPath is where a Machine's current key is served. A staged one never goes to a Trustee.
+func keyPath(m *v1alpha1.Machine) string { return kbs.KeyPath(m.Spec.ID, int32(m.CurrentGeneration())) }
 
 // registration is an AttestationKey, parsed. It is empty if that failed.
 type registration struct {
@@ -96,7 +104,7 @@ func (pl *planner) plan(ctx context.Context, p *kube.Pass, c *kube.Cluster) (*pl
 		return nil, err
 	}
 	next := newPlan()
-	f := facts{grants: pl.grants(aks.Items), resources: map[string][]byte{}}
+	f := facts{grants: pl.grants(aks.Items, machines.Items), resources: map[string][]byte{}}
 	// With no cluster object there are no rules to judge by, so nothing is approved.
 	if c != nil {
 		next.content.Boots, next.unenforceable = pl.approved(c, images.Items), policy.NeedsLog(c.Spec.BootPolicy)
@@ -133,15 +141,21 @@ func (pl *planner) approved(c *kube.Cluster, images []v1alpha1.ApprovedImage) tr
 }
 
 // grants holds what each AttestationKey would have if its Machine were bound to it.
-func (pl *planner) grants(aks []v1alpha1.AttestationKey) map[claim]trustee.Grant {
-	parsed, grants := make(map[v1alpha1.AttestationKeySpec]registration, len(aks)), make(map[claim]trustee.Grant, len(aks))
+func (pl *planner) grants(aks []v1alpha1.AttestationKey, machines []v1alpha1.Machine) map[claim]trustee.Grant {
+	rotated := map[string]string{}
+	for i := range machines {
+		if m := &machines[i]; m.Status.Key != nil && m.Status.Key.Generation > 0 {
+			rotated[m.Spec.ID] = keyPath(m)
+		}
+	}
+	parsed, grants := make(map[granted]registration, len(aks)), make(map[claim]trustee.Grant, len(aks))
 	for i := range aks {
-		spec := aks[i].Spec
+		id := kube.MachineID(aks[i].Spec.UUID)
+		spec := granted{aks[i].Spec.PublicKey, id, cmp.Or(rotated[id], kbs.ResourcePath(id))}
 		r, known := pl.parsed[spec]
 		if !known {
-			if key, err := evidence.ParseAKPEM(spec.PublicKey); err == nil {
-				id := kube.MachineID(spec.UUID)
-				r = registration{claim{id, key.Fingerprint()}, trustee.NewGrant(key, kbs.ResourcePath(id))}
+			if key, err := evidence.ParseAKPEM(spec.publicKey); err == nil {
+				r = registration{claim{id, key.Fingerprint()}, trustee.NewGrant(key, spec.path)}
 			}
 		}
 		if parsed[spec] = r; r.key != "" && aks[i].DeletionTimestamp == nil {
@@ -167,7 +181,7 @@ func (p *plan) addMachines(items []v1alpha1.Machine, f facts) {
 	slices.SortFunc(machines, func(a, b *v1alpha1.Machine) int { return kube.Older(a, b) })
 	inShard, absent, kept := map[trustee.Shard]int{}, map[string]bool{}, map[string]bool{}
 	for _, m := range machines {
-		path := kbs.ResourcePath(m.Spec.ID)
+		path := keyPath(m)
 		going := p.noteGoing(m, path)
 		// The pending mark says that the key has never left. The reconciler of
 		// its AttestationKey removes it first, and only then is the key sent.
@@ -175,6 +189,9 @@ func (p *plan) addMachines(items []v1alpha1.Machine, f facts) {
 			continue
 		}
 		p.machineAt[path] = cmp.Or(p.machineAt[path], m.Name)
+		if generation := m.CurrentGeneration(); generation > 0 {
+			absent[kbs.KeyPath(m.Spec.ID, int32(generation-1))] = true
+		}
 		if going {
 			absent[path] = true
 			continue
@@ -211,7 +228,7 @@ type facts struct {
 
 // admit asks what the built-in broker would ask of a node that sends no event log.
 func (f facts) admit(m *v1alpha1.Machine) (grant trustee.Grant, key kbs.DiskKey, why obstacle) {
-	key, err := kbs.ParseDiskKey(f.resources[m.Spec.ID])
+	key, err := kbs.ParseDiskKey(f.resources[m.KeySecret()])
 	if err != nil || m.Status.Key == nil || m.Status.Key.Checksum != key.Checksum() {
 		return grant, key, keyUnknown
 	}

@@ -1,0 +1,74 @@
+package manifests
+
+import (
+	"fmt"
+
+	admissionv1 "k8s.io/api/admissionregistration/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	admissionac "k8s.io/client-go/applyconfigurations/admissionregistration/v1"
+	metav1ac "k8s.io/client-go/applyconfigurations/meta/v1"
+
+	"github.com/tecoperator/tec-operator/api/v1alpha1"
+)
+
+// collectors delete what has lost its owner or its namespace. Which name they have depends
+// on the controller manager's --use-service-account-credentials.
+const collectors = `["system:kube-controller-manager", "system:serviceaccount:kube-system:generic-garbage-collector", ` +
+	`"system:serviceaccount:kube-system:namespace-controller"]`
+
+const backUpFirst = "Back up first: tec backup --recipient AGE_KEY FILE."
+
+// guard returns the admission policies that refuse a deletion which would destroy keys, with
+// their bindings. They belong to no namespace, so each name ends in the installation's.
+//
+// The namespace and the CRDs carry no mark of their own, which would take cluster-wide rights
+// to keep. Their policy reads the cluster object's, as its parameter.
+func guard(namespace string) []runtime.ApplyConfiguration {
+	holdsKeys := metav1ac.LabelSelector().WithMatchLabels(map[string]string{v1alpha1.HoldsKeysLabel: "true"})
+	diskKey := metav1ac.LabelSelector().WithMatchLabels(map[string]string{v1alpha1.RoleLabel: string(v1alpha1.RoleDiskKey)})
+	const own = `oldObject.metadata.name == params.metadata.namespace`
+	const ours = `oldObject.metadata.name.endsWith(".` + v1alpha1.Group + `")`
+
+	cluster := refuse("oldObject", "tecluster", "This cluster object has released disk keys. Deleting it destroys them, and no node boots again.").
+		WithMatchConstraints(admissionac.MatchResources().WithObjectSelector(holdsKeys).WithResourceRules(deleting(v1alpha1.Group, clusters)))
+	secret := refuse("oldObject", "secret", "This Secret is a disk key, and its node cannot boot without it. To retire the node, delete its Machine.").
+		WithMatchConstraints(admissionac.MatchResources().WithObjectSelector(diskKey).WithResourceRules(deleting("", "secrets")))
+	container := refuse("params", "tecluster", "Released disk keys would go with this, and no node would boot again.").
+		WithParamKind(admissionac.ParamKind().WithAPIVersion(v1alpha1.GroupVersion.String()).WithKind(v1alpha1.ClusterKind)).
+		WithMatchConstraints(admissionac.MatchResources().
+			WithResourceRules(deleting("", "namespaces"), deleting("apiextensions.k8s.io", "customresourcedefinitions"))).
+		WithMatchConditions(admissionac.MatchCondition().WithName("holds-the-keys").
+			WithExpression(`request.resource.resource == "namespaces" ? ` + own + ` : ` + ours)).
+		// Once the CRDs have gone the parameter cannot be read, and that must hold up no other deletion.
+		WithFailurePolicy(admissionv1.Ignore)
+
+	var objects []runtime.ApplyConfiguration
+	add := func(name string, policy *admissionac.ValidatingAdmissionPolicySpecApplyConfiguration, param *admissionac.ParamRefApplyConfiguration) {
+		name += "." + namespace
+		objects = append(objects,
+			admissionac.ValidatingAdmissionPolicy(name).WithSpec(policy),
+			admissionac.ValidatingAdmissionPolicyBinding(name).WithSpec(admissionac.ValidatingAdmissionPolicyBindingSpec().
+				WithPolicyName(name).WithValidationActions(admissionv1.Deny).WithParamRef(param)))
+	}
+	add("tec-guard-cluster", cluster, nil)
+	add("tec-guard-secrets", secret, nil)
+	add("tec-guard-namespace", container,
+		admissionac.ParamRef().WithNamespace(namespace).WithSelector(holdsKeys).WithParameterNotFoundAction(admissionv1.AllowAction))
+	return objects
+}
+
+func deleting(group, resource string) *admissionac.NamedRuleWithOperationsApplyConfiguration {
+	return admissionac.NamedRuleWithOperations().WithOperations(admissionv1.Delete).WithAPIGroups(group).WithAPIVersions("*").WithResources(resource)
+}
+
+// refuse lets through the collectors, and whatever is confirmed on the marked object.
+func refuse(marked, kind, why string) *admissionac.ValidatingAdmissionPolicySpecApplyConfiguration {
+	meta := marked + ".metadata"
+	return admissionac.ValidatingAdmissionPolicySpec().WithValidations(admissionac.Validation().
+		WithExpression(fmt.Sprintf(`request.userInfo.username in %s || (has(%[2]s.annotations) && %[3]q in %[2]s.annotations && %[2]s.annotations[%[3]q] == "true")`,
+			collectors, meta, v1alpha1.ConfirmDeleteAnnotation)).
+		WithMessageExpression(fmt.Sprintf(`"%s %s To confirm: kubectl annotate %s " + %[4]s.name + " -n " + %[4]s.namespace + " %[5]s=true"`,
+			why, backUpFirst, kind, meta, v1alpha1.ConfirmDeleteAnnotation)).
+		WithReason(metav1.StatusReasonForbidden))
+}
