@@ -1,0 +1,127 @@
+package e2e
+
+import (
+	"fmt"
+	"net/http"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/tecoperator/tec-operator/api/v1alpha1"
+	"github.com/tecoperator/tec-operator/internal/kbs"
+	"github.com/tecoperator/tec-operator/internal/pin"
+	"github.com/tecoperator/tec-operator/test/harness"
+)
+
+// powerCut is a cryptsetup that kills its caller just before the change number $CUT, or just after it.
+const powerCut = `#!/bin/sh
+case "$1" in luksAddKey | luksKillSlot | token) ;; *) exec %[1]s "$@" ;; esac
+echo "$1" >>"$CHANGES"
+[ "before $(wc -l <"$CHANGES")" != "$CUT" ] || { kill -9 $PPID; exit 1; }
+%[1]s "$@" || exit
+[ "after $(wc -l <"$CHANGES")" != "$CUT" ] || kill -9 $PPID
+`
+
+func (e *env) rotateOn(n *harness.Node, vars ...string) error {
+	_, err := harness.Run(e.ctx, append(vars, n.Env...), nil, filepath.Join(installed(), "tec-agent"), "rotate", n.Disk)
+	return err
+}
+
+func TestK7RotationIsCutAfterEachStep(t *testing.T) {
+	e := newFleet(t)
+	d := e.desk(cp)
+	n, m := e.provisioned()
+	d.firstBackup()
+	before := must(os.ReadFile(n.Disk))
+	d.sh("cp fleet.age before.age")
+	d.set("DEVICE", n.Disk)
+	const fallback = "http://127.0.0.1:1"
+	e.patch(e.cluster, `{"spec":{"fallbackBrokers":[{"url":"`+fallback+`"}]}}`)
+	e.must(os.WriteFile(filepath.Join(n.Dir, "cryptsetup"), fmt.Appendf(nil, powerCut, must(exec.LookPath("cryptsetup"))), 0o700))
+	n.Env = append(n.Env, "CHANGES="+d.file("changes"))
+
+	// The changes are: draft, slot, token; then, once confirmed: old slot, and two tokens.
+	for i, cut := range []string{"after 1", "after 2", "after 3", "before 4", "after 4", "after 5"} {
+		generation := v1alpha1.KeyGeneration(i + 1)
+		old, next := e.secret((generation - 1).Secret(m.Spec.ID)), generation.Secret(m.Spec.ID)
+		d.sh("rm -f changes; tec rotate " + m.Name)
+		e.until(m, "staged", func() bool { return m.Status.NextKey != nil })
+		if i == 0 {
+			e.contains(d.sh(runbook("Rotate keys")), "1 had one waiting", "New key not confirmed", m.Name, "Backup: needed")
+		}
+		// Until the broker has seen the staged key, a run finds nothing to do.
+		e.await(func() error { return unless(strings.Contains(fmt.Sprint(e.rotateOn(n, "CUT="+cut)), "killed"), "it was not cut "+cut) })
+		if confirmed := get(e, m).ConfirmedGeneration() == generation; confirmed != (i >= 3) {
+			t.Fatalf("cut %s, confirmed is %t", cut, confirmed)
+		} else if confirmed {
+			e.awaitGone(old)
+		} else {
+			get(e, old)
+		}
+		if err := e.boots(n); err != nil {
+			t.Fatalf("cut %s, no slot opens: %v", cut, err)
+		}
+
+		e.must(e.rotateOn(n))
+		e.awaitGone(old)
+		e.until(m, "rotated", func() bool { return m.Status.Key.Generation == generation && m.Status.NextKey == nil })
+		h := e.header(n)
+		if len(h.Slots) != 1 || len(h.Tokens) != 1 || h.Tokens[0].Path != kbs.KeyPath(m.Spec.ID, int32(generation)) || h.Tokens[0].Servers[1].URL != fallback {
+			t.Fatalf("cut %s and resumed, the header has %+v", cut, h)
+		} else if s := get(e, e.secret(next)); s.Immutable == nil || !*s.Immutable {
+			t.Fatal("the new Secret can be changed")
+		}
+	}
+	e.must(e.boots(n))
+	d.fails(runbook("Open a disk offline"), "no key in this backup opens")
+	d.sh(runbook("Back up") + runbook("Open a disk offline"))
+
+	// A copy from before is refused at once, and an old backup brings no retired key back.
+	e.must(os.WriteFile(d.file("copy.img"), before, 0o600))
+	n.Env = append(n.Env, "TEC_ROUNDS=infinity")
+	e.contains(fmt.Sprint(n.Unlock(e.ctx, d.file("copy.img"))), "retired key 0")
+	e.contains(d.sh("tec restore -i identity.txt before.age"), "0 created, 0 completed")
+
+	// The old backup first, and then the right one.
+	e.delete(m)
+	e.awaitGone(e.machine(m.Spec.ID), e.secret(m.KeySecret()))
+	d.sh("tec restore -i identity.txt before.age; tec restore -i identity.txt fleet.age")
+	n.Env = append(n.Env, "TEC_ROUNDS=1")
+	e.await(func() error { return e.boots(n) })
+}
+
+func TestRotationNeedsProofOfTheKeyFromBothSides(t *testing.T) {
+	e := newFleet(t)
+	n := e.enrol()
+	key, m := e.unlocks(n), e.machine(n.id)
+	e.patch(m, `{"spec":{"keyGeneration":1}}`)
+	e.awaitReason(m, v1alpha1.KeyRotated, v1alpha1.ReasonStockNode, "keeps its key")
+	c, current, staged := e.client(e.brokerURL), pin.Settings{Path: kbs.KeyPath(n.id, 0)}, pin.Settings{Path: kbs.KeyPath(n.id, 1)}
+	e.await(func() error {
+		plan, err := c.Plan(e.ctx, n.tpm, current, key)
+		return unless(plan.Staged && plan.Path == staged.Path, fmt.Sprint(plan, err))
+	})
+	_, err := c.Plan(e.ctx, n.tpm, current, kbs.NewDiskKey())
+	e.contains(fmt.Sprint(err), "not made with this disk's key")
+	e.refused(c.Confirm(e.ctx, n.tpm, staged, key), http.StatusUnauthorized, "not made with that key")
+	other := e.enrol()
+	e.unlocks(other)
+	_, err = c.Unlock(e.ctx, other.tpm, staged)
+	e.refused(err, http.StatusUnauthorized, "not bound to its TPM")
+
+	// A staged key that is lost is not made again, and retires nothing.
+	e.delete(e.secret(n.id + ".key-1"))
+	e.awaitReason(m, v1alpha1.KeyRotated, v1alpha1.ReasonNextKeyLost)
+	e.patch(m, `{"metadata":{"annotations":{"`+v1alpha1.KeyConfirmedAnnotation+`":"1"}}}`)
+	e.awaitReason(m, v1alpha1.KeyReady, v1alpha1.ReasonKeyLost)
+	if e.unlocks(n).Checksum() != key.Checksum() {
+		t.Fatal("the key changed")
+	}
+
+	e.patch(e.cluster, `{"spec":{"keyBroker":"Trustee"}}`)
+	e.patch(e.machine(other.id), `{"spec":{"keyGeneration":1}}`)
+	e.awaitReason(e.machine(other.id), v1alpha1.KeyRotated, v1alpha1.ReasonTrusteeInUse)
+	e.awaitGone(e.secret(other.id + ".key-1"))
+}
