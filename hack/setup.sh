@@ -133,7 +133,7 @@ node)
 	;;
 '')
 	system_packages swtpm:swtpm swtpm_setup:swtpm-tools certtool:gnutls-bin \
-		cryptsetup:cryptsetup-bin clevis:clevis clevis-luks-bind:clevis-luks jose:jose
+		cryptsetup:cryptsetup-bin clevis:clevis clevis-luks-bind:clevis-luks jose:jose kubectl:kubernetes-client
 	report ETCD find_etcd
 	report KUBE_APISERVER kubernetes kube-apiserver
 	report KUBE_CONTROLLER_MANAGER kubernetes kube-controller-manager

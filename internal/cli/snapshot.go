@@ -50,7 +50,7 @@ func (f *snapshotFlags) check(cmd *cobra.Command, where clusterFlags) error {
 }
 
 func (f *snapshotFlags) run(ctx context.Context, where clusterFlags, o server.Options, listen func() (net.Listener, error)) (err error) {
-	f.Log, f.Certificate, f.LiveFile = o.Log, o.Certificate, cmp.Or(f.LiveFile, f.File+".live")
+	f.Log, f.Certificate, f.Limits, f.LiveFile = o.Log, o.Certificate, o.Limits.Limits, cmp.Or(f.LiveFile, f.File+".live")
 	if f.Identities, err = backup.ReadIdentities(f.identity.path); err != nil {
 		return err
 	}

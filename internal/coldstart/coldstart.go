@@ -36,6 +36,7 @@ type Options struct {
 	LiveFile string
 	// Certificate, unless nil, is served in place of what the backup holds.
 	Certificate serve.Certificate
+	Limits      serve.Limits
 	Log         *slog.Logger
 }
 
@@ -133,5 +134,5 @@ func (s *Server) Run(ctx context.Context, listener net.Listener) error {
 	mux := http.NewServeMux()
 	mux.Handle("/", broker.FromSnapshot(ctx, s.index, broker.Options{Log: s.Log}))
 	mux.HandleFunc("GET /snapshot", func(w http.ResponseWriter, _ *http.Request) { serve.WriteJSON(w, http.StatusOK, s.status()) })
-	return serve.Run(ctx, listener, mux, s.Certificate, s.Log)
+	return serve.Run(ctx, listener, mux, s.Certificate, s.Limits, s.Log)
 }

@@ -52,7 +52,9 @@ func TestK7RotationIsCutAfterEachStep(t *testing.T) {
 			e.contains(d.sh(runbook("Rotate keys")), "1 had one waiting", "New key not confirmed", m.Name, "Backup: needed")
 		}
 		// Until the broker has seen the staged key, a run finds nothing to do.
-		e.await(func() error { return unless(strings.Contains(fmt.Sprint(e.rotateOn(n, "CUT="+cut)), "killed"), "it was not cut "+cut) })
+		e.await(func() error {
+			return unless(strings.Contains(fmt.Sprint(e.rotateOn(n, "CUT="+cut)), "killed"), "it was not cut "+cut)
+		})
 		if confirmed := get(e, m).ConfirmedGeneration() == generation; confirmed != (i >= 3) {
 			t.Fatalf("cut %s, confirmed is %t", cut, confirmed)
 		} else if confirmed {

@@ -25,12 +25,12 @@ import (
 	"github.com/tecoperator/tec-operator/test/harness"
 )
 
-// adminTools is a PATH with tec, age-keygen and kubectl.
+// adminTools is a PATH that also has tec and age-keygen.
 var adminTools = sync.OnceValue(func() string {
 	cmd := exec.CommandContext(context.Background(), "go", "install", "filippo.io/age/cmd/age-keygen")
 	cmd.Dir, cmd.Env, cmd.Stderr = fixture.Root(), append(os.Environ(), "GOBIN="+installed()), os.Stderr
 	fixture.Check(cmd.Run())
-	return installed() + ":" + os.Getenv("PATH") + ":" + filepath.Dir(must(fixture.Setup()).APIServer)
+	return installed() + ":" + os.Getenv("PATH")
 })
 
 // desk is where an administrator types.
