@@ -8,5 +8,7 @@ resources:
 - network-policies.yaml
 - disruption-budget.yaml
 - operator.yaml
+- guard.yaml
 configurations:
+- guard-namespace.yaml
 - related-images.yaml

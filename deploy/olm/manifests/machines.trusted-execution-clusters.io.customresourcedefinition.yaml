@@ -83,6 +83,16 @@ spec:
                 x-kubernetes-validations:
                 - message: Value is immutable
                   rule: self == oldSelf
+              keyGeneration:
+                description: |-
+                  Raise this, as "tec rotate" does, to give the node a new disk key. The old one is
+                  retired only when the node has confirmed the new.
+                format: int32
+                minimum: 0
+                type: integer
+                x-kubernetes-validations:
+                - message: Value cannot be lowered
+                  rule: self >= oldSelf
             required:
             - id
             type: object
@@ -178,8 +188,8 @@ spec:
                   got its key.
                 type: string
               key:
-                description: The record that this Machine has a disk key. It is never
-                  given another.
+                description: The record that this Machine has a disk key. Only a rotation
+                  gives it another.
                 properties:
                   checksum:
                     description: A one-way checksum, which tells the right key from
@@ -190,6 +200,13 @@ spec:
                       The UID of the Machine that the key was made for. If it is not this one's,
                       as after a restore or a takeover, a disk may depend on the key already.
                     type: string
+                  generation:
+                    description: |-
+                      Which of the Machine's keys this is. From 1 on, it is in the Secret ID.key-N, and
+                      is served as default/ID/root-N.
+                    format: int32
+                    minimum: 0
+                    type: integer
                 required:
                 - checksum
                 type: object
@@ -269,6 +286,53 @@ spec:
                 description: The ApprovedImage whose boot loaders it ran then, if
                   that is another.
                 type: string
+              nextKey:
+                description: The key that a rotation has staged, until the node confirms
+                  it.
+                properties:
+                  checksum:
+                    description: A one-way checksum, which tells the right key from
+                      any other.
+                    type: string
+                  generatedFor:
+                    description: |-
+                      The UID of the Machine that the key was made for. If it is not this one's,
+                      as after a restore or a takeover, a disk may depend on the key already.
+                    type: string
+                  generation:
+                    description: |-
+                      Which of the Machine's keys this is. From 1 on, it is in the Secret ID.key-N, and
+                      is served as default/ID/root-N.
+                    format: int32
+                    minimum: 0
+                    type: integer
+                required:
+                - checksum
+                type: object
+              pastBindings:
+                description: The attestation keys that it was bound to before, the
+                  latest last. Eight are kept.
+                items:
+                  description: PastBinding is an attestation key that a Machine was
+                    bound to before.
+                  properties:
+                    fingerprint:
+                      description: The key.
+                      pattern: ^sha256:[0-9a-f]{64}$
+                      type: string
+                    replacedBy:
+                      description: Who chose that other, if they used tec.
+                      type: string
+                    until:
+                      description: When another took its place.
+                      format: date-time
+                      type: string
+                  required:
+                  - fingerprint
+                  - until
+                  type: object
+                type: array
+                x-kubernetes-list-type: atomic
             type: object
         required:
         - spec

@@ -1,0 +1,163 @@
+{{/* Written by 'make generate'. Do not edit. */}}
+{{- if .Values.guard.enabled }}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  annotations:
+    helm.sh/resource-policy: keep
+  labels:
+    app.kubernetes.io/part-of: tec-operator
+  name: tec-guard-cluster.{{ .Release.Namespace }}
+spec:
+  matchConstraints:
+    objectSelector:
+      matchLabels:
+        trusted-execution-clusters.io/holds-keys: "true"
+    resourceRules:
+    - apiGroups:
+      - trusted-execution-clusters.io
+      apiVersions:
+      - '*'
+      operations:
+      - DELETE
+      resources:
+      - trustedexecutionclusters
+  validations:
+  - expression: request.userInfo.username in ["system:kube-controller-manager", "system:serviceaccount:kube-system:generic-garbage-collector",
+      "system:serviceaccount:kube-system:namespace-controller"] || (has(oldObject.metadata.annotations)
+      && "trusted-execution-clusters.io/confirm-delete" in oldObject.metadata.annotations
+      && oldObject.metadata.annotations["trusted-execution-clusters.io/confirm-delete"]
+      == "true")
+    messageExpression: '"This cluster object has released disk keys. Deleting it destroys
+      them, and no node boots again. Back up first: tec backup --recipient AGE_KEY
+      FILE. To confirm: kubectl annotate tecluster " + oldObject.metadata.name + "
+      -n " + oldObject.metadata.namespace + " trusted-execution-clusters.io/confirm-delete=true"'
+    reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  annotations:
+    helm.sh/resource-policy: keep
+  labels:
+    app.kubernetes.io/part-of: tec-operator
+  name: tec-guard-cluster.{{ .Release.Namespace }}
+spec:
+  policyName: tec-guard-cluster.{{ .Release.Namespace }}
+  validationActions:
+  - Deny
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  annotations:
+    helm.sh/resource-policy: keep
+  labels:
+    app.kubernetes.io/part-of: tec-operator
+  name: tec-guard-secrets.{{ .Release.Namespace }}
+spec:
+  matchConstraints:
+    objectSelector:
+      matchLabels:
+        trusted-execution-clusters.io/role: disk-key
+    resourceRules:
+    - apiGroups:
+      - ""
+      apiVersions:
+      - '*'
+      operations:
+      - DELETE
+      resources:
+      - secrets
+  validations:
+  - expression: request.userInfo.username in ["system:kube-controller-manager", "system:serviceaccount:kube-system:generic-garbage-collector",
+      "system:serviceaccount:kube-system:namespace-controller"] || (has(oldObject.metadata.annotations)
+      && "trusted-execution-clusters.io/confirm-delete" in oldObject.metadata.annotations
+      && oldObject.metadata.annotations["trusted-execution-clusters.io/confirm-delete"]
+      == "true")
+    messageExpression: '"This Secret is a disk key, and its node cannot boot without
+      it. To retire the node, delete its Machine. Back up first: tec backup --recipient
+      AGE_KEY FILE. To confirm: kubectl annotate secret " + oldObject.metadata.name
+      + " -n " + oldObject.metadata.namespace + " trusted-execution-clusters.io/confirm-delete=true"'
+    reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  annotations:
+    helm.sh/resource-policy: keep
+  labels:
+    app.kubernetes.io/part-of: tec-operator
+  name: tec-guard-secrets.{{ .Release.Namespace }}
+spec:
+  policyName: tec-guard-secrets.{{ .Release.Namespace }}
+  validationActions:
+  - Deny
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  annotations:
+    helm.sh/resource-policy: keep
+  labels:
+    app.kubernetes.io/part-of: tec-operator
+  name: tec-guard-namespace.{{ .Release.Namespace }}
+spec:
+  failurePolicy: Ignore
+  matchConditions:
+  - expression: 'request.resource.resource == "namespaces" ? oldObject.metadata.name
+      == params.metadata.namespace : oldObject.metadata.name.endsWith(".trusted-execution-clusters.io")'
+    name: holds-the-keys
+  matchConstraints:
+    resourceRules:
+    - apiGroups:
+      - ""
+      apiVersions:
+      - '*'
+      operations:
+      - DELETE
+      resources:
+      - namespaces
+    - apiGroups:
+      - apiextensions.k8s.io
+      apiVersions:
+      - '*'
+      operations:
+      - DELETE
+      resources:
+      - customresourcedefinitions
+  paramKind:
+    apiVersion: trusted-execution-clusters.io/v1alpha1
+    kind: TrustedExecutionCluster
+  validations:
+  - expression: request.userInfo.username in ["system:kube-controller-manager", "system:serviceaccount:kube-system:generic-garbage-collector",
+      "system:serviceaccount:kube-system:namespace-controller"] || (has(params.metadata.annotations)
+      && "trusted-execution-clusters.io/confirm-delete" in params.metadata.annotations
+      && params.metadata.annotations["trusted-execution-clusters.io/confirm-delete"]
+      == "true")
+    messageExpression: '"Released disk keys would go with this, and no node would
+      boot again. Back up first: tec backup --recipient AGE_KEY FILE. To confirm:
+      kubectl annotate tecluster " + params.metadata.name + " -n " + params.metadata.namespace
+      + " trusted-execution-clusters.io/confirm-delete=true"'
+    reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  annotations:
+    helm.sh/resource-policy: keep
+  labels:
+    app.kubernetes.io/part-of: tec-operator
+  name: tec-guard-namespace.{{ .Release.Namespace }}
+spec:
+  paramRef:
+    namespace: {{ .Release.Namespace | quote }}
+    parameterNotFoundAction: Allow
+    selector:
+      matchLabels:
+        trusted-execution-clusters.io/holds-keys: "true"
+  policyName: tec-guard-namespace.{{ .Release.Namespace }}
+  validationActions:
+  - Deny
+{{- end }}
