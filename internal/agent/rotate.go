@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"maps"
 	"net/http"
+	"reflect"
 	"slices"
 
 	"github.com/tecoperator/tec-operator/internal/kbs"
@@ -83,19 +84,27 @@ type opening struct {
 }
 
 func (r *rotator) run(ctx context.Context, devices []luks.Device) error {
+	var plan pin.Plan
 	openings := make([]opening, len(devices))
 	for i, device := range devices {
 		var err error
 		if openings[i], err = r.open(ctx, device, func(luks.Token) bool { return true }); err != nil {
 			return err
 		}
+		// Anyone can attach a disk that names a broker of their own. So a volume follows
+		// only a plan that its own key has proven.
+		own, err := r.plan(ctx, openings[i])
+		switch {
+		case refusedWith(err, http.StatusNotFound):
+			return nil // a Trustee or a snapshot answered, and neither rotates
+		case err != nil:
+			return err
+		case i > 0 && !reflect.DeepEqual(own, plan):
+			return fmt.Errorf("%s and %s name the same Machine, but are given different plans", devices[0], device)
+		}
+		plan = own
 	}
-	plan, err := r.plan(ctx, openings[0])
-	if refusedWith(err, http.StatusNotFound) {
-		return nil // a Trustee or a snapshot answered, and neither rotates
-	} else if err != nil {
-		return err
-	} else if plan.Staged && r.opaque != "" {
+	if plan.Staged && r.opaque != "" {
 		return fmt.Errorf("%s has a token that uses this pin inside sss, or cannot be read, and it would be left with no key", r.opaque)
 	}
 	for i, device := range devices {
@@ -104,6 +113,7 @@ func (r *rotator) run(ctx context.Context, devices []luks.Device) error {
 		} else if !plan.Staged {
 			return fmt.Errorf("%s does not open with the Machine's current key, %s", device, plan.Path)
 		}
+		var err error
 		if openings[i], err = r.bind(ctx, device, openings[i], plan); err != nil {
 			return err
 		}

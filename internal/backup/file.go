@@ -57,6 +57,21 @@ func (b *Backup) Write(path string) error {
 	})
 }
 
+// IsOtherFile reports whether a file has content that is not age's, as an identity has.
+func IsOtherFile(path string) bool {
+	if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() {
+		return false // writing it will say what is wrong
+	}
+	f, err := os.Open(path)
+	if err != nil {
+		return false
+	}
+	defer f.Close()
+	const intro = "age-encryption.org/"
+	start, _ := io.ReadAll(io.LimitReader(f, int64(len(intro))))
+	return !bytes.HasPrefix([]byte(intro), start)
+}
+
 // Read decrypts and checks the whole file.
 func Read(path string, identities []age.Identity) (*Backup, error) {
 	f, err := os.Open(path)

@@ -74,6 +74,8 @@ func mayWrite(b *backup.Backup, file string) error {
 	case b.Cluster == nil && len(b.Machines) == 0:
 		return fmt.Errorf("the namespace %s has no TrustedExecutionCluster and no Machine; -n names another", b.Namespace)
 	case isNew:
+	case backup.IsOtherFile(file):
+		return fmt.Errorf("%s is not a backup, so it is not replaced", file)
 	case len(missing) > 0:
 		return fmt.Errorf("the keys of %s are lost, and %s may be their last copy; restore them, or back up to a new file", someOf(missing), file)
 	case len(b.Machines) == 0 || b.Cluster == nil || b.Cluster.DeletionTimestamp != nil:

@@ -110,3 +110,11 @@ func (c *Client) Warn(ctx context.Context, obj client.Object, reason v1alpha1.Re
 		Source: corev1.EventSource{Component: string(c.Manager)}, Count: 1, FirstTimestamp: now, LastTimestamp: now,
 	}))
 }
+
+// ConfirmDeletion lets the object's deletion past the guard.
+func ConfirmDeletion[T any, P interface {
+	*T
+	client.Object
+}](ctx context.Context, p *Pass, obj P) error {
+	return Edit(ctx, p, obj, func(o P) { o.SetAnnotations(With(o.GetAnnotations(), v1alpha1.ConfirmDeleteAnnotation, "true")) })
+}

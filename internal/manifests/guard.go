@@ -26,14 +26,15 @@ const backUpFirst = "Back up first: tec backup --recipient AGE_KEY FILE."
 // to keep. Their policy reads the cluster object's, as its parameter.
 func guard(namespace string) []runtime.ApplyConfiguration {
 	holdsKeys := metav1ac.LabelSelector().WithMatchLabels(map[string]string{v1alpha1.HoldsKeysLabel: "true"})
-	diskKey := metav1ac.LabelSelector().WithMatchLabels(map[string]string{v1alpha1.RoleLabel: string(v1alpha1.RoleDiskKey)})
+	precious := metav1ac.LabelSelector().WithMatchExpressions(metav1ac.LabelSelectorRequirement().
+		WithKey(v1alpha1.RoleLabel).WithOperator(metav1.LabelSelectorOpIn).WithValues(string(v1alpha1.RoleDiskKey), string(v1alpha1.RoleCA)))
 	const own = `oldObject.metadata.name == params.metadata.namespace`
 	const ours = `oldObject.metadata.name.endsWith(".` + v1alpha1.Group + `")`
 
 	cluster := refuse("oldObject", "tecluster", "This cluster object has released disk keys. Deleting it destroys them, and no node boots again.").
 		WithMatchConstraints(admissionac.MatchResources().WithObjectSelector(holdsKeys).WithResourceRules(deleting(v1alpha1.Group, clusters)))
-	secret := refuse("oldObject", "secret", "This Secret is a disk key, and its node cannot boot without it. To retire the node, delete its Machine.").
-		WithMatchConstraints(admissionac.MatchResources().WithObjectSelector(diskKey).WithResourceRules(deleting("", "secrets")))
+	secret := refuse("oldObject", "secret", "This Secret is a disk key or the CA, and nodes cannot boot without it. To retire a node, delete its Machine.").
+		WithMatchConstraints(admissionac.MatchResources().WithObjectSelector(precious).WithResourceRules(deleting("", "secrets")))
 	container := refuse("params", "tecluster", "Released disk keys would go with this, and no node would boot again.").
 		WithParamKind(admissionac.ParamKind().WithAPIVersion(v1alpha1.GroupVersion.String()).WithKind(v1alpha1.ClusterKind)).
 		WithMatchConstraints(admissionac.MatchResources().

@@ -42,6 +42,7 @@ func TestK4DeletedKeyComesBackFromABackup(t *testing.T) {
 	e.contains(d.sh("tec status"), "Backup: has every key")
 	good := must(os.ReadFile(d.file("fleet.age")))
 
+	d.fails(`tec backup -r "$(age-keygen -y identity.txt)" identity.txt`, "is not a backup")
 	// A file size limit fails a write as a full disk does.
 	d.fails("ulimit -f 1\n"+runbook("Back up"), "writing fleet.age")
 	e.delete(e.secret(m.Spec.ID))

@@ -12,7 +12,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
+	"github.com/tecoperator/tec-operator/internal/component"
 	"github.com/tecoperator/tec-operator/internal/kbs"
+	"github.com/tecoperator/tec-operator/internal/kube"
 	"github.com/tecoperator/tec-operator/internal/manifests"
 	"github.com/tecoperator/tec-operator/internal/pin"
 )
@@ -81,6 +83,13 @@ func TestGuardRefusesUntilConfirmed(t *testing.T) {
 			e.delete(e.machine(retired.id))
 			e.awaitGone(e.secret(retired.id + ".key-1"))
 
+			// The uninstall deletes the CA itself, as it does each child of the cluster object.
+			ca := e.secret(component.CASecret)
+			ca.Labels = kube.RoleLabels(v1alpha1.RoleCA)
+			kube.SetOwner(ca, e.cluster)
+			e.create(ca)
+			e.awaitGuarded(ca)
+
 			e.desk(cp).sh(runbook("The guard"))
 			if how == namespace {
 				e.await(func() error { return cp.Client.Delete(e.ctx, ns) })
@@ -91,7 +100,7 @@ func TestGuardRefusesUntilConfirmed(t *testing.T) {
 			if e.awaitGone(e.cluster); how == metav1.DeletePropagationOrphan {
 				e.awaitGuarded(get(e, e.secret(n.id)))
 			} else {
-				e.awaitGone(e.machine(n.id), e.secret(n.id))
+				e.awaitGone(e.machine(n.id), e.secret(n.id), ca)
 			}
 		})
 	}

@@ -1,8 +1,11 @@
 package e2e
 
 import (
+	"bytes"
+	"encoding/json"
 	"fmt"
 	"net/http"
+	"net/http/httptest"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -12,6 +15,7 @@ import (
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
 	"github.com/tecoperator/tec-operator/internal/kbs"
 	"github.com/tecoperator/tec-operator/internal/pin"
+	"github.com/tecoperator/tec-operator/internal/serve"
 	"github.com/tecoperator/tec-operator/test/harness"
 )
 
@@ -126,4 +130,58 @@ func TestRotationNeedsProofOfTheKeyFromBothSides(t *testing.T) {
 	e.patch(e.machine(other.id), `{"spec":{"keyGeneration":1}}`)
 	e.awaitReason(e.machine(other.id), v1alpha1.KeyRotated, v1alpha1.ReasonTrusteeInUse)
 	e.awaitGone(e.secret(other.id + ".key-1"))
+}
+
+// otherBroker gives one key to anyone, and always says that it is staged at the path.
+func (e *env) otherBroker(path string) string {
+	key, mux := kbs.NewDiskKey(), http.NewServeMux()
+	server := httptest.NewServer(mux)
+	e.Cleanup(server.Close)
+	attested := make(chan kbs.AttestRequest, 1)
+	mux.HandleFunc("/kbs/v0/auth", func(w http.ResponseWriter, _ *http.Request) {
+		serve.WriteJSON(w, http.StatusOK, kbs.Challenge{Nonce: "n", ExtraParams: json.RawMessage(`""`)})
+	})
+	mux.HandleFunc("/kbs/v0/attest", func(w http.ResponseWriter, r *http.Request) {
+		var req kbs.AttestRequest
+		serve.ReadJSON(w, r, 1<<20, &req)
+		attested <- req
+	})
+	mux.HandleFunc("/kbs/v0/resource/", func(w http.ResponseWriter, _ *http.Request) {
+		serve.WriteJSON(w, http.StatusOK, must(must((<-attested).RuntimeData.Key.Recipient()).Encrypt(key.Resource())))
+	})
+	mux.HandleFunc(kbs.RotationPath, func(w http.ResponseWriter, _ *http.Request) {
+		<-attested
+		plan := pin.Plan{Path: path, Checksum: key.Checksum(), Staged: true, Servers: []pin.Server{{URL: server.URL}}}
+		serve.WriteJSON(w, http.StatusOK, key.Prove(kbs.PlanPurpose, "n", must(json.Marshal(plan))))
+	})
+	return server.URL
+}
+
+func TestVolumesRotateTogetherAndEachOnItsOwnKeysWord(t *testing.T) {
+	e := newFleet(t)
+	n, m := e.provisioned()
+	root, second, foreign := n.Disk, filepath.Join(n.Dir, "second.img"), filepath.Join(n.Dir, "a-foreign.img")
+	before := must(os.ReadFile(root))
+	e.must(os.WriteFile(second, before, 0o600))
+	n.Disk = foreign
+	settings := pin.Settings{Servers: []pin.Server{{URL: e.otherBroker(kbs.KeyPath(m.Spec.ID, 1))}}, Path: kbs.KeyPath(m.Spec.ID, 0)}
+	e.must(n.Provision(e.ctx, string(must(json.Marshal(settings)))))
+	rotate := func(devices ...string) error {
+		_, err := harness.Run(e.ctx, n.Env, nil, filepath.Join(installed(), "tec-agent"), append([]string{"rotate"}, devices...)...)
+		return err
+	}
+	e.contains(fmt.Sprint(rotate(foreign, root)), "different plans")
+	if e.must(rotate(root, second)); !bytes.Equal(before, must(os.ReadFile(root))) {
+		t.Fatal("the header changed with no key staged")
+	}
+
+	e.patch(m, `{"spec":{"keyGeneration":1}}`)
+	e.await(func() error {
+		err := rotate(root, second)
+		return unless(err == nil && get(e, m).ConfirmedGeneration() == 1, fmt.Sprint("not confirmed: ", err))
+	})
+	e.awaitGone(e.secret(m.Spec.ID))
+	for _, n.Disk = range []string{root, second} {
+		e.must(e.boots(n))
+	}
 }

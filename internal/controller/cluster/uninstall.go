@@ -151,6 +151,11 @@ func sweep(ctx context.Context, p *kube.Pass, c *kube.Cluster, objects []*object
 			if o.DeletionTimestamp != nil || !goes(o) {
 				continue
 			}
+			if o.Labels[v1alpha1.RoleLabel] == string(v1alpha1.RoleCA) {
+				if err := kube.ConfirmDeletion(ctx, p, o); err != nil {
+					return err
+				}
+			}
 			if err := live.Delete(ctx, o.DeepCopy(), client.Preconditions{UID: &o.UID}); client.IgnoreNotFound(err) != nil {
 				return fmt.Errorf("deleting %s %s: %w", o.Kind, o.Name, err)
 			}

@@ -136,10 +136,7 @@ func retire(ctx context.Context, p *kube.Pass, m *v1alpha1.Machine) error {
 	if found, err := p.Get(ctx, m.KeySecret(), old); err != nil || !found || !kube.OwnedBy(old, m.UID) {
 		return err
 	}
-	err := kube.Edit(ctx, p, old, func(s *corev1.Secret) {
-		s.Annotations = kube.With(s.Annotations, v1alpha1.ConfirmDeleteAnnotation, "true")
-	})
-	if err != nil {
+	if err := kube.ConfirmDeletion(ctx, p, old); err != nil {
 		return err
 	}
 	c, err := p.Live()
