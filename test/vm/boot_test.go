@@ -4,6 +4,7 @@ package vm
 
 import (
 	"crypto/rand"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -64,6 +65,17 @@ func testLife(t *testing.T, way chain) {
 		isRefused(t, screen, v1alpha1.ReasonBootPhase)
 		screen.expectOutcome("guest: asking again exits 1")
 	})
+	t.Run("rotation", func(t *testing.T) {
+		fixture.Must(harness.Run(t.Context(), nil, nil, filepath.Join(binDir, "tec"), "rotate", "--all", "--kubeconfig", cp.Kubeconfig, "-n", c.namespace))
+		c.awaitMachine(t, func(status v1alpha1.MachineStatus) error {
+			return hasReason(status.Conditions, v1alpha1.KeyRotated, v1alpha1.ReasonAwaitingNode)
+		})
+		readsData(t, image, nil)
+		c.awaitMachine(t, func(status v1alpha1.MachineStatus) error {
+			return hasReason(status.Conditions, v1alpha1.KeyRotated, v1alpha1.ReasonRotated)
+		})
+	})
+	t.Run("after rotation", func(t *testing.T) { readsData(t, image, nil) })
 	t.Run("changed initramfs", func(t *testing.T) {
 		isRefused(t, n.boot(t, way.install(image, change{initramfs: true}), nil), v1alpha1.ReasonInitramfsNotApproved)
 	})

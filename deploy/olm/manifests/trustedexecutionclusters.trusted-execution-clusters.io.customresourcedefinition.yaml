@@ -347,6 +347,30 @@ spec:
                 x-kubernetes-list-map-keys:
                 - name
                 x-kubernetes-list-type: map
+              fallbackBrokers:
+                description: |-
+                  Brokers outside the cluster, for a cold start. A node tries them after the cluster's
+                  own. It learns of them when it enrols, and again when its key is rotated.
+                items:
+                  description: FallbackBroker is a broker outside the cluster, as
+                    "tec broker --snapshot" runs one.
+                  properties:
+                    ca:
+                      description: The certificates to trust for it, as PEM. The default
+                        is the CA of the cluster's broker.
+                      maxLength: 16384
+                      type: string
+                    url:
+                      description: 'Where nodes reach it: http://host[:port] or https://host[:port].'
+                      maxLength: 300
+                      pattern: ^https?://([A-Za-z0-9._-]+|\[[0-9A-Fa-f:.]+\])(:[0-9]{1,5})?/?$
+                      type: string
+                  required:
+                  - url
+                  type: object
+                maxItems: 8
+                type: array
+                x-kubernetes-list-type: atomic
               keyBroker:
                 description: |-
                   What answers at publicTrusteeAddr: Builtin, the default, or Trustee. It may be

@@ -33,8 +33,29 @@ func TestAFullShardTurnsAwayOnlyItsNewestMachine(t *testing.T) {
 		})
 	}
 	p := newPlan()
-	p.addMachines(machines, facts{grants: new(planner).grants(aks), resources: resources})
+	p.addMachines(machines, facts{grants: new(planner).grants(aks, machines), resources: resources})
 	if len(p.content.Grants) != trustee.MaxGrantsPerShard || !slices.Equal(p.withheld[crowded], []string{"node-0"}) {
 		t.Fatalf("%d grants; withheld: %v", len(p.content.Grants), p.withheld)
+	}
+}
+
+func TestARotatedMachineHasItsCurrentKeyAtItsOwnPathAndNoOther(t *testing.T) {
+	pem, retired, current, staged := fixture.NewSoftTPM(nil).PEM(), kbs.NewDiskKey(), kbs.NewDiskKey(), kbs.NewDiskKey()
+	ak := fixture.Must(evidence.ParseAKPEM(pem))
+	aks := []v1alpha1.AttestationKey{{Spec: v1alpha1.AttestationKeySpec{PublicKey: pem, UUID: "n"}}}
+	machines := []v1alpha1.Machine{{Spec: v1alpha1.MachineSpec{ID: "n"}, Status: v1alpha1.MachineStatus{
+		Key:     &v1alpha1.KeyRecord{Checksum: current.Checksum(), Generation: 1},
+		NextKey: &v1alpha1.KeyRecord{Checksum: staged.Checksum(), Generation: 2},
+		Binding: &v1alpha1.Binding{Fingerprint: ak.Fingerprint()},
+	}}}
+	p := newPlan()
+	p.addMachines(machines, facts{
+		grants:    new(planner).grants(aks, machines),
+		resources: map[string][]byte{"n": retired.Resource(), "n.key-1": current.Resource(), "n.key-2": staged.Resource()},
+	})
+	const path = "default/n/root-1"
+	if c := p.content; len(c.Keys) != 1 || c.Keys[path].Checksum() != current.Checksum() ||
+		!slices.Equal(c.Grants, []trustee.Grant{trustee.NewGrant(ak, path)}) || !slices.Equal(c.Absent, []string{"default/n/root"}) {
+		t.Fatalf("%+v", c)
 	}
 }

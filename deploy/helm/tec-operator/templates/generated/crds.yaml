@@ -657,6 +657,16 @@ spec:
                 x-kubernetes-validations:
                 - message: Value is immutable
                   rule: self == oldSelf
+              keyGeneration:
+                description: |-
+                  Raise this, as "tec rotate" does, to give the node a new disk key. The old one is
+                  retired only when the node has confirmed the new.
+                format: int32
+                minimum: 0
+                type: integer
+                x-kubernetes-validations:
+                - message: Value cannot be lowered
+                  rule: self >= oldSelf
             required:
             - id
             type: object
@@ -752,8 +762,8 @@ spec:
                   got its key.
                 type: string
               key:
-                description: The record that this Machine has a disk key. It is never
-                  given another.
+                description: The record that this Machine has a disk key. Only a rotation
+                  gives it another.
                 properties:
                   checksum:
                     description: A one-way checksum, which tells the right key from
@@ -764,6 +774,13 @@ spec:
                       The UID of the Machine that the key was made for. If it is not this one's,
                       as after a restore or a takeover, a disk may depend on the key already.
                     type: string
+                  generation:
+                    description: |-
+                      Which of the Machine's keys this is. From 1 on, it is in the Secret ID.key-N, and
+                      is served as default/ID/root-N.
+                    format: int32
+                    minimum: 0
+                    type: integer
                 required:
                 - checksum
                 type: object
@@ -843,6 +860,53 @@ spec:
                 description: The ApprovedImage whose boot loaders it ran then, if
                   that is another.
                 type: string
+              nextKey:
+                description: The key that a rotation has staged, until the node confirms
+                  it.
+                properties:
+                  checksum:
+                    description: A one-way checksum, which tells the right key from
+                      any other.
+                    type: string
+                  generatedFor:
+                    description: |-
+                      The UID of the Machine that the key was made for. If it is not this one's,
+                      as after a restore or a takeover, a disk may depend on the key already.
+                    type: string
+                  generation:
+                    description: |-
+                      Which of the Machine's keys this is. From 1 on, it is in the Secret ID.key-N, and
+                      is served as default/ID/root-N.
+                    format: int32
+                    minimum: 0
+                    type: integer
+                required:
+                - checksum
+                type: object
+              pastBindings:
+                description: The attestation keys that it was bound to before, the
+                  latest last. Eight are kept.
+                items:
+                  description: PastBinding is an attestation key that a Machine was
+                    bound to before.
+                  properties:
+                    fingerprint:
+                      description: The key.
+                      pattern: ^sha256:[0-9a-f]{64}$
+                      type: string
+                    replacedBy:
+                      description: Who chose that other, if they used tec.
+                      type: string
+                    until:
+                      description: When another took its place.
+                      format: date-time
+                      type: string
+                  required:
+                  - fingerprint
+                  - until
+                  type: object
+                type: array
+                x-kubernetes-list-type: atomic
             type: object
         required:
         - spec
@@ -1201,6 +1265,30 @@ spec:
                 x-kubernetes-list-map-keys:
                 - name
                 x-kubernetes-list-type: map
+              fallbackBrokers:
+                description: |-
+                  Brokers outside the cluster, for a cold start. A node tries them after the cluster's
+                  own. It learns of them when it enrols, and again when its key is rotated.
+                items:
+                  description: FallbackBroker is a broker outside the cluster, as
+                    "tec broker --snapshot" runs one.
+                  properties:
+                    ca:
+                      description: The certificates to trust for it, as PEM. The default
+                        is the CA of the cluster's broker.
+                      maxLength: 16384
+                      type: string
+                    url:
+                      description: 'Where nodes reach it: http://host[:port] or https://host[:port].'
+                      maxLength: 300
+                      pattern: ^https?://([A-Za-z0-9._-]+|\[[0-9A-Fa-f:.]+\])(:[0-9]{1,5})?/?$
+                      type: string
+                  required:
+                  - url
+                  type: object
+                maxItems: 8
+                type: array
+                x-kubernetes-list-type: atomic
               keyBroker:
                 description: |-
                   What answers at publicTrusteeAddr: Builtin, the default, or Trustee. It may be

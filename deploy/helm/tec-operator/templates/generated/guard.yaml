@@ -59,8 +59,12 @@ metadata:
 spec:
   matchConstraints:
     objectSelector:
-      matchLabels:
-        trusted-execution-clusters.io/role: disk-key
+      matchExpressions:
+      - key: trusted-execution-clusters.io/role
+        operator: In
+        values:
+        - disk-key
+        - ca
     resourceRules:
     - apiGroups:
       - ""
@@ -76,9 +80,9 @@ spec:
       && "trusted-execution-clusters.io/confirm-delete" in oldObject.metadata.annotations
       && oldObject.metadata.annotations["trusted-execution-clusters.io/confirm-delete"]
       == "true")
-    messageExpression: '"This Secret is a disk key, and its node cannot boot without
-      it. To retire the node, delete its Machine. Back up first: tec backup --recipient
-      AGE_KEY FILE. To confirm: kubectl annotate secret " + oldObject.metadata.name
+    messageExpression: '"This Secret is a disk key or the CA, and nodes cannot boot
+      without it. To retire a node, delete its Machine. Back up first: tec backup
+      --recipient AGE_KEY FILE. To confirm: kubectl annotate secret " + oldObject.metadata.name
       + " -n " + oldObject.metadata.namespace + " trusted-execution-clusters.io/confirm-delete=true"'
     reason: Forbidden
 ---
