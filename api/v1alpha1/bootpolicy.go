@@ -65,6 +65,14 @@ type BootPolicy struct {
 	// +listType=atomic
 	// +kubebuilder:validation:MaxItems=64
 	PCR14 []TypedDigest `json:"pcr14,omitempty"`
+
+	// Refuse a node that is not one of confidentialVMs.
+	// +optional
+	RequireConfidentialVM bool `json:"requireConfidentialVM,omitempty"`
+
+	// Which confidential VMs may attest through their vTPM.
+	// +optional
+	ConfidentialVMs ConfidentialVMs `json:"confidentialVMs,omitzero"`
 }
 
 // TypedDigest is a SHA-256 in hex as a person may type it: in either case, with or

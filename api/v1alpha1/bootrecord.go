@@ -26,6 +26,10 @@ type BootRecord struct {
 	// +optional
 	// +listType=atomic
 	LoadOptions []string `json:"loadOptions,omitempty"`
+
+	// The hardware's report, if the quote is that of a confidential VM's vTPM.
+	// +optional
+	ConfidentialVM *Launch `json:"confidentialVM,omitempty"`
 }
 
 // RecordedPCR is one register of a quote.

@@ -12,6 +12,7 @@ import (
 	"k8s.io/utils/lru"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
+	"github.com/tecoperator/tec-operator/internal/confidential"
 	"github.com/tecoperator/tec-operator/internal/fleet"
 	"github.com/tecoperator/tec-operator/internal/kbs"
 	"github.com/tecoperator/tec-operator/internal/kube"
@@ -31,6 +32,8 @@ type Options struct {
 	Now func() time.Time
 	// Servers, unless nil, lets nodes rotate their keys.
 	Servers Servers
+	// Vendors vouch for confidential VMs. Nil means that none does.
+	Vendors *confidential.Vendors
 }
 
 // Broker is an http.Handler.
@@ -38,6 +41,7 @@ type Broker struct {
 	*http.ServeMux
 	index    *fleet.Index
 	recorder records
+	vms      *confidential.Verifier
 	// boots holds each attested boot by its session's nonce, for the Machine's status.
 	// It is too large for the cookie, so a replica that lacks it writes none.
 	boots    *lru.Cache
@@ -65,6 +69,7 @@ func assemble(ctx context.Context, index *fleet.Index, recorder records, options
 	if b.now == nil {
 		b.now = time.Now
 	}
+	b.vms = confidential.NewVerifier(options.Vendors, b.now)
 
 	mux := serve.NewMux(func(context.Context) error {
 		_, err := b.index.SessionKey()

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
+	"github.com/tecoperator/tec-operator/internal/confidential"
 	"github.com/tecoperator/tec-operator/internal/endorse"
 	"github.com/tecoperator/tec-operator/internal/evidence"
 	"github.com/tecoperator/tec-operator/internal/fleet"
@@ -36,26 +37,32 @@ func (b *Broker) auth(x exchange) *refusal {
 	if refused := readBody(x, maxAuthBody, &req); refused != nil {
 		return refused
 	}
-	if req.Version != kbs.Version {
+	vm, isVM := confidential.KindOf(req.TEE)
+	legacy := isVM && req.Version == kbs.LegacyVersion
+	if req.Version != kbs.Version && !legacy {
 		return unauthorized(kbs.AttestationError, fmt.Sprintf("protocol version %.20q is not supported; use %s", req.Version, kbs.Version))
 	}
-	if req.TEE != kbs.TEETPM {
+	if req.TEE != kbs.TEETPM && !isVM {
 		return unauthorized(kbs.AttestationError, fmt.Sprintf(
-			"evidence of kind %.20q is not accepted, only %q; check that the node has a TPM and that its attester found it", req.TEE, kbs.TEETPM))
+			"evidence of kind %.20q is not accepted, only %q, %q and %q; check that the node has a TPM and that its attester found it",
+			req.TEE, kbs.TEETPM, v1alpha1.AzureSNP, v1alpha1.AzureTDX))
 	}
 	random := make([]byte, 32)
 	_, _ = rand.Read(random) // it never fails
-	s := session{Expires: b.now().Add(SessionLifetime).Unix(), Nonce: base64.StdEncoding.EncodeToString(random)}
+	s := session{Expires: b.now().Add(SessionLifetime).Unix(), Nonce: base64.StdEncoding.EncodeToString(random), VM: vm, Legacy: legacy}
 	return answer(x, s, kbs.Challenge{Nonce: s.Nonce, ExtraParams: json.RawMessage(`""`)})
 }
 
 // attest verifies the answer to it, and judges the boot.
 func (b *Broker) attest(x exchange) *refusal {
+	s, err := openSession(x.r, x.sessionKey, b.now())
+	if err == nil && s.VM != "" {
+		return b.attestVM(x, s)
+	}
 	var req kbs.AttestRequest
 	if refused := readBody(x, maxAttestBody, &req); refused != nil {
 		return refused
 	}
-	s, err := openSession(x.r, x.sessionKey, b.now())
 	if err != nil {
 		return unauthorized(kbs.AttestationError, err.Error())
 	}
@@ -76,11 +83,17 @@ func (b *Broker) attest(x exchange) *refusal {
 		return len(approved) > 0 || slices.ContainsFunc(revoked, func(m *fleet.Machine) bool { return !m.Pending })
 	})
 	machines, revoked := b.index.MachinesOf(ak)
-	if len(machines) == 0 {
+	if len(machines) == 0 && b.index.Superseded(ak) {
+		return superseded(ak)
+	} else if len(machines) == 0 {
 		return b.notApproved(ak, revoked)
 	}
 	// Only now, for a known key, is the log worth reading.
-	booted := evidence.Record(quote, req.Evidence.Primary.EventLog)
+	return b.judge(x, s, ak, req.RuntimeData.Key, evidence.Record(quote, req.Evidence.Primary.EventLog), machines)
+}
+
+// judge ends attest, for a verified boot and the Machines that are bound to its key.
+func (b *Broker) judge(x exchange, s session, ak v1alpha1.Fingerprint, key kbs.PublicKey, booted *v1alpha1.BootRecord, machines []*fleet.Machine) *refusal {
 	verdict := b.index.Policy().Judge(booted)
 	if verdict.Allowed() && len(machines) == 1 {
 		if refused, ok := machines[0].History.Admit(verdict.Traits, b.now()); !ok {
@@ -94,7 +107,7 @@ func (b *Broker) attest(x exchange) *refusal {
 
 	// The session keeps the challenge's deadline, or it could be renewed for ever
 	// by sending the same quote again.
-	s.Attested = &attested{AK: ak, Key: req.RuntimeData.Key, Loaders: verdict.Loaders.Stamp, Kernel: verdict.Kernel.Stamp, Traits: verdict.Traits}
+	s.Attested = &attested{AK: ak, Key: key, Loaders: verdict.Loaders.Stamp, Kernel: verdict.Kernel.Stamp, Traits: verdict.Traits}
 	return answer(x, s, kbs.AttestAnswer{Token: token(s.Expires)})
 }
 
@@ -137,10 +150,14 @@ func (b *Broker) withKey(x exchange, use func(exchange, grant) *refusal) *refusa
 	stashed, _ := b.boots.Get(s.Nonce)
 	booted, _ := stashed.(*v1alpha1.BootRecord)
 	b.boots.Remove(s.Nonce)
-	m, key, refused := b.ownKey(ak, id, generation)
+	ownKey, isVM := b.ownKey, s.VM != ""
+	if isVM {
+		ownKey = b.vtpmKey
+	}
+	m, key, refused := ownKey(ak, id, generation)
 	if refused != nil {
 		b.awaitEnrolment(x, func() bool {
-			m, key, refused = b.ownKey(ak, id, generation)
+			m, key, refused = ownKey(ak, id, generation)
 			return refused == nil
 		})
 	}
@@ -155,7 +172,12 @@ func (b *Broker) withKey(x exchange, use func(exchange, grant) *refusal) *refusa
 		return unauthorized(kbs.PolicyDeny, "an image that this session attested with has been withdrawn, or it or the boot policy has changed; attest again").by(ak, "")
 	}
 	if verdict, ok := m.History.Admit(s.Attested.Traits, b.now()); !ok {
-		return denied(verdict, ak, booted, m)
+		return denied(verdict, ak, booted, onRecord(m, isVM)...)
+	}
+	if isVM {
+		if m, refused = b.bindVTPM(x.r.Context(), m, ak, generation); refused != nil {
+			return refused
+		}
 	}
 	if firstLog := s.Attested.Traits.EventLog && !m.History.Logged; m.Pending || firstLog {
 		if err := b.recorder.markReleased(x.r.Context(), m, firstLog, b.now()); err != nil {

@@ -193,6 +193,9 @@ func (r *recorder) markReleased(ctx context.Context, m *fleet.Machine, firstLog 
 	if patched.DeletionTimestamp != nil {
 		return errors.New("the Machine is being deleted")
 	}
+	if now := fleet.VTPMOf(patched); now.Held != m.VTPM.Held || now.Key != m.VTPM.Key {
+		return errors.New("the Machine has just been bound to a vTPM")
+	}
 	if firstLog {
 		r.awaitIndexed(ctx, patched) // so that this replica refuses the very next quote that has no log
 	}

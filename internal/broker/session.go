@@ -30,6 +30,9 @@ var (
 type session struct {
 	Expires int64  `json:"t"`
 	Nonce   string `json:"n"`
+	// VM is set if the node is a confidential VM, and Legacy if it speaks kbs.LegacyVersion.
+	VM     v1alpha1.VMKind `json:"vm,omitempty"`
+	Legacy bool            `json:"old,omitempty"`
 	// Attested is set once the challenge has been answered.
 	Attested *attested `json:"a,omitempty"`
 }

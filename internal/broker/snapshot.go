@@ -5,6 +5,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/tecoperator/tec-operator/api/v1alpha1"
 	"github.com/tecoperator/tec-operator/internal/fleet"
 )
 
@@ -18,6 +19,7 @@ func FromSnapshot(ctx context.Context, snapshot *fleet.Snapshot, options Options
 type records interface {
 	record(m *fleet.Machine, o outcome)
 	markReleased(ctx context.Context, m *fleet.Machine, firstLog bool, now time.Time) error
+	markVTPM(ctx context.Context, m *fleet.Machine, ak v1alpha1.Fingerprint) error
 	drain()
 }
 

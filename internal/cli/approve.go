@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"time"
@@ -14,9 +15,10 @@ import (
 func approveCommand() *cobra.Command {
 	var where clusterFlags
 	var img imageApproval
+	var vtpm vtpmApproval
 	var platform, efivars, fromMachine, key, machine string
 	cmd := &cobra.Command{
-		Use:   "approve (REF | --key NAME | --platform NAME)",
+		Use:   "approve (REF | --key NAME | --platform NAME | --vtpm MACHINE)",
 		Short: "Approve an image, a node's attestation key or a platform",
 		Long: "With a reference, resolve its tag to a digest, approve that image, and wait until\n" +
 			"the operator has measured it.\n\n" +
@@ -35,6 +37,7 @@ func approveCommand() *cobra.Command {
 	img.registry.registry.Keychain = authn.DefaultKeychain
 	img.format = addOutput(cmd)
 	addYes(cmd)
+	vtpm.add(cmd, &where)
 	flags := cmd.Flags()
 	flags.StringVar(&img.name, "name", "", "the ApprovedImage's `name` (default: from the repository and the digest)")
 	flags.StringSliceVar(&img.pullSecrets, "pull-secret", nil, "a `Secret` in the namespace with credentials for the image's registry")
@@ -51,14 +54,14 @@ func approveCommand() *cobra.Command {
 
 	cmd.PreRunE = func(_ *cobra.Command, args []string) error {
 		given := len(args)
-		for _, flag := range []string{key, platform} {
+		for _, flag := range []string{key, platform, vtpm.machine} {
 			if flag != "" {
 				given++
 			}
 		}
 		switch {
 		case given != 1:
-			return errors.New("give one of an image's reference, --key and --platform")
+			return errors.New("give one of an image's reference, --key, --platform and --vtpm")
 		case (platform != "") != (efivars != "" || fromMachine != ""), efivars != "" && fromMachine != "":
 			return errors.New("--platform goes with either --efivars or --from-machine")
 		case machine != "" && key == "":
@@ -66,7 +69,7 @@ func approveCommand() *cobra.Command {
 		case img.timeout <= 0:
 			return fmt.Errorf("--timeout must be positive, not %s", img.timeout)
 		}
-		return img.registry.check()
+		return cmp.Or(vtpm.check(), img.registry.check())
 	}
 	cmd.RunE = work(func(cmd *cobra.Command, args []string) error {
 		c, err := where.client()
@@ -75,6 +78,8 @@ func approveCommand() *cobra.Command {
 			return err
 		case key != "":
 			return approveKey(cmd, c, key, machine)
+		case vtpm.machine != "":
+			return vtpm.approve(cmd, c)
 		case platform != "":
 			return approvePlatform(cmd, c, platform, efivars, fromMachine)
 		}

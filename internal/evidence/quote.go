@@ -38,6 +38,13 @@ func (q *Quote) PCR(index int32) v1alpha1.Digest {
 // Verify checks the whole of a node's evidence against the digest that binds it
 // to one challenge and one session key.
 func Verify(e kbs.TPMEvidence, reportData []byte) (*Quote, error) {
+	// Attesters cut the digest to 32 bytes, or, up to v0.16, pad it to 64.
+	return verify(e, func(extraData []byte) bool {
+		return (len(extraData) == 32 || len(extraData) == 64) && bytes.Equal(extraData, kbs.Fit(reportData, len(extraData)))
+	})
+}
+
+func verify(e kbs.TPMEvidence, fresh func(extraData []byte) bool) (*Quote, error) {
 	ak, err := ParseAK(e.AKPublic)
 	if err != nil {
 		return nil, err
@@ -49,8 +56,7 @@ func Verify(e kbs.TPMEvidence, reportData []byte) (*Quote, error) {
 	if err != nil {
 		return nil, err
 	}
-	// Attesters cut the digest to 32 bytes, or, up to v0.16, pad it to 64.
-	if (len(extraData) != 32 && len(extraData) != 64) || !bytes.Equal(extraData, kbs.Fit(reportData, len(extraData))) {
+	if !fresh(extraData) {
 		return nil, ErrStale
 	}
 

@@ -5,6 +5,7 @@ package fleet
 import (
 	"context"
 	"crypto/sha256"
+	"encoding/json"
 	"errors"
 	"maps"
 	"reflect"
@@ -50,6 +51,7 @@ type Machine struct {
 	// Reported holds the status fields that the broker writes, but for the last boot.
 	Reported v1alpha1.MachineStatus
 	LastBoot BootPrint
+	VTPM     VTPM
 }
 
 type registration struct {
@@ -78,6 +80,7 @@ type Index struct {
 	byKey      map[v1alpha1.Fingerprint][]*Machine
 	registered map[registration]int
 	pending    int
+	vtpms      vtpmIndex
 	// active is the cluster object that counts, or nil.
 	active *kube.Cluster
 	banned sets.Set[v1alpha1.Fingerprint]
@@ -96,6 +99,7 @@ func newIndex() *Index {
 		changed:    make(chan struct{}),
 		byKey:      map[v1alpha1.Fingerprint][]*Machine{},
 		registered: map[registration]int{},
+		vtpms:      newVTPMIndex(),
 	}
 	ix.clusters = newTable(ix, func(c *kube.Cluster) (kube.Cluster, bool) { return *c, true })
 	ix.images = newTable(ix, policy.ImageOf)
@@ -128,6 +132,10 @@ func machineRow(m *v1alpha1.Machine) (*Machine, bool) {
 	// An administrator's choice of another key shuts the old one out at once.
 	if b := m.Status.Binding; b != nil && kube.Admit(m, b.Fingerprint, true) == kube.Admitted {
 		row.Bound, row.EK = b.Fingerprint, b.EK
+	}
+	// Nothing vouches for the key that the pin registered, so a vTPM shuts it out.
+	if row.VTPM = VTPMOf(m); row.VTPM.Held {
+		row.Bound = ""
 	}
 	row.Keys = Keys{m.Status.Key, m.Status.NextKey}
 	return row, m.DeletionTimestamp == nil
@@ -175,10 +183,15 @@ func PrintOf(booted *v1alpha1.BootRecord) BootPrint {
 	for _, r := range booted.PCRs {
 		values = append(append(values, byte(r.PCR)), r.Value...) //nolint:gosec // 0 to 23
 	}
+	if booted.ConfidentialVM != nil {
+		launch, _ := json.Marshal(booted.ConfidentialVM) // a plain struct
+		values = append(values, launch...)
+	}
 	return sha256.Sum256(values)
 }
 
 func (ix *Index) linkMachine(m *Machine, delta int) {
+	ix.vtpms.link(m, delta)
 	if m.Pending {
 		ix.pending += delta
 	}

@@ -47,7 +47,7 @@ func (r *refusal) near(c *candidate) Verdict {
 // for History.Admit.
 func (p *Policy) Judge(record *v1alpha1.BootRecord) Verdict {
 	s := seen{record}
-	if r := p.checkEvidence(s); r != nil {
+	if r := cmp.Or(p.vms.check(record.ConfidentialVM), p.checkEvidence(s)); r != nil {
 		return r.near(nil)
 	}
 	matches := p.matchPCR4(s)

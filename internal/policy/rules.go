@@ -17,6 +17,7 @@ type rules struct {
 	arguments                                 arguments
 	extensions, grubFiles                     sets.Set[boot.Digest]
 	pcr14                                     []boot.Digest
+	vms                                       vmRules
 }
 
 func newRules(spec v1alpha1.BootPolicy) rules {
@@ -25,6 +26,7 @@ func newRules(spec v1alpha1.BootPolicy) rules {
 		applications: digests(spec.FirmwareApplications...), arguments: newArguments(spec),
 		extensions: sets.New(digests(spec.UKIExtensions...)...), grubFiles: sets.New(digests(spec.GRUBFiles...)...),
 		pcr14: digests(spec.PCR14...),
+		vms:   vmRules{spec.RequireConfidentialVM, spec.ConfidentialVMs},
 	}
 	for _, pinned := range spec.Platforms {
 		r.platforms = append(r.platforms, newPlatform(pinned))
@@ -85,5 +87,5 @@ func Gaps(spec v1alpha1.BootPolicy) (gaps []string) {
 	add(grub && len(spec.GRUBFiles) == 0, "GRUB may read any configuration, which can disguise another initramfs", "requireUKI or grubFiles")
 	add(grub && !spec.OmitDefaultKernelArguments, "GRUB's command line may name any root file system, and may run Ignition on a new node", "omitDefaultKernelArguments")
 	add(!pinned, "PCR 7 is not pinned, so any Secure Boot keys are accepted", "platforms")
-	return gaps
+	return append(gaps, vmGaps(spec)...)
 }

@@ -7,6 +7,7 @@ import (
 	"context"
 	"log/slog"
 	"net"
+	"net/http"
 	"os"
 	"path/filepath"
 	"time"
@@ -17,6 +18,7 @@ import (
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
 	"github.com/tecoperator/tec-operator/internal/broker"
 	"github.com/tecoperator/tec-operator/internal/component"
+	"github.com/tecoperator/tec-operator/internal/confidential"
 	"github.com/tecoperator/tec-operator/internal/enroll"
 	"github.com/tecoperator/tec-operator/internal/kube"
 	"github.com/tecoperator/tec-operator/internal/serve"
@@ -37,6 +39,8 @@ type Options struct {
 	// Secrets are read from the API.
 	CADir  string
 	Limits component.Limits
+	// Vendors vouch for confidential VMs. Nil means AMD and Intel, and their own services.
+	Vendors *confidential.Vendors
 }
 
 // Run serves on the listener until ctx ends.
@@ -52,7 +56,12 @@ func Run(ctx context.Context, which *component.Server, listener net.Listener, o 
 		if err != nil {
 			return err
 		}
-		b, err := broker.Start(watching, o.Target, broker.Options{MaxStale: o.MaxStale, Log: log, Servers: servers})
+		if o.Vendors == nil {
+			if o.Vendors, err = confidential.RealVendors(confidential.HTTPSource{Client: &http.Client{}}); err != nil {
+				return err
+			}
+		}
+		b, err := broker.Start(watching, o.Target, broker.Options{MaxStale: o.MaxStale, Log: log, Servers: servers, Vendors: o.Vendors})
 		if err != nil {
 			return err
 		}
