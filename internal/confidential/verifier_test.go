@@ -1,0 +1,217 @@
+package confidential_test
+
+import (
+	"bytes"
+	"encoding/binary"
+	"fmt"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/google/go-tpm/tpm2"
+
+	"github.com/tecoperator/tec-operator/api/v1alpha1"
+	"github.com/tecoperator/tec-operator/internal/confidential"
+	"github.com/tecoperator/tec-operator/internal/evidence"
+	"github.com/tecoperator/tec-operator/internal/policy"
+	"github.com/tecoperator/tec-operator/test/fixture"
+	"github.com/tecoperator/tec-operator/test/fixture/azure"
+)
+
+const snp, tdx = v1alpha1.AzureSNP, v1alpha1.AzureTDX
+
+var (
+	challenge = bytes.Repeat([]byte{7}, 48)
+	vtpm      = sync.OnceValue(func() *fixture.SoftTPM { return fixture.NewSoftTPM(fixture.MadeUpBoot("a", "a")) })
+)
+
+func wantError(t *testing.T, err error, words string) {
+	t.Helper()
+	if err == nil || !strings.Contains(err.Error(), words) {
+		t.Errorf("got %v; want an error with %q", err, words)
+	}
+}
+
+func set(at int, values ...byte) func([]byte) { return func(b []byte) { copy(b[at:], values) } }
+
+// refusesChanges changes one byte at a time, all through each signed part.
+func refusesChanges(t *testing.T, v *confidential.Verifier, kind v1alpha1.VMKind, e azure.Evidence, reportData []byte) {
+	t.Helper()
+	parts := map[string][]byte{
+		"quote": e.Message, "quote's signature": e.Signature, "PCRs": e.PCRs,
+		"claims": e.HCL[1236:][:binary.LittleEndian.Uint32(e.HCL[1232:])],
+	}
+	if kind == snp {
+		parts["report"], parts["report's signature"], parts["VCEK"] = e.HCL[32:][:0x2a0], e.HCL[32+0x2a0:][:144], e.VCEK
+	} else {
+		q := e.TDQuote
+		parts["TD header"], parts["TD body"], parts["TD signature"], parts["TD key"] = q[:48], q[48:632], q[636:700], q[700:764]
+		parts["QE report"], parts["QE signature"], parts["QE data"] = q[770:1154], q[1154:1218], q[1220:1252]
+		for i, block := range bytes.Split(q, []byte("-----BEGIN CERTIFICATE-----\n"))[1:] {
+			parts[fmt.Sprint("certificate ", i)] = block[:bytes.Index(block, []byte("-----END"))-6] // the last digits have spare bits
+		}
+	}
+	for name, part := range parts {
+		for i := 0; i < len(part); i += 23 {
+			part[i] ^= 1
+			if _, err := v.Verify(kind, e.JSON(), reportData); err == nil {
+				t.Errorf("a change in byte %d of the %s is accepted", i, name)
+			}
+			part[i] ^= 1
+		}
+	}
+	if _, err := v.Verify(kind, e.JSON(), reportData); err != nil {
+		t.Errorf("unchanged: %v", err)
+	}
+}
+
+func TestEachVersionVerifiesAndNoChangeDoes(t *testing.T) {
+	vendor := azure.NewVendor(t)
+	v := confidential.NewVerifier(vendor.Vendors(), time.Now)
+	for _, kind := range azure.Kinds {
+		vm := vendor.NewVM(kind, vtpm())
+		for vm.Version = range 3 {
+			got, err := v.Verify(kind, vm.Evidence(challenge).JSON(), challenge)
+			if err != nil {
+				t.Fatal(kind, vm.Version, err)
+			}
+			if l := got.Launch; string(got.Quote.Signer()) != vtpm().Fingerprint() || l.Measurement != azure.Paravisor || l.Fresh != (vm.Version == 2) {
+				t.Errorf("%s v%d: %+v", kind, vm.Version, l)
+			}
+		}
+		refusesChanges(t, v, kind, vm.Evidence(challenge), challenge)
+	}
+	if n := vendor.Requests.Load(); n != 0 {
+		t.Errorf("Verify made %d requests", n)
+	}
+}
+
+func TestWellSignedButUnsoundEvidenceIsRefused(t *testing.T) {
+	vendor, other := azure.NewVendor(t), azure.NewVendor(t)
+	v := confidential.NewVerifier(vendor.Vendors(), time.Now)
+	verify := func(vm azure.VM, e azure.Evidence) error {
+		_, err := v.Verify(vm.Kind, e.JSON(), challenge)
+		return err
+	}
+	impostor := fixture.NewSoftTPM(vtpm().Boot)
+	for i, kind := range azure.Kinds {
+		vm := vendor.NewVM(kind, vtpm())
+		wantError(t, verify(vm, other.NewVM(kind, vtpm()).Evidence(challenge)), "'s root")
+		wantError(t, verify(vm, vendor.NewVM(azure.Kinds[1-i], vtpm()).Evidence(challenge)), "not that of "+string(kind))
+		wantError(t, verify(vm, vm.Evidence(challenge[:32])), "stale")
+
+		stored := vm
+		stored.Version = 1
+		e := stored.Evidence(challenge)
+		e.Version = 2
+		wantError(t, verify(vm, e), "hardware report is stale")
+		e.Version = 3
+		wantError(t, verify(vm, e), "version 3")
+
+		// Another VM's sound report, around claims that name a key of one's own.
+		sound, own := vm.Evidence(challenge), vendor.NewVM(kind, impostor).Evidence(challenge)
+		copy(own.HCL[:1216], sound.HCL)
+		own.VCEK, own.TDQuote = sound.VCEK, sound.TDQuote
+		wantError(t, verify(vm, own), "does not vouch for this vTPM")
+
+		vm.TPM = vtpm().Booted(vtpm().Boot)
+		vm.TPM.Tamper = func(_ *tpm2.TPMSAttest, q *tpm2.TPMSQuoteInfo) { q.PCRSelect.PCRSelections[0].PCRSelect[0] = 0xef }
+		wantError(t, verify(vm, vm.Evidence(challenge)), "PCR selection")
+	}
+	vm := vendor.NewVM(snp, vtpm())
+	for words, change := range map[string]func([]byte){
+		"boot loader version 5": set(azure.SNPTCB, 5), "TEE version 1": set(azure.SNPTCB+1, 1),
+		"SNP version 25": set(azure.SNPTCB+6, 25), "microcode version 220": set(azure.SNPTCB+7, 220),
+		"FMC version 2": set(azure.SNPTCB, 2, 4, 0, 24, 0, 0, 0, 219, 0x1a, 2),
+		"the chip":      set(azure.SNPChip, 1), "family 0x17": set(azure.SNPFamily, 0x17),
+		"names no processor": func(r []byte) { r[0] = 2; clear(r[azure.SNPFamily:][:3]) },
+	} {
+		vm.Report = change
+		wantError(t, verify(vm, vm.Evidence(challenge)), words)
+	}
+	vm = vendor.NewVM(tdx, vtpm())
+	for words, change := range map[string]func([]byte){
+		"only version 4": set(0, 5), "no whole TD quote": set(632, 9, 0, 0, 0), "whole TD quote": set(1218, 0xff, 0xff),
+	} {
+		e := vm.Evidence(challenge)
+		change(e.TDQuote)
+		wantError(t, verify(vm, e), words)
+	}
+}
+
+// The policy approves no image, so a launch that passes is refused for that.
+func TestLaunchesAreJudged(t *testing.T) {
+	const passes, old = v1alpha1.ReasonNoApprovedImage, v1alpha1.ReasonTCBTooOld
+	type vms = v1alpha1.ConfidentialVMs
+	least := func(tcb v1alpha1.SNPTCB) func(*vms) {
+		return func(s *vms) { s.SNP.MinimumTCB = []v1alpha1.SNPTCB{tcb} }
+	}
+	vendor := azure.NewVendor(t)
+	v := confidential.NewVerifier(vendor.Vendors(), time.Now)
+	for _, c := range []struct {
+		name            string
+		kind            v1alpha1.VMKind
+		report, enclave func([]byte)
+		vm              func(*azure.VM)
+		settings        func(*vms)
+		want            v1alpha1.Reason
+		words           string
+	}{
+		{name: "sound", kind: snp, want: passes},
+		{name: "sound", kind: tdx, want: passes},
+		{name: "Genoa", kind: snp, report: set(azure.SNPFamily, 0x19, 0xa0), settings: least(v1alpha1.SNPTCB{Product: v1alpha1.Genoa}), want: passes},
+		{name: "Turin", kind: snp, report: set(azure.SNPTCB, 1, 4, 0, 24, 0, 0, 0, 219, 0x1a, 2), settings: least(v1alpha1.SNPTCB{Product: v1alpha1.Turin, FMC: 1, SNP: 24}), want: passes},
+		{name: "no default", kind: snp, settings: func(s *vms) { s.SNP.LaunchMeasurements = nil }, want: v1alpha1.ReasonLaunchNotAllowed, words: string(azure.Paravisor)},
+		{name: "no default", kind: tdx, settings: func(s *vms) { s.TDX.LaunchMeasurements = nil }, want: v1alpha1.ReasonLaunchNotAllowed, words: "tdx.launchMeasurements"},
+		{name: "another paravisor", kind: snp, report: set(azure.SNPMeasurement, 1), want: v1alpha1.ReasonLaunchNotAllowed},
+		{name: "another paravisor", kind: tdx, report: set(azure.TDMeasurement, 1), want: v1alpha1.ReasonLaunchNotAllowed},
+		{name: "debug", kind: snp, report: set(azure.SNPPolicy+2, 0x0b), want: v1alpha1.ReasonVMNotIsolated, words: "debugging"},
+		{name: "debug", kind: tdx, report: set(azure.TDAttributes, 1), want: v1alpha1.ReasonVMNotIsolated, words: "debugging"},
+		{name: "migration", kind: snp, report: set(azure.SNPPolicy+2, 0x07), want: v1alpha1.ReasonVMNotIsolated, words: "migration"},
+		{name: "migration", kind: tdx, report: set(azure.TDAttributes+3, 0x20), want: v1alpha1.ReasonVMNotIsolated, words: "migration"},
+		{name: "the guest's report", kind: snp, report: set(azure.SNPVMPL, 2), want: v1alpha1.ReasonVMNotIsolated, words: "VMPL 2"},
+		{name: "stored report", kind: snp, vm: func(vm *azure.VM) { vm.Version = 1 }, want: v1alpha1.ReasonFreshReportRequired},
+		{name: "at the minimum", kind: snp, settings: least(v1alpha1.SNPTCB{Product: v1alpha1.Milan, BootLoader: 4, SNP: 24, Microcode: 219}), want: passes},
+		{name: "old boot loader", kind: snp, settings: least(v1alpha1.SNPTCB{Product: v1alpha1.Milan, BootLoader: 5}), want: old},
+		{name: "old TEE", kind: snp, settings: least(v1alpha1.SNPTCB{Product: v1alpha1.Milan, TEE: 1}), want: old},
+		{name: "old SNP", kind: snp, settings: least(v1alpha1.SNPTCB{Product: v1alpha1.Milan, SNP: 25}), want: old},
+		{name: "old microcode", kind: snp, settings: least(v1alpha1.SNPTCB{Product: v1alpha1.Milan, Microcode: 220}), want: old, words: "microcode: 219"},
+		{name: "unlisted product", kind: snp, settings: least(v1alpha1.SNPTCB{Product: v1alpha1.Genoa}), want: old},
+		{name: "at the minimum", kind: tdx, settings: func(s *vms) { s.TDX.MinimumTCB = "05010500000000000000000000000000" }, want: passes},
+		{name: "below it", kind: tdx, settings: func(s *vms) { s.TDX.MinimumTCB = "00000600000000000000000000000000" }, want: old, words: "05010505"},
+		{name: "old module", kind: tdx, report: set(azure.TDTCB, 4), want: old, words: "OutOfDate"},
+		{name: "old module of the first kind", kind: tdx, report: set(azure.TDTCB, 4, 0), want: old},
+		{name: "old TDX microcode", kind: tdx, report: set(azure.TDTCB+2, 3), want: old, words: "OutOfDate"},
+		{name: "old platform", kind: tdx, vm: func(vm *azure.VM) { vm.Chip = vendor.NewPCK(3) }, want: old, words: "OutOfDate"},
+		{name: "old enclave", kind: tdx, enclave: set(azure.EnclaveSVN, 3), want: old, words: "OutOfDate"},
+		{name: "old but allowed", kind: tdx, report: set(azure.TDTCB, 4), settings: func(s *vms) { s.TDX.AllowedTCBStatuses = []v1alpha1.VendorStatus{"OutOfDate"} }, want: passes},
+		{name: "revoked level", kind: tdx, report: set(azure.TDTCB, 2), settings: func(s *vms) { s.TDX.AllowedTCBStatuses = []v1alpha1.VendorStatus{"Revoked"} }, want: v1alpha1.ReasonPlatformRevoked},
+		{name: "below all levels", kind: tdx, report: set(azure.TDTCB+2, 1), want: old, words: "does not describe"},
+		{name: "another's module", kind: tdx, report: set(azure.TDModuleSigner, 1), want: old, words: "does not describe"},
+		{name: "another's enclave", kind: tdx, enclave: set(azure.EnclaveSigner, 1), want: old, words: "does not describe"},
+		{name: "debug enclave", kind: tdx, enclave: set(azure.EnclaveAttributes, 0x17), want: old, words: "does not describe"},
+	} {
+		t.Run(string(c.kind)+" "+c.name, func(t *testing.T) {
+			typed := []v1alpha1.LaunchMeasurement{" 0x" + v1alpha1.LaunchMeasurement(strings.ToUpper(string(azure.Paravisor)))}
+			spec := v1alpha1.BootPolicy{RequireConfidentialVM: true, ConfidentialVMs: vms{RequireFreshReport: true}}
+			spec.ConfidentialVMs.SNP.LaunchMeasurements, spec.ConfidentialVMs.TDX.LaunchMeasurements = typed, typed
+			vm := vendor.NewVM(c.kind, vtpm())
+			if vm.Report, vm.Enclave = c.report, c.enclave; c.vm != nil {
+				c.vm(&vm)
+			}
+			if c.settings != nil {
+				c.settings(&spec.ConfidentialVMs)
+			}
+			got := fixture.Must(v.Verify(c.kind, vm.Evidence(challenge).JSON(), challenge))
+			booted, p := evidence.Record(got.Quote, nil), policy.New(nil, spec)
+			if booted.ConfidentialVM = got.Launch; p.Judge(booted).Reason == passes {
+				t.Error("it passes with no word from the vendor")
+			}
+			fixture.Check(got.Consult(t.Context(), v1alpha1.Collateral{}))
+			if verdict := p.Judge(booted); verdict.Reason != c.want || !strings.Contains(verdict.Message, c.words) {
+				t.Errorf("got %s: %s; want %s with %q", verdict.Reason, verdict.Message, c.want, c.words)
+			}
+		})
+	}
+}
