@@ -59,6 +59,7 @@ type TrustedExecutionClusterList struct {
 // +kubebuilder:validation:XValidation:rule="!has(self.keyBroker) || self.keyBroker != 'Trustee' || !has(self.bootPolicy) || !has(self.bootPolicy.requireEventLog) || !self.bootPolicy.requireEventLog",message="Trustee reads no event log, so with bootPolicy.requireEventLog no node could boot"
 // +kubebuilder:validation:XValidation:rule="!has(self.keyBroker) || self.keyBroker != 'Trustee' || !has(self.bootPolicy) || !has(self.bootPolicy.requireSecureBoot) || !self.bootPolicy.requireSecureBoot || (has(self.bootPolicy.platforms) && size(self.bootPolicy.platforms) > 0)",message="Trustee reads no event log, so bootPolicy.requireSecureBoot needs bootPolicy.platforms"
 // +kubebuilder:validation:XValidation:rule="(has(oldSelf.managedTLS) && oldSelf.managedTLS) == (has(self.managedTLS) && self.managedTLS)",message="managedTLS must be set at creation"
+// +kubebuilder:validation:XValidation:rule="!has(self.keyBroker) || self.keyBroker != 'Trustee' || !has(self.bootPolicy) || !has(self.bootPolicy.requireConfidentialVM) || !self.bootPolicy.requireConfidentialVM",message="Only the built-in broker can enforce bootPolicy.requireConfidentialVM"
 type TrustedExecutionClusterSpec struct {
 	// The key broker's address as nodes see it: host[:port], with no scheme.
 	// No node can enrol until it is set. It may be added after creation.

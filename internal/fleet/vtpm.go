@@ -29,11 +29,12 @@ func VTPMOf(m *v1alpha1.Machine) VTPM {
 	key, held := m.Annotations[v1alpha1.VTPMAnnotation]
 	v := VTPM{Held: held, Key: v1alpha1.Fingerprint(strings.ToLower(strings.TrimSpace(key)))}
 	v.openUntil, _ = time.Parse(time.RFC3339, strings.TrimSpace(m.Annotations[v1alpha1.VTPMWindowAnnotation]))
-	if m.Status.Binding != nil {
-		v.registered = m.Status.Binding.Fingerprint
+	spokenFor := m.Spec.AttestationKeyFingerprint != ""
+	if b := m.Status.Binding; b != nil {
+		v.registered, spokenFor = b.Fingerprint, spokenFor || b.EK != ""
 	}
 	// The pending mark comes back with a restored copy, but its key is then not its own.
-	if m.Pending() && m.KeyIsItsOwn() && m.Spec.AttestationKeyFingerprint == "" {
+	if m.Pending() && m.KeyIsItsOwn() && !spokenFor {
 		v.enrolledUntil = m.CreationTimestamp.Add(VTPMWindow)
 	}
 	return v

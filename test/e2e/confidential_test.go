@@ -17,6 +17,8 @@ import (
 	"time"
 
 	"github.com/go-jose/go-jose/v4"
+	"k8s.io/apimachinery/pkg/types"
+	ctrlclient "sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
 	"github.com/tecoperator/tec-operator/internal/agent"
@@ -299,4 +301,28 @@ func TestConfidentialVMIsNotBlamedForAVendorOutage(t *testing.T) {
 	c.untouched(g.id, func() { c.refused(c.ask(c.brokerURL, g), 503, "no fault of this node", "IntelSGXRootCA.der", "502") })
 	c.setVMs(`{"collateral":` + string(must(json.Marshal(v1alpha1.Collateral{Offline: true, Documents: c.vendor.Documents()}))) + `}`)
 	c.boots(g)
+}
+
+func TestConfidentialVMIsNeverLeftToTrustee(t *testing.T) {
+	c := newCloud(t)
+	c.allowParavisor()
+	plain, registered := c.enrol(), c.enrol()
+	c.boots(c.guest(v1alpha1.AzureSNP, registered.id))
+	_, s := c.externalTrustee()
+	c.awaitServed(s, plain)
+	c.awaitReason(c.cluster, v1alpha1.TrusteeServesAll, v1alpha1.ReasonMachinesWithheld, "vTPM", registered.id)
+	if granted(s, registered) || keyAt(s, registered) != "" {
+		t.Fatal("the pin's key can go round the hardware checks by asking Trustee")
+	}
+
+	c.setSpec(`"bootPolicy":{"requireConfidentialVM":true}`)
+	c.awaitReason(c.cluster, v1alpha1.TrusteeServesAll, v1alpha1.ReasonPolicyUnenforceable, "requireConfidentialVM")
+	c.awaitWithheld(s, plain)
+	err := cp.Client.Patch(c.ctx, c.cluster, ctrlclient.RawPatch(types.MergePatchType, []byte(`{"spec":{"keyBroker":"Trustee"}}`)))
+	c.contains(fmt.Sprint(err), "Only the built-in broker")
+	next, waiting := c.enrol(), c.enrol()
+	c.settle()
+	c.boots(c.guest(v1alpha1.AzureTDX, next.id))
+	c.setSpec(`"bootPolicy":{"requireConfidentialVM":false}`)
+	c.awaitServed(s, plain, waiting)
 }

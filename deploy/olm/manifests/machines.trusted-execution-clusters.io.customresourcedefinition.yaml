@@ -220,6 +220,93 @@ spec:
                 description: The boot that the Attested condition is about, for "tec
                   explain".
                 properties:
+                  confidentialVM:
+                    description: The hardware's report, if the quote is that of a
+                      confidential VM's vTPM.
+                    properties:
+                      debug:
+                        description: Whether the host may debug it.
+                        type: boolean
+                      fresh:
+                        description: Whether the report was made for this challenge.
+                        type: boolean
+                      kind:
+                        description: The kind of VM.
+                        type: string
+                      measurement:
+                        description: Its launch measurement.
+                        pattern: ^\s*(sha384:|0x)?[0-9a-fA-F]{96}\s*$
+                        type: string
+                      migratable:
+                        description: Whether a migration agent may export its memory.
+                        type: boolean
+                      snpTCB:
+                        description: An AMD platform's patch levels.
+                        properties:
+                          bootLoader:
+                            description: The secure processor's boot loader.
+                            format: int32
+                            maximum: 255
+                            minimum: 0
+                            type: integer
+                          fmc:
+                            description: The first mutable code, which only Turin
+                              has.
+                            format: int32
+                            maximum: 255
+                            minimum: 0
+                            type: integer
+                          microcode:
+                            description: The cores' microcode.
+                            format: int32
+                            maximum: 255
+                            minimum: 0
+                            type: integer
+                          product:
+                            description: The processor.
+                            enum:
+                            - Milan
+                            - Genoa
+                            - Turin
+                            type: string
+                          snp:
+                            description: The SNP firmware.
+                            format: int32
+                            maximum: 255
+                            minimum: 0
+                            type: integer
+                          tee:
+                            description: Its operating system.
+                            format: int32
+                            maximum: 255
+                            minimum: 0
+                            type: integer
+                        required:
+                        - product
+                        type: object
+                      tdxTCB:
+                        description: An Intel platform's.
+                        pattern: ^[0-9a-fA-F]{32}$
+                        type: string
+                      vendorStatuses:
+                        description: What the vendor says of the platform's parts.
+                          Empty if it was not asked.
+                        items:
+                          description: |-
+                            VendorStatus is what a processor's maker says of a platform: one of Intel's TCB
+                            statuses, or one of those below.
+                          type: string
+                        type: array
+                        x-kubernetes-list-type: atomic
+                      vmpl:
+                        description: The privilege level that asked for an SNP report.
+                          The paravisor's is 0.
+                        format: int64
+                        type: integer
+                    required:
+                    - kind
+                    - measurement
+                    type: object
                   eventLog:
                     description: Whether the node sent an event log.
                     type: boolean

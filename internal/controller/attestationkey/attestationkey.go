@@ -26,7 +26,8 @@ import (
 var enrollmentChanged = predicate.Funcs{UpdateFunc: func(e event.UpdateEvent) bool {
 	before, okBefore := e.ObjectOld.(*kube.Cluster)
 	after, okAfter := e.ObjectNew.(*kube.Cluster)
-	return okBefore && okAfter && !reflect.DeepEqual(before.Spec.Enrollment, after.Spec.Enrollment)
+	return okBefore && okAfter && (!reflect.DeepEqual(before.Spec.Enrollment, after.Spec.Enrollment) ||
+		before.Spec.BootPolicy.RequireConfidentialVM != after.Spec.BootPolicy.RequireConfidentialVM)
 }}
 
 // Add sets up the controller.

@@ -18,7 +18,8 @@ func releaseToTrustee(ctx context.Context, p *kube.Pass, m *v1alpha1.Machine) er
 	if err := p.ListCached(ctx, &clusters); err != nil {
 		return err
 	}
-	if c := kube.Active(clusters.Items); c == nil || !c.Spec.UsesTrustee() {
+	// Where a confidential VM is required no Trustee gets a key, and the mark keeps the Machine open to its vTPM.
+	if c := kube.Active(clusters.Items); c == nil || !c.Spec.UsesTrustee() || c.Spec.BootPolicy.RequireConfidentialVM {
 		return nil
 	}
 	// This and expiry both carry the Machine's resourceVersion, so exactly one wins.

@@ -32,6 +32,7 @@ const (
 	keyUnknown obstacle = "These have no usable disk key, as their KeyReady condition explains"
 	needsLog   obstacle = "These are held to an event log, which Trustee does not read, so set spec.trusteeWaivesEventLog or remove their annotation " +
 		v1alpha1.EventLogSinceAnnotation
+	hasVTPM obstacle = "These are bound to a confidential VM's vTPM, which only the built-in broker checks, so use that"
 	crowded obstacle = "The attestation keys of these are too like those of hundreds of others, so look for Machines that are not yours"
 )
 
@@ -49,7 +50,7 @@ type plan struct {
 	going     map[types.UID]string
 	machineAt map[string]string
 	withheld  map[obstacle][]string
-	// unenforceable names a setting for which every key is withheld.
+	// unenforceable says why every key is withheld, if so.
 	unenforceable string
 }
 
@@ -107,7 +108,7 @@ func (pl *planner) plan(ctx context.Context, p *kube.Pass, c *kube.Cluster) (*pl
 	f := facts{grants: pl.grants(aks.Items, machines.Items), resources: map[string][]byte{}}
 	// With no cluster object there are no rules to judge by, so nothing is approved.
 	if c != nil {
-		next.content.Boots, next.unenforceable = pl.approved(c, images.Items), policy.NeedsLog(c.Spec.BootPolicy)
+		next.content.Boots, next.unenforceable = pl.approved(c, images.Items), unenforceable(c.Spec.BootPolicy)
 		f.waiveLog, next.generation = c.Spec.TrusteeWaivesEventLog, c.Generation
 		f.banned = endorse.Fingerprints(c.Spec.Enrollment.BannedEKs)
 	}
@@ -126,6 +127,15 @@ func (pl *planner) plan(ctx context.Context, p *kube.Pass, c *kube.Cluster) (*pl
 	}
 	next.addMachines(machines.Items, f)
 	return next, nil
+}
+
+func unenforceable(spec v1alpha1.BootPolicy) string {
+	if spec.RequireConfidentialVM {
+		return "spec.bootPolicy.requireConfidentialVM needs checks that only the built-in broker makes."
+	} else if setting := policy.NeedsLog(spec); setting != "" {
+		return setting + " needs an event log, which Trustee does not read."
+	}
+	return ""
 }
 
 func (pl *planner) approved(c *kube.Cluster, images []v1alpha1.ApprovedImage) trustee.Boots {
@@ -237,6 +247,8 @@ func (f facts) admit(m *v1alpha1.Machine) (grant trustee.Grant, key kbs.DiskKey,
 		grant, registered = f.grants[claim{m.Spec.ID, b.Fingerprint}]
 	}
 	switch {
+	case fleet.VTPMOf(m).Held:
+		why = hasVTPM
 	case !registered:
 		why = noAK
 	case policy.HistoryOf(m).Logged && !f.waiveLog:

@@ -57,7 +57,7 @@ func (p *plan) servesAll() kube.Finding {
 	switch {
 	case p.unenforceable != "":
 		f.Reason, f.Message = v1alpha1.ReasonPolicyUnenforceable,
-			"No Trustee is given any key: "+p.unenforceable+" needs an event log, which Trustee does not read."
+			"No Trustee is given any key: "+p.unenforceable
 	case len(p.withheld) > 0:
 		f.Reason, f.Message = v1alpha1.ReasonMachinesWithheld, "Some nodes cannot boot through a Trustee."
 		for _, why := range slices.Sorted(maps.Keys(p.withheld)) {

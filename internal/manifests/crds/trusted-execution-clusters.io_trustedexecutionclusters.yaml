@@ -674,6 +674,9 @@ spec:
             - message: managedTLS must be set at creation
               rule: (has(oldSelf.managedTLS) && oldSelf.managedTLS) == (has(self.managedTLS)
                 && self.managedTLS)
+            - message: Only the built-in broker can enforce bootPolicy.requireConfidentialVM
+              rule: '!has(self.keyBroker) || self.keyBroker != ''Trustee'' || !has(self.bootPolicy)
+                || !has(self.bootPolicy.requireConfidentialVM) || !self.bootPolicy.requireConfidentialVM'
           status:
             description: TrustedExecutionClusterStatus is written by the operator.
             properties:
