@@ -260,13 +260,13 @@ func TestConfidentialVMFollowsTheEnrolmentMode(t *testing.T) {
 	taken := c.guest(v1alpha1.AzureSNP, c.enrol().id)
 	c.patch(c.cluster, `{"spec":{"enrollment":{"mode":"Manual"}}}`)
 	c.allowParavisor()
-	g := c.guest(v1alpha1.AzureTDX, c.ignite().ID)
+	g := c.guest(v1alpha1.AzureTDX, c.enrol().id)
 	c.untouched(g.id, func() { c.isRefused(g, 401, "tec approve --vtpm", g.TPM.Fingerprint()) })
 	c.mustApproveVTPM(g.id, "--fingerprint", strings.ToUpper(g.TPM.Fingerprint()))
 	c.boots(g)
 
 	c.patch(c.cluster, `{"spec":{"enrollment":{"mode":"Endorsed"}}}`)
-	c.boots(c.guest(v1alpha1.AzureSNP, c.ignite().ID))
+	c.boots(c.guest(v1alpha1.AzureSNP, c.enrol().id))
 	c.refused(c.ask(c.brokerURL, taken), 401, "not open to it")
 }
 
