@@ -157,7 +157,7 @@ func KeysDigest(machines []*v1alpha1.Machine) string {
 			if m.Status.Binding != nil {
 				key += string(m.Status.Binding.Fingerprint)
 			}
-			keys = append(keys, key)
+			keys = append(keys, key+m.Annotations[v1alpha1.VTPMAnnotation])
 		}
 	}
 	slices.Sort(keys)
@@ -169,7 +169,7 @@ func KeysDigest(machines []*v1alpha1.Machine) string {
 // can release its key from a copy without the cluster ever hearing of it.
 func Exempt(ctx context.Context, c *kube.Client, o *fleet.Objects) error {
 	for i, m := range o.Machines {
-		if !m.Pending() || m.Status.Binding == nil {
+		if !m.Pending() || m.Status.Binding == nil || fleet.AwaitsVTPM(o.Cluster, m, time.Now()) {
 			continue
 		}
 		patched := m.DeepCopy()

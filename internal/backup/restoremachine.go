@@ -12,6 +12,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
+	"github.com/tecoperator/tec-operator/internal/fleet"
 	"github.com/tecoperator/tec-operator/internal/kube"
 )
 
@@ -89,6 +90,10 @@ func caughtUp(have, m *v1alpha1.Machine) *v1alpha1.Machine {
 	}
 	if since, logged := m.Annotations[v1alpha1.EventLogSinceAnnotation]; logged && have.Status.Binding == nil {
 		want.Annotations = kube.With(want.Annotations, v1alpha1.EventLogSinceAnnotation, since)
+	}
+	// Without it, the key that the pin registered would get the disk.
+	if vtpm, bound := m.Annotations[v1alpha1.VTPMAnnotation]; bound && !fleet.VTPMOf(have).Held {
+		want.Annotations = kube.With(want.Annotations, v1alpha1.VTPMAnnotation, vtpm)
 	}
 	return want
 }

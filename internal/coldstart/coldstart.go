@@ -17,6 +17,7 @@ import (
 
 	"github.com/tecoperator/tec-operator/internal/backup"
 	"github.com/tecoperator/tec-operator/internal/broker"
+	"github.com/tecoperator/tec-operator/internal/confidential"
 	"github.com/tecoperator/tec-operator/internal/fleet"
 	"github.com/tecoperator/tec-operator/internal/kube"
 	"github.com/tecoperator/tec-operator/internal/metrics"
@@ -131,8 +132,12 @@ func (s *Server) Run(ctx context.Context, listener net.Listener) error {
 	}
 	go wait.UntilWithContext(ctx, func(context.Context) { metrics.SnapshotAge.WithLabelValues().Set(s.age().Seconds()) }, time.Second)
 
+	vendors, err := confidential.RealVendors(confidential.HTTPSource{Client: &http.Client{}})
+	if err != nil {
+		return err
+	}
 	mux := http.NewServeMux()
-	mux.Handle("/", broker.FromSnapshot(ctx, s.index, broker.Options{Log: s.Log}))
+	mux.Handle("/", broker.FromSnapshot(ctx, s.index, broker.Options{Log: s.Log, Vendors: vendors}))
 	mux.HandleFunc("GET /snapshot", func(w http.ResponseWriter, _ *http.Request) { serve.WriteJSON(w, http.StatusOK, s.status()) })
 	return serve.Run(ctx, listener, mux, s.Certificate, s.Limits, s.Log)
 }

@@ -47,6 +47,16 @@ func (v VTPM) Open(mode v1alpha1.EnrollmentMode, now time.Time) bool {
 	return !v.Held && (now.Before(v.openUntil) || (byItself && now.Before(v.enrolledUntil)))
 }
 
+// AwaitsVTPM reports whether a Machine may be about to take a vTPM, which it could not
+// without its pending mark. c may be nil.
+func AwaitsVTPM(c *v1alpha1.TrustedExecutionCluster, m *v1alpha1.Machine, now time.Time) bool {
+	if c == nil {
+		return false
+	}
+	vms := c.Spec.BootPolicy.ConfidentialVMs
+	return len(vms.SNP.LaunchMeasurements)+len(vms.TDX.LaunchMeasurements) > 0 && VTPMOf(m).Open(c.Spec.Enrollment.Mode, now)
+}
+
 // machinesBy groups Machines. Each change makes a new slice: readers hold the old
 // one without the lock.
 type machinesBy[K comparable] map[K][]*Machine

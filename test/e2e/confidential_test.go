@@ -17,11 +17,13 @@ import (
 	"time"
 
 	"github.com/go-jose/go-jose/v4"
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 	ctrlclient "sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
 	"github.com/tecoperator/tec-operator/internal/agent"
+	"github.com/tecoperator/tec-operator/internal/backup"
 	"github.com/tecoperator/tec-operator/internal/broker"
 	"github.com/tecoperator/tec-operator/internal/cli"
 	"github.com/tecoperator/tec-operator/internal/component"
@@ -325,4 +327,29 @@ func TestConfidentialVMIsNeverLeftToTrustee(t *testing.T) {
 	c.boots(c.guest(v1alpha1.AzureTDX, next.id))
 	c.setSpec(`"bootPolicy":{"requireConfidentialVM":false}`)
 	c.awaitServed(s, plain, waiting)
+}
+
+func TestConfidentialVMBootsFromASnapshotThatBindsNone(t *testing.T) {
+	c := newCloud(t)
+	c.allowParavisor()
+	registered := c.enrol()
+	bound, fresh := c.guest(v1alpha1.AzureSNP, registered.id), c.guest(v1alpha1.AzureTDX, c.enrol().id)
+	c.boots(bound)
+	c.awaitReason(c.machine(fresh.id), v1alpha1.KeyReady, v1alpha1.ReasonKeyPresent)
+	objects := fleet.Objects{
+		Cluster: get(c.env, c.cluster), Images: []*v1alpha1.ApprovedImage{get(c.env, c.image("a", ""))},
+		Machines:        []*v1alpha1.Machine{get(c.env, c.machine(bound.id)), get(c.env, c.machine(fresh.id))},
+		AttestationKeys: c.keysOf(bound.id), Secrets: []*corev1.Secret{get(c.env, c.secret(bound.id)), get(c.env, c.secret(fresh.id))},
+	}
+	c.must(backup.Exempt(c.ctx, must(c.target(administrator, nil).NewClient("tec")), &objects))
+	snapshot := fleet.NewSnapshot(func() error { return nil })
+	c.must(snapshot.Load(objects))
+	standby := httptest.NewServer(broker.FromSnapshot(c.ctx, snapshot, broker.Options{Log: c.logger(), Vendors: c.vendor.Vendors()}))
+	defer standby.Close()
+
+	c.must(c.ask(standby.URL, bound))
+	_, err := c.unlockAt(standby.URL, registered)
+	c.refused(err, 401, "vTPM")
+	c.refused(c.ask(standby.URL, fresh), 503, "keeps the key")
+	c.boots(fresh) // taking the snapshot has not closed its window
 }

@@ -794,6 +794,93 @@ spec:
                 description: The boot that the Attested condition is about, for "tec
                   explain".
                 properties:
+                  confidentialVM:
+                    description: The hardware's report, if the quote is that of a
+                      confidential VM's vTPM.
+                    properties:
+                      debug:
+                        description: Whether the host may debug it.
+                        type: boolean
+                      fresh:
+                        description: Whether the report was made for this challenge.
+                        type: boolean
+                      kind:
+                        description: The kind of VM.
+                        type: string
+                      measurement:
+                        description: Its launch measurement.
+                        pattern: ^\s*(sha384:|0x)?[0-9a-fA-F]{96}\s*$
+                        type: string
+                      migratable:
+                        description: Whether a migration agent may export its memory.
+                        type: boolean
+                      snpTCB:
+                        description: An AMD platform's patch levels.
+                        properties:
+                          bootLoader:
+                            description: The secure processor's boot loader.
+                            format: int32
+                            maximum: 255
+                            minimum: 0
+                            type: integer
+                          fmc:
+                            description: The first mutable code, which only Turin
+                              has.
+                            format: int32
+                            maximum: 255
+                            minimum: 0
+                            type: integer
+                          microcode:
+                            description: The cores' microcode.
+                            format: int32
+                            maximum: 255
+                            minimum: 0
+                            type: integer
+                          product:
+                            description: The processor.
+                            enum:
+                            - Milan
+                            - Genoa
+                            - Turin
+                            type: string
+                          snp:
+                            description: The SNP firmware.
+                            format: int32
+                            maximum: 255
+                            minimum: 0
+                            type: integer
+                          tee:
+                            description: Its operating system.
+                            format: int32
+                            maximum: 255
+                            minimum: 0
+                            type: integer
+                        required:
+                        - product
+                        type: object
+                      tdxTCB:
+                        description: An Intel platform's.
+                        pattern: ^[0-9a-fA-F]{32}$
+                        type: string
+                      vendorStatuses:
+                        description: What the vendor says of the platform's parts.
+                          Empty if it was not asked.
+                        items:
+                          description: |-
+                            VendorStatus is what a processor's maker says of a platform: one of Intel's TCB
+                            statuses, or one of those below.
+                          type: string
+                        type: array
+                        x-kubernetes-list-type: atomic
+                      vmpl:
+                        description: The privilege level that asked for an SNP report.
+                          The paravisor's is 0.
+                        format: int64
+                        type: integer
+                    required:
+                    - kind
+                    - measurement
+                    type: object
                   eventLog:
                     description: Whether the node sent an event log.
                     type: boolean
@@ -1008,6 +1095,169 @@ spec:
                   What a node must prove beyond having booted an approved image. A change takes
                   effect at once.
                 properties:
+                  confidentialVMs:
+                    description: Which confidential VMs may attest through their vTPM.
+                    properties:
+                      collateral:
+                        description: Where the vendors' revocation lists and TCB ratings
+                          come from.
+                        properties:
+                          documents:
+                            description: Copies of the vendors' answers. Their signatures
+                              are checked like any other's.
+                            items:
+                              description: CollateralDocument is one answer of a vendor's
+                                service.
+                              properties:
+                                body:
+                                  description: The answer's body, in base64.
+                                  format: byte
+                                  type: string
+                                issuerChain:
+                                  description: |-
+                                    For Intel's TCB info and QE identity, the answer's Issuer-Chain header: PEM,
+                                    percent-encoded or not.
+                                  type: string
+                                url:
+                                  description: What was asked for, exactly as the
+                                    broker's 503 names it.
+                                  maxLength: 256
+                                  type: string
+                              required:
+                              - body
+                              - url
+                              type: object
+                            maxItems: 64
+                            type: array
+                            x-kubernetes-list-map-keys:
+                            - url
+                            x-kubernetes-list-type: map
+                          graceDays:
+                            description: For how many days past its nextUpdate a document
+                              is used, if no newer one can be had.
+                            format: int32
+                            maximum: 3650
+                            minimum: 0
+                            type: integer
+                          offline:
+                            description: Never ask AMD or Intel; use documents alone.
+                            type: boolean
+                        type: object
+                      requireFreshReport:
+                        description: |-
+                          Refuse a hardware report that was not made for this very challenge. It takes
+                          trustee-attester v0.21 or later. The vTPM's quote is always fresh.
+                        type: boolean
+                      snp:
+                        description: AMD SEV-SNP.
+                        properties:
+                          launchMeasurements:
+                            description: The paravisors that you trust. Each can claim
+                              any PCR values.
+                            items:
+                              description: |-
+                                LaunchMeasurement is a SHA-384 in hex, in either case: an SNP report's
+                                MEASUREMENT or a TD quote's MRTD. It identifies the paravisor that runs the vTPM.
+                              pattern: ^\s*(sha384:|0x)?[0-9a-fA-F]{96}\s*$
+                              type: string
+                            maxItems: 256
+                            type: array
+                            x-kubernetes-list-type: atomic
+                          minimumTCB:
+                            description: |-
+                              The oldest firmware for each product. If there are any, a product that is not
+                              listed is refused.
+                            items:
+                              description: SNPTCB holds the patch levels of an AMD
+                                platform.
+                              properties:
+                                bootLoader:
+                                  description: The secure processor's boot loader.
+                                  format: int32
+                                  maximum: 255
+                                  minimum: 0
+                                  type: integer
+                                fmc:
+                                  description: The first mutable code, which only
+                                    Turin has.
+                                  format: int32
+                                  maximum: 255
+                                  minimum: 0
+                                  type: integer
+                                microcode:
+                                  description: The cores' microcode.
+                                  format: int32
+                                  maximum: 255
+                                  minimum: 0
+                                  type: integer
+                                product:
+                                  description: The processor.
+                                  enum:
+                                  - Milan
+                                  - Genoa
+                                  - Turin
+                                  type: string
+                                snp:
+                                  description: The SNP firmware.
+                                  format: int32
+                                  maximum: 255
+                                  minimum: 0
+                                  type: integer
+                                tee:
+                                  description: Its operating system.
+                                  format: int32
+                                  maximum: 255
+                                  minimum: 0
+                                  type: integer
+                              required:
+                              - product
+                              type: object
+                            maxItems: 8
+                            type: array
+                            x-kubernetes-list-map-keys:
+                            - product
+                            x-kubernetes-list-type: map
+                        type: object
+                      tdx:
+                        description: Intel TDX.
+                        properties:
+                          allowedTCBStatuses:
+                            description: Intel's ratings of a platform that are accepted
+                              beside UpToDate.
+                            items:
+                              description: |-
+                                VendorStatus is what a processor's maker says of a platform: one of Intel's TCB
+                                statuses, or one of those below.
+                              enum:
+                              - UpToDate
+                              - SWHardeningNeeded
+                              - ConfigurationNeeded
+                              - ConfigurationAndSWHardeningNeeded
+                              - OutOfDate
+                              - OutOfDateConfigurationNeeded
+                              type: string
+                            maxItems: 8
+                            type: array
+                            x-kubernetes-list-type: atomic
+                          launchMeasurements:
+                            description: The paravisors that you trust. Each can claim
+                              any PCR values.
+                            items:
+                              description: |-
+                                LaunchMeasurement is a SHA-384 in hex, in either case: an SNP report's
+                                MEASUREMENT or a TD quote's MRTD. It identifies the paravisor that runs the vTPM.
+                              pattern: ^\s*(sha384:|0x)?[0-9a-fA-F]{96}\s*$
+                              type: string
+                            maxItems: 256
+                            type: array
+                            x-kubernetes-list-type: atomic
+                          minimumTCB:
+                            description: The lowest TEE_TCB_SVN, compared byte by
+                              byte.
+                            pattern: ^[0-9a-fA-F]{32}$
+                            type: string
+                        type: object
+                    type: object
                   firmwareApplications:
                     description: |-
                       Programs that the firmware may run before the boot loaders, by their digests
@@ -1142,6 +1392,9 @@ spec:
                     x-kubernetes-list-map-keys:
                     - name
                     x-kubernetes-list-type: map
+                  requireConfidentialVM:
+                    description: Refuse a node that is not one of confidentialVMs.
+                    type: boolean
                   requireEventLog:
                     description: |-
                       Refuse a node that sends no event log, and a boot whose initramfs no approved
@@ -1426,6 +1679,9 @@ spec:
             - message: managedTLS must be set at creation
               rule: (has(oldSelf.managedTLS) && oldSelf.managedTLS) == (has(self.managedTLS)
                 && self.managedTLS)
+            - message: Only the built-in broker can enforce bootPolicy.requireConfidentialVM
+              rule: '!has(self.keyBroker) || self.keyBroker != ''Trustee'' || !has(self.bootPolicy)
+                || !has(self.bootPolicy.requireConfidentialVM) || !self.bootPolicy.requireConfidentialVM'
           status:
             description: TrustedExecutionClusterStatus is written by the operator.
             properties:
