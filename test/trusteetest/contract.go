@@ -54,7 +54,7 @@ func (s Site) Dial(t *testing.T) *trustee.Conn {
 	return c
 }
 
-func succeeds(t *testing.T, err error) {
+func succeeds(t testing.TB, err error) {
 	t.Helper()
 	if err != nil {
 		t.Fatal(err)

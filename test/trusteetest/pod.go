@@ -29,7 +29,7 @@ type Pod struct {
 }
 
 // NewPod creates one from the Deployment as it is now, and says that it is running.
-func NewPod(t *testing.T, c client.Client, namespace, host string, port int32) *Pod {
+func NewPod(t testing.TB, c client.Client, namespace, host string, port int32) *Pod {
 	t.Helper()
 	ctx := t.Context()
 	var d appsv1.Deployment
@@ -86,7 +86,7 @@ func (p *Pod) files(ctx context.Context, c client.Client, volume corev1.Volume) 
 }
 
 // StandIn starts one in place of the container, for the rest of the test.
-func (p *Pod) StandIn(t *testing.T) *StandIn {
+func (p *Pod) StandIn(t testing.TB) *StandIn {
 	config := trustee.Config{Listen: p.Address, Audience: trustee.PodAudience, KeyDir: p.Root + "/opt/trustee/keys"}
 	if _, err := os.Stat(p.Root + "/etc/tls"); err == nil {
 		config.TLSDir = p.Root + "/etc/tls"
