@@ -7,6 +7,8 @@ import (
 	"net/http"
 	"testing"
 
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
 	"github.com/tecoperator/tec-operator/test/fixture"
 )
@@ -32,9 +34,9 @@ func TestPlainHTTPNeedsLoopbackOrASetting(t *testing.T) {
 
 func FuzzLayer(f *testing.F) {
 	f.Add(fixture.Tar(append(fixture.Ostree(fixture.KernelPath, []byte("MZ")), fixture.Entry{Path: "lib", Symlink: "usr/lib"}, fixture.Entry{Path: "lib/.wh.x"})...))
-	f.Fuzz(func(t *testing.T, layer []byte) {
-		open := func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(layer)), nil }
-		if _, err := fromLayers([]opener{open, open}); err != nil && !errors.Is(err, ErrUnusable) {
+	f.Fuzz(func(t *testing.T, archive []byte) {
+		open := func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(archive)), nil }
+		if _, err := fromLayers([]layer{{open: open, skipped: func() {}}, {open: open, skipped: func() {}}}, NewLayerCache()); err != nil && !errors.Is(err, ErrUnusable) {
 			t.Fatal("bad content is taken for a passing fault:", err)
 		}
 	})
@@ -47,4 +49,20 @@ func FuzzDecodeHandoff(f *testing.F) {
 			t.Fatal("a message that names nothing approves an image")
 		}
 	})
+}
+
+func TestLayerCacheDropsTheOldestPastItsLimit(t *testing.T) {
+	cache, name := NewLayerCache(), func(hex string) v1.Hash { return v1.Hash{Hex: hex} }
+	third := func() *listing { return &listing{index: maxCacheBytes/3 - 1000} }
+	for _, hex := range []string{"a", "b", "b", "c"} {
+		cache.add(name(hex), third())
+	}
+	cache.get(name("a"))
+	cache.add(name("d"), third())
+	cache.add(name("huge"), &listing{index: maxCacheBytes})
+	for hex, want := range map[string]bool{"a": true, "b": false, "c": true, "d": true, "huge": false} {
+		if (cache.get(name(hex)) != nil) != want {
+			t.Errorf("%s: want held = %t", hex, want)
+		}
+	}
 }

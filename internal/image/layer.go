@@ -33,8 +33,11 @@ type budget struct {
 	unpacked, index atomic.Int64
 }
 
-func (b *budget) spendIndex(n int) error {
-	if b.index.Add(int64(n)) > maxIndexBytes {
+// spend fails once the image is over either limit.
+func (b *budget) spend(unpacked, index int64) error {
+	if unpacked > maxUnpacked || b.unpacked.Add(unpacked) > maxUnpacked {
+		return unusable("it unpacks to more than the limit of %d GiB", maxUnpacked>>30)
+	} else if b.index.Add(index) > maxIndexBytes {
 		return unusable("its list of files exceeds the limit of %d MiB, about 500,000 files", maxIndexBytes>>20)
 	}
 	return nil
@@ -56,7 +59,7 @@ type opener func() (io.ReadCloser, error)
 type chooser func(index int, header *tar.Header, start []byte) bool
 
 // readLayer lists a layer.
-func readLayer(open opener, b *budget, wanted chooser) ([]entry, error) {
+func readLayer(open opener, b *budget, wanted chooser) (*listing, error) {
 	blob, err := open()
 	if err != nil {
 		return nil, err
@@ -65,7 +68,7 @@ func readLayer(open opener, b *budget, wanted chooser) ([]entry, error) {
 	source := &errorTracker{r: blob}
 	stored := bufio.NewReaderSize(source, 256<<10)
 
-	entries, err := readArchive(stored, b, wanted)
+	listed, err := readArchive(stored, b, wanted)
 	if err == nil {
 		// The digest is checked only when the last byte has been read.
 		_, err = io.Copy(io.Discard, stored)
@@ -82,10 +85,10 @@ func readLayer(open opener, b *budget, wanted chooser) ([]entry, error) {
 		}
 		return nil, unusable("it is not a whole tar archive: %w", err)
 	}
-	return entries, nil
+	return listed, nil
 }
 
-func readArchive(stored *bufio.Reader, b *budget, wanted chooser) ([]entry, error) {
+func readArchive(stored *bufio.Reader, b *budget, wanted chooser) (*listing, error) {
 	plain, err := decompress(stored)
 	if err != nil {
 		return nil, err
@@ -94,19 +97,20 @@ func readArchive(stored *bufio.Reader, b *budget, wanted chooser) ([]entry, erro
 	archive := tar.NewReader(plain)
 	body := bufio.NewReaderSize(nil, 16)
 
-	var entries []entry
+	l := &listing{}
 	for {
 		header, err := archive.Next()
 		if errors.Is(err, io.EOF) {
-			return entries, nil
+			return l, nil
 		} else if err != nil {
 			return nil, err
 		}
 		if max(len(header.Name), len(header.Linkname)) > maxPathLength {
 			return nil, unusable("it has a path longer than the limit of %d bytes", maxPathLength)
 		}
-		if header.Size > maxUnpacked || b.unpacked.Add(max(header.Size, 0)) > maxUnpacked {
-			return nil, unusable("it unpacks to more than the limit of %d GiB", maxUnpacked>>30)
+		size := max(header.Size, 0)
+		if err := b.spend(size, 0); err != nil {
+			return nil, err
 		}
 		e := entry{path: cleanPath(header.Name), link: strings.Clone(header.Linkname), kind: header.Typeflag}
 		if e.kind == tar.TypeGNUSparse || e.kind == tar.TypeCont {
@@ -116,17 +120,17 @@ func readArchive(stored *bufio.Reader, b *budget, wanted chooser) ([]entry, erro
 		if e.kind == tar.TypeReg {
 			body.Reset(archive)
 			start, _ := body.Peek(8) // an error shows again on the next read
-			if wanted(len(entries), header, start) {
+			if wanted(len(l.entries), header, start) {
 				if e.content, err = boot.Scan(body, header.Size); err != nil {
 					return nil, err
 				}
 				cost += e.content.Footprint()
 			}
 		}
-		if err := b.spendIndex(cost); err != nil {
+		if err := b.spend(0, int64(cost)); err != nil {
 			return nil, err
 		}
-		entries = append(entries, e)
+		l.entries, l.unpacked, l.index = append(l.entries, e), l.unpacked+size, l.index+int64(cost)
 	}
 }
 

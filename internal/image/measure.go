@@ -67,11 +67,13 @@ func (r *Remote) files(v variant) (boot.Files, error) {
 		r.downloads <- struct{}{}
 		defer func() { <-r.downloads }()
 	}
-	openers := make([]opener, len(layers))
-	for i, layer := range layers {
-		openers[i] = r.counting(layer)
+	sources := make([]layer, len(layers))
+	for i, l := range layers {
+		if sources[i], err = r.counting(l); err != nil {
+			return boot.Files{}, describe(err)
+		}
 	}
-	files, err := fromLayers(openers)
+	files, err := fromLayers(sources, r.cache)
 	return files, describe(err)
 }
 

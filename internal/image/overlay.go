@@ -7,6 +7,7 @@ import (
 	"strings"
 	"sync/atomic"
 
+	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/tecoperator/tec-operator/internal/boot"
@@ -20,9 +21,29 @@ const (
 	opaqueWhiteout = ".wh..wh..opq"
 )
 
+// layer is one of an image's, which may have been read before.
+type layer struct {
+	digest v1.Hash
+	open   opener
+	// skipped is called if it need not be downloaded.
+	skipped func()
+}
+
+func (l layer) list(cache *LayerCache, b *budget) (*listing, error) {
+	if known := cache.get(l.digest); known != nil {
+		l.skipped()
+		return known, b.spend(known.unpacked, known.index)
+	}
+	listed, err := readLayer(l.open, b, mayBeBootFile)
+	if err == nil {
+		cache.add(l.digest, listed)
+	}
+	return listed, err
+}
+
 // fromLayers streams the layers side by side, stacks them as a container runtime
 // would, and finds the boot files in the result. Nothing is written to disk.
-func fromLayers(layers []opener) (boot.Files, error) {
+func fromLayers(layers []layer, cache *LayerCache) (boot.Files, error) {
 	if len(layers) > maxLayers {
 		return boot.Files{}, unusable("it has %d layers; the limit is %d", len(layers), maxLayers)
 	}
@@ -30,13 +51,13 @@ func fromLayers(layers []opener) (boot.Files, error) {
 	var group errgroup.Group
 	var failed atomic.Bool
 	group.SetLimit(parallelLayers)
-	listed := make([][]entry, len(layers))
-	for i, open := range layers {
+	listed := make([]*listing, len(layers))
+	for i, l := range layers {
 		group.Go(func() (err error) {
 			if failed.Load() {
 				return nil
 			}
-			if listed[i], err = readLayer(open, &shared, mayBeBootFile); err != nil {
+			if listed[i], err = l.list(cache, &shared); err != nil {
 				failed.Store(true)
 				return fmt.Errorf("layer %d: %w", i+1, err)
 			}
@@ -48,8 +69,8 @@ func fromLayers(layers []opener) (boot.Files, error) {
 	}
 
 	root := newDir()
-	for i, entries := range listed {
-		if err := root.applyLayer(entries, layers[i]); err != nil {
+	for i, l := range listed {
+		if err := root.applyLayer(l, layers[i].open); err != nil {
 			return boot.Files{}, fmt.Errorf("layer %d: %w", i+1, err)
 		}
 		listed[i] = nil
@@ -57,9 +78,9 @@ func fromLayers(layers []opener) (boot.Files, error) {
 	return bootc.find(root)
 }
 
-func (n *node) applyLayer(entries []entry, open opener) error {
+func (n *node) applyLayer(l *listing, open opener) error {
 	// Whiteouts hide only what lower layers hold, wherever they stand in this one.
-	for _, e := range entries {
+	for _, e := range l.entries {
 		dirName, name := path.Split(e.path)
 		hidden, isWhiteout := strings.CutPrefix(name, whiteoutPrefix)
 		if !isWhiteout {
@@ -76,11 +97,11 @@ func (n *node) applyLayer(entries []entry, open opener) error {
 			delete(dir.children, hidden)
 		}
 	}
-	for i, e := range entries {
+	for i, e := range l.entries {
 		if e.path == "" || e.kind == tar.TypeXGlobalHeader || strings.HasPrefix(path.Base(e.path), whiteoutPrefix) {
 			continue
 		}
-		if err := n.add(e, contentOf(e.content, i, open)); err != nil {
+		if err := n.add(e, func() (*boot.Content, error) { return l.content(i, open) }); err != nil {
 			return err
 		}
 	}
@@ -126,20 +147,4 @@ func (n *node) linkTarget(e entry) (*node, error) {
 		return nil, unusable("%.200q is a hard link to %.200q, which is not a file in the image", e.path, e.link)
 	}
 	return dir.children[name], nil
-}
-
-// contentOf returns what was scanned. If a file that was let pass turns out to be
-// needed, its layer is streamed again.
-func contentOf(scanned *boot.Content, index int, open opener) func() (*boot.Content, error) {
-	return func() (*boot.Content, error) {
-		if scanned != nil {
-			return scanned, nil
-		}
-		entries, err := readLayer(open, &budget{}, func(i int, _ *tar.Header, _ []byte) bool { return i == index })
-		if err != nil {
-			return nil, err
-		}
-		scanned = entries[index].content
-		return scanned, nil
-	}
 }

@@ -15,11 +15,14 @@ func (r *Remote) Progress() v1alpha1.Progress {
 	return v1alpha1.Progress{ReadBytes: min(r.read.Load(), r.size), TotalBytes: r.size}
 }
 
-func (r *Remote) counting(layer v1.Layer) opener {
-	return func() (io.ReadCloser, error) {
-		blob, err := layer.Compressed()
+func (r *Remote) counting(l v1.Layer) (layer, error) {
+	digest, err := l.Digest()
+	size, _ := l.Size() // it is in the manifest, beside the digest
+	open := func() (io.ReadCloser, error) {
+		blob, err := l.Compressed()
 		return countingReader{blob, &r.read}, err
 	}
+	return layer{digest, open, func() { r.read.Add(max(size, 0)) }}, err
 }
 
 type countingReader struct {

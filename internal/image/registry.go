@@ -44,6 +44,8 @@ type Registry struct {
 	Architecture string
 	// Downloads, if set, bounds by its capacity how many images stream at once.
 	Downloads chan struct{}
+	// Cache, if set, saves downloading a layer again.
+	Cache *LayerCache
 }
 
 // Remote is an image, or each platform's in an index, whose manifest and config
@@ -51,6 +53,7 @@ type Registry struct {
 type Remote struct {
 	variants  []variant
 	downloads chan struct{}
+	cache     *LayerCache
 	// size is that of all the layers, and read how much has been downloaded.
 	size int64
 	read atomic.Int64
@@ -97,7 +100,7 @@ func (r Registry) open(ctx context.Context, reference string) (*Remote, error) {
 	if err != nil {
 		return nil, describe(err)
 	}
-	opened := &Remote{downloads: r.Downloads}
+	opened := &Remote{downloads: r.Downloads, cache: r.Cache}
 	for _, img := range images {
 		label, err := readLabel(img)
 		if err != nil {

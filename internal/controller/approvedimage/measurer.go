@@ -49,7 +49,7 @@ type measurer struct {
 }
 
 func newMeasurer(store *kube.Store, registry Registry) *measurer {
-	registry.Downloads = make(chan struct{}, concurrentDownloads)
+	registry.Downloads, registry.Cache = make(chan struct{}, concurrentDownloads), image.NewLayerCache()
 	return &measurer{store: store, registry: registry, tasks: map[string]*task{}}
 }
 
