@@ -24,7 +24,7 @@ import (
 
 const (
 	maxAuthBody   = 16 << 10
-	maxAttestBody = 1 << 20
+	maxAttestBody = serve.MaxBody
 
 	// enrolmentLag is how long a request waits for our watches to deliver what the
 	// node has just registered, so that its first try succeeds.

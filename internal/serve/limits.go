@@ -11,13 +11,15 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sync/semaphore"
 	"golang.org/x/time/rate"
 )
 
 // Limits bound what strangers can take of a server. A source is an IPv4 address or an
 // IPv6 /64. The defaults leave room for 5,000 nodes that reboot behind one address.
 type Limits struct {
-	// Connections is the most that are open at once. One source may have half.
+	// Connections is the most that are open at once. One source may have half. A tenth
+	// more are kept for sources that have few, such as the kubelet with its probes.
 	Connections int
 	// Rate is requests a second from one source, after a burst of ten seconds' worth.
 	Rate int
@@ -28,7 +30,8 @@ const (
 	DefaultConnections = 20000
 	DefaultRate        = 10000
 
-	burstSeconds = 10
+	burstSeconds   = 10
+	fewConnections = 4
 	// maxIdleSources bounds the memory for sources that have no connection open.
 	maxIdleSources = 50000
 )
@@ -36,6 +39,7 @@ const (
 type source struct {
 	open     int
 	requests *rate.Limiter
+	bodies   *semaphore.Weighted
 }
 
 // limiter is a listener that closes at once what is over the limit.
@@ -44,6 +48,7 @@ type limiter struct {
 	Limits
 	log      *slog.Logger
 	complain rate.Sometimes
+	bodies   *semaphore.Weighted
 
 	mu      sync.Mutex
 	open    int
@@ -54,6 +59,7 @@ func newLimiter(listener net.Listener, limits Limits, log *slog.Logger) *limiter
 	return &limiter{
 		Listener: listener, Limits: Limits{cmp.Or(limits.Connections, DefaultConnections), cmp.Or(limits.Rate, DefaultRate)},
 		log: log, complain: rate.Sometimes{Interval: 10 * time.Second}, sources: map[netip.Prefix]*source{},
+		bodies: semaphore.NewWeighted(bodyMemory),
 	}
 }
 
@@ -84,14 +90,18 @@ func (l *limiter) admit(prefix netip.Prefix) *source {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	from := l.sources[prefix]
-	if l.open >= l.Connections || (from != nil && from.open >= max(l.Connections/2, 1)) {
+	limit := l.Connections
+	if from == nil || from.open < fewConnections {
+		limit += limit / 10
+	}
+	if l.open >= limit || (from != nil && from.open >= max(l.Connections/2, 1)) {
 		return nil
 	}
 	if from == nil {
-		if len(l.sources) >= l.Connections+maxIdleSources {
+		if len(l.sources) >= l.open+maxIdleSources {
 			maps.DeleteFunc(l.sources, func(_ netip.Prefix, s *source) bool { return s.open == 0 })
 		}
-		from = &source{requests: rate.NewLimiter(rate.Limit(l.Rate), burstSeconds*l.Rate)}
+		from = &source{requests: rate.NewLimiter(rate.Limit(l.Rate), burstSeconds*l.Rate), bodies: semaphore.NewWeighted(bodyMemory / 2)}
 		l.sources[prefix] = from
 	}
 	l.open++
@@ -113,14 +123,28 @@ func (l *limiter) handler(next http.Handler) http.Handler {
 		l.mu.Lock()
 		from := l.sources[prefix]
 		l.mu.Unlock()
-		if from == nil || r.URL.Path == "/healthz" || r.URL.Path == "/readyz" || from.requests.Allow() {
+		if from == nil || r.URL.Path == "/healthz" || r.URL.Path == "/readyz" {
 			next.ServeHTTP(w, r)
 			return
+		} else if !from.requests.Allow() {
+			l.refuse(w, r, fmt.Sprintf("this address has sent more than the limit of %d requests a second", l.Rate))
+			return
 		}
-		l.complain.Do(func() { l.log.Warn("refusing requests over the rate limit", "limit", l.Rate, "remote", r.RemoteAddr) })
-		w.Header().Set("Retry-After", "1")
-		http.Error(w, fmt.Sprintf("this address has sent more than the limit of %d requests a second; try again", l.Rate), http.StatusServiceUnavailable)
+		release, ok := reserveBody(r, from.bodies, l.bodies)
+		defer release()
+		if ok {
+			next.ServeHTTP(w, r)
+		} else {
+			l.refuse(w, r, fmt.Sprintf("large requests under way hold the limit of %d MiB, or this address's half of it", bodyMemory>>20))
+		}
 	})
+}
+
+func (l *limiter) refuse(w http.ResponseWriter, r *http.Request, why string) {
+	l.complain.Do(func() { l.log.Warn("refusing requests over a limit", "detail", why, "remote", r.RemoteAddr) })
+	w.Header().Set("Retry-After", "1")
+	w.Header().Set("Connection", "close") // or the answer would wait for the body
+	http.Error(w, why+"; try again", http.StatusServiceUnavailable)
 }
 
 type countedConn struct {

@@ -4,16 +4,11 @@ package serve
 import (
 	"context"
 	"crypto/tls"
-	"encoding/json"
-	"errors"
-	"fmt"
 	"io"
 	"log/slog"
 	"net"
 	"net/http"
 	"time"
-
-	"github.com/tecoperator/tec-operator/internal/text"
 )
 
 const (
@@ -72,32 +67,4 @@ func NewMux(ready func(context.Context) error) *http.ServeMux {
 		_, _ = io.WriteString(w, "ok\n")
 	})
 	return mux
-}
-
-// BodyError is a request body that cannot be used, and the status to answer with.
-type BodyError struct {
-	Status  int
-	Message string
-}
-
-// ReadJSON decodes a request body of at most limit bytes.
-func ReadJSON[T any](w http.ResponseWriter, r *http.Request, limit int64, into *T) *BodyError {
-	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, limit))
-	if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
-		return &BodyError{http.StatusRequestEntityTooLarge, fmt.Sprintf("the body exceeds the limit of %d bytes", limit)}
-	} else if err != nil {
-		return &BodyError{http.StatusBadRequest, "the body did not arrive whole"}
-	}
-	if err := json.Unmarshal(text.Clean(body), into); err != nil {
-		return &BodyError{http.StatusBadRequest, "the body is not the expected JSON: " + text.Line(err.Error(), 200)}
-	}
-	return nil
-}
-
-// WriteJSON sends an answer that no cache may keep.
-func WriteJSON[T any](w http.ResponseWriter, status int, body T) {
-	w.Header().Set("Content-Type", "application/json")
-	w.Header().Set("Cache-Control", "no-store")
-	w.WriteHeader(status)
-	_ = json.NewEncoder(w).Encode(body) //nolint:errchkjson // the client has gone
 }

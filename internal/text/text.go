@@ -10,8 +10,12 @@ import (
 // Clean removes what editors add to a file: a byte-order mark, carriage returns
 // before line feeds, and white space at either end.
 func Clean(b []byte) []byte {
-	b = bytes.TrimPrefix(bytes.TrimSpace(b), []byte("\ufeff"))
-	return bytes.TrimSpace(bytes.ReplaceAll(b, []byte("\r\n"), []byte("\n")))
+	return bytes.ReplaceAll(Trim(b), []byte("\r\n"), []byte("\n"))
+}
+
+// Trim is Clean for the two ends alone, and makes no copy.
+func Trim(b []byte) []byte {
+	return bytes.TrimSpace(bytes.TrimPrefix(bytes.TrimSpace(b), []byte("\ufeff")))
 }
 
 // CleanPEM is Clean, and also removes white space around each line, which
