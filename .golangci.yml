@@ -1,7 +1,7 @@
 version: "2"
 run:
   timeout: 15m
-  build-tags: [vm, interop, cluster]
+  build-tags: [vm, interop, cluster, bench]
 linters:
   default: standard
   enable:

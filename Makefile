@@ -3,7 +3,7 @@ export CGO_ENABLED := 0
 
 GEN := go tool -modfile=tools/gen/go.mod controller-gen
 
-.PHONY: build demo test test-vm test-interop setup generate lint fuzz soak
+.PHONY: build demo test test-vm test-interop bench setup generate lint fuzz soak
 
 build: ## bin/tec and bin/tec-agent
 	go build -ldflags '-s -w' -o bin/ ./cmd/...
@@ -25,13 +25,16 @@ test-vm: setup ## Boot real firmware under QEMU; BOOTS=PATTERN picks some of the
 test-interop: ## Test against kbs, trustee-attester and clevis-pin-trustee in the directory PEER_BIN
 	go test -tags interop -count=1 -v -timeout 30m ./test/interop
 
+bench: setup ## Measure speed, memory and API requests; Trustee too, if PEER_BIN has kbs
+	go test -tags bench -count=1 -timeout 60m -run '^$$' -bench '$(or $(BENCH),.)' -benchtime 1x ./test/bench $(BENCH_FLAGS)
+
 generate: ## Rewrite the generated files
 	$(GEN) object crd paths=./api/... output:crd:dir=internal/manifests/crds
 	go run ./hack/deploy
 	go run ./hack/gendocs
 
 lint:
-	go vet -tags vm,interop,cluster ./...
+	go vet -tags vm,interop,cluster,bench ./...
 	lint=$$(hack/setup.sh lint) && "$$lint" run ./...
 
 FUZZTIME ?= 10s

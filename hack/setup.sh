@@ -6,6 +6,7 @@
 #   setup.sh vm       QEMU and the guests' packages, which make test-vm needs as well
 #   setup.sh cluster  Helm, kubectl and promtool, for make test-cluster
 #   setup.sh node     the kubelet, containerd and the rest of its node
+#   setup.sh bench    skopeo and umoci, which make bench compares with
 #   setup.sh lint     golangci-lint
 #
 # Everything but the system packages is kept under TEC_CACHE.
@@ -125,6 +126,9 @@ vm)
 		objcopy:binutils openssl:openssl sbsign:sbsigntool unshare:util-linux
 	report GUEST_ROOT guest_root
 	;;
+bench)
+	system_packages skopeo:skopeo umoci:umoci
+	;;
 cluster)
 	cluster_clients
 	;;
@@ -140,6 +144,6 @@ node)
 	report BOOT_FILES boot_files
 	;;
 *)
-	die "usage: setup.sh [vm|cluster|node|lint]"
+	die "usage: setup.sh [vm|cluster|node|bench|lint]"
 	;;
 esac

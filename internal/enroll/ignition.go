@@ -26,7 +26,7 @@ import (
 const IgnitionPath = "/ignition-clevis-pin-trustee"
 
 // keyWait is how long an answer is held for the operator to make the key.
-const keyWait = 3 * time.Second
+const keyWait = 6 * time.Second
 
 type ignitionError struct {
 	Code    int    `json:"code"`

@@ -101,7 +101,11 @@ func (e *Embedded) serve(ctx context.Context, which *component.Server, at endpoi
 
 // Listen opens a TCP port. An empty host means every address, IPv4 and IPv6.
 func Listen(ctx context.Context, host string, port int32) (net.Listener, error) {
-	listener, err := (&net.ListenConfig{}).Listen(ctx, "tcp", net.JoinHostPort(host, strconv.Itoa(int(port))))
+	// Both defaults cost each connection system calls for nothing: the server's own
+	// time-outs end a dead one.
+	config := net.ListenConfig{KeepAlive: -1}
+	config.SetMultipathTCP(false)
+	listener, err := config.Listen(ctx, "tcp", net.JoinHostPort(host, strconv.Itoa(int(port))))
 	if err != nil {
 		return nil, fmt.Errorf("opening the port: %w", err)
 	}

@@ -39,6 +39,9 @@ func StartProcess(logFile string, env []string, program string, args ...string) 
 	return p, nil
 }
 
+// PID is its process id.
+func (p *Process) PID() int { return p.cmd.Process.Pid }
+
 // Kill ends it at once.
 func (p *Process) Kill() { p.signal(syscall.SIGKILL) }
 

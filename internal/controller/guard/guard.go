@@ -27,7 +27,7 @@ func Add(mgr manager.Manager, store *kube.Store) error {
 			UpdateFunc: func(e event.UpdateEvent) bool { return released(e.ObjectOld) != released(e.ObjectNew) },
 		})).
 		WithOptions(kube.ControllerOptions(1)).
-		Complete(store.Reconciler(mark))
+		Complete(store.Reconciler((&guard{}).mark))
 }
 
 func released(obj client.Object) bool {
@@ -35,19 +35,43 @@ func released(obj client.Object) bool {
 	return ok && m.Released() && m.DeletionTimestamp == nil
 }
 
-func mark(ctx context.Context, p *kube.Pass, name string) (time.Duration, error) {
-	c := &kube.Cluster{}
-	if found, err := p.Get(ctx, name, c); err != nil || !found || c.DeletionTimestamp != nil {
-		return 0, err
+// guard has one worker.
+type guard struct {
+	// witness names a Machine that was last seen with a released key. Asking it first
+	// spares each new node a look at the whole fleet.
+	witness string
+}
+
+func (g *guard) anyReleased(ctx context.Context, p *kube.Pass) (bool, error) {
+	if g.witness != "" {
+		m := &v1alpha1.Machine{}
+		if found, err := p.Get(ctx, g.witness, m); err != nil || (found && released(m)) {
+			return found, err
+		}
 	}
 	// The cache may lag, but each change that it has yet to show brings us back here.
 	var machines v1alpha1.MachineList
 	if err := p.ListCached(ctx, &machines, client.UnsafeDisableDeepCopy); err != nil {
+		return false, err
+	}
+	g.witness = ""
+	if i := slices.IndexFunc(machines.Items, func(m v1alpha1.Machine) bool { return released(&m) }); i >= 0 {
+		g.witness = machines.Items[i].Name
+	}
+	return g.witness != "", nil
+}
+
+func (g *guard) mark(ctx context.Context, p *kube.Pass, name string) (time.Duration, error) {
+	c := &kube.Cluster{}
+	if found, err := p.Get(ctx, name, c); err != nil || !found || c.DeletionTimestamp != nil {
 		return 0, err
 	}
-	holds := kube.Claimed(c) && slices.ContainsFunc(machines.Items, func(m v1alpha1.Machine) bool { return released(&m) })
+	holds, err := g.anyReleased(ctx, p)
+	if err != nil {
+		return 0, err
+	}
 	return 0, kube.Edit(ctx, p, c, func(c *kube.Cluster) {
-		if holds {
+		if holds && kube.Claimed(c) {
 			c.Labels = kube.With(c.Labels, v1alpha1.HoldsKeysLabel, "true")
 		} else {
 			delete(c.Labels, v1alpha1.HoldsKeysLabel)

@@ -45,7 +45,8 @@ func Add(mgr manager.Manager, store *kube.Store, pendingTTL time.Duration) error
 			return append(withID(secret.GetName()), withID(idOfSecret(secret.GetName()))...)
 		})).
 		Watches(&kube.Cluster{}, kube.EnqueueAll[v1alpha1.MachineList](store), builder.WithPredicates(kube.AdoptionChanged)).
-		WithOptions(kube.ControllerOptions(8)).
+		// A new node waits for its key, so these keep pace with the registration server.
+		WithOptions(kube.ControllerOptions(32)).
 		Complete(store.Reconciler(r.reconcile))
 }
 

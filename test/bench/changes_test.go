@@ -1,0 +1,142 @@
+//go:build bench
+
+package bench
+
+import (
+	"errors"
+	"fmt"
+	"net/http"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/tecoperator/tec-operator/api/v1alpha1"
+	"github.com/tecoperator/tec-operator/internal/agent"
+	"github.com/tecoperator/tec-operator/internal/component"
+	"github.com/tecoperator/tec-operator/internal/fleet"
+	"github.com/tecoperator/tec-operator/internal/kbs"
+	"github.com/tecoperator/tec-operator/test/fixture"
+)
+
+// overdue reads when each Machine's success was last written. What it gives counts those
+// that are ten minutes old by then, which the broker may write again.
+func (s *site) overdue() func() int {
+	var machines v1alpha1.MachineList
+	check(s.b, cp.Client.List(s.b.Context(), &machines, client.InNamespace(s.namespace)))
+	var written []time.Time
+	for _, m := range machines.Items {
+		written = append(written, m.Status.LastAttestationTime.Time)
+	}
+	return func() (n int) {
+		for _, at := range written {
+			if time.Since(at) >= 10*time.Minute {
+				n++
+			}
+		}
+		return n
+	}
+}
+
+// restart stops every program, and starts each again. By then the namespace also holds
+// 100 MiB of other people's Secrets, which would show in the memory of one that cached them.
+func restart(s *site) {
+	s.each(200, func(i int) error {
+		return cp.Client.Create(s.b.Context(), &corev1.Secret{ObjectMeta: s.meta(fmt.Sprint("foreign-", i)), Data: map[string][]byte{"x": make([]byte, 512<<10)}})
+	})
+	brokerPeak, operatorPeak := peakMiB(s.broker.Process), peakMiB(s.operator)
+	enrolPeak := max(peakMiB(s.register.Process), peakMiB(s.akRegister.Process))
+	for _, p := range s.processes() {
+		p.Stop()
+	}
+	counted, start := s.audit(), time.Now()
+	s.broker = s.serve(component.Broker, false)
+	serving := time.Since(start)
+	s.startOperator()
+	s.serveEnrolment()
+	settle(s.processes()...)
+	made := counted()
+	// After the count, since its status may be due a write.
+	check(s.b, s.unlock(&s.nodes[len(s.nodes)-1], s.broker, true))
+
+	fmt.Println("Restart of the large fleet's programs")
+	atMost("The broker is serving after", serving.Seconds(), "s", 5)
+	atMost("API writes", float64(made.writes), "", 0)
+	fmt.Println("Peak memory with the large fleet, before or after the restart")
+	atMost("The broker", max(brokerPeak, peakMiB(s.broker.Process)), "MiB", 100)
+	atMost("The operator", max(operatorPeak, peakMiB(s.operator)), "MiB", 200)
+	show("A registration server", max(enrolPeak, peakMiB(s.register.Process), peakMiB(s.akRegister.Process)), "MiB")
+}
+
+func refused(err error) bool {
+	answer, ok := errors.AsType[*agent.RefusedError](err)
+	return ok && answer.Status == http.StatusUnauthorized
+}
+
+func (s *site) machine(n *node) *v1alpha1.Machine {
+	return &v1alpha1.Machine{ObjectMeta: s.meta(v1alpha1.MachineName(n.id))}
+}
+
+func changedOutcome(s *site) {
+	var times []time.Duration
+	for _, n := range s.nodes[len(s.nodes)-idleSamples:] {
+		n.tpm = n.tpm.Booted(fixture.MadeUpBoot("unknown", "unknown"))
+		if err := s.unlock(&n, s.broker, true); !refused(err) {
+			s.b.Fatal("want a refusal; got:", err)
+		}
+		start, m := time.Now(), s.machine(&n)
+		await(s.b, func() error {
+			if err := s.read(m); err != nil || fleet.StateOfMachine(m) != fleet.Refused {
+				return errors.Join(err, errors.New("the refusal is not on the Machine"))
+			}
+			return nil
+		})
+		times = append(times, time.Since(start))
+	}
+	fmt.Println("A changed outcome")
+	show("From the refusal to the Machine's status, median", percentile(times, 50), "ms")
+}
+
+// revocation deletes Machines and then images, one at a time, while a session that has
+// attested keeps asking each of two replicas for its key.
+func revocation(s *site) {
+	replicas := []server{s.broker, s.serve(component.Broker, false)}
+	revoke := func(n *node, obj client.Object) []time.Duration {
+		var asks []func() error
+		for _, replica := range replicas {
+			c := must(agent.NewClient(replica.Server))
+			defer c.Close()
+			session, err := s.attest(n, c)
+			check(s.b, err)
+			ask := func() error { _, err := session.Key(s.b.Context(), kbs.ResourcePath(n.id)); return err }
+			check(s.b, ask())
+			asks = append(asks, ask)
+		}
+		settle(s.processes()...)
+		times, start := make([]time.Duration, len(asks)), time.Now()
+		check(s.b, cp.Client.Delete(s.b.Context(), obj))
+		s.each(len(asks), func(i int) error {
+			for ; time.Since(start) < patience; time.Sleep(time.Millisecond) {
+				if err := asks[i](); refused(err) {
+					times[i] = time.Since(start)
+					return nil
+				} else if err != nil {
+					return err
+				}
+			}
+			return errors.New("a revoked node still gets its key")
+		})
+		return times
+	}
+
+	var machines, images []time.Duration
+	for i := manyImages; i < min(manyImages+100, *largeSize); i++ {
+		machines = append(machines, revoke(&s.nodes[i], s.machine(&s.nodes[i]))...)
+	}
+	for i := range manyImages {
+		images = append(images, revoke(&s.nodes[i], s.image(i))...)
+	}
+	fmt.Println("From sending a delete to the refusal, on each of two replicas")
+	atMost(fmt.Sprintf("A Machine, 99th percentile of %d", len(machines)), percentile(machines, 99), "ms", 100)
+	atMost(fmt.Sprintf("An image, 99th percentile of %d", len(images)), percentile(images, 99), "ms", 100)
+}

@@ -1,0 +1,120 @@
+//go:build bench
+
+package bench
+
+import (
+	"crypto"
+	"crypto/ecdh"
+	"crypto/rand"
+	"crypto/rsa"
+	"fmt"
+	"math"
+	"os"
+	"runtime"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/tecoperator/tec-operator/test/fixture"
+	"github.com/tecoperator/tec-operator/test/harness"
+)
+
+func readClock(id int32) time.Duration {
+	var now unix.Timespec
+	fixture.Check(unix.ClockGettime(id, &now))
+	return time.Duration(now.Nano())
+}
+
+// cpu is the time that the processes have had, in the kernel too, to the nanosecond.
+func cpu(processes ...*harness.Process) (total time.Duration) {
+	for _, p := range processes {
+		total += readClock(^int32(p.PID())<<3 | 2) // as clock_getcpuclockid makes it
+	}
+	return total
+}
+
+func procField(p *harness.Process, file, name string) float64 {
+	_, rest, _ := strings.Cut(string(must(os.ReadFile(fmt.Sprintf("/proc/%d/%s", p.PID(), file)))), "\n"+name+":")
+	return must(strconv.ParseFloat(strings.Fields(rest)[0], 64))
+}
+
+// peakMiB is the most memory that it has had resident, its program's pages included.
+func peakMiB(p *harness.Process) float64 { return procField(p, "status", "VmHWM") / 1024 }
+
+// settle waits until the processes have done what earlier work left them to do.
+func settle(processes ...*harness.Process) {
+	const look = 100 * time.Millisecond
+	for quiet, deadline := 0, time.Now().Add(patience); quiet < 2 && time.Now().Before(deadline); quiet++ {
+		before := cpu(processes...)
+		if time.Sleep(look); cpu(processes...)-before > look/100 {
+			quiet = -1
+		}
+	}
+}
+
+var floorWork = sync.OnceValue(func() func() {
+	key, digest := fixture.NewSoftTPM(nil).Key, fixture.Sum("a quote")
+	signature := must(rsa.SignPKCS1v15(nil, key, crypto.SHA256, digest[:]))
+	node := must(ecdh.P256().GenerateKey(rand.Reader)).PublicKey()
+	return func() {
+		fixture.Check(rsa.VerifyPKCS1v15(&key.PublicKey, crypto.SHA256, digest[:], signature))
+		must(must(ecdh.P256().GenerateKey(rand.Reader)).ECDH(node))
+	}
+})
+
+// floor is the CPU time of the cryptography that no unlock can do without, now.
+func floor() time.Duration {
+	const times = 300
+	work := floorWork()
+	runtime.GC() // or this thread would be made to help with it
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	start := readClock(unix.CLOCK_THREAD_CPUTIME_ID)
+	for range times {
+		work()
+	}
+	return (readClock(unix.CLOCK_THREAD_CPUTIME_ID) - start) / times
+}
+
+// cost is CPU time for a number of nodes.
+type cost struct {
+	spent time.Duration
+	nodes int
+}
+
+func (c *cost) add(other cost) { c.spent, c.nodes = c.spent+other.spent, c.nodes+other.nodes }
+func (c cost) ms() float64     { return ms(c.spent) / float64(c.nodes) }
+
+func ms(d time.Duration) float64 { return d.Seconds() * 1000 }
+
+func percentile(samples []time.Duration, p float64) float64 {
+	return ms(slices.Sorted(slices.Values(samples))[int(math.Ceil(p/100*float64(len(samples))))-1])
+}
+
+// A missed target is shown and fails nothing, since it depends on the machine. A node
+// that does not get its key fails the run.
+
+func show(what string, value float64, unit string) { line(what, value, unit, "") }
+
+func atMost(what string, value float64, unit string, limit float64) {
+	line(what, value, unit, verdict(value <= limit, "at most", limit))
+}
+
+func atLeast(what string, value float64, unit string, limit float64) {
+	line(what, value, unit, verdict(value >= limit, "at least", limit))
+}
+
+func verdict(met bool, bound string, limit float64) string {
+	if met {
+		return fmt.Sprint("met: ", bound, " ", limit)
+	}
+	return fmt.Sprint("MISSED: ", bound, " ", limit)
+}
+
+func line(what string, value float64, unit, note string) {
+	fmt.Printf("  %-64s %9.3f %-4s %s\n", what, value, unit, note)
+}

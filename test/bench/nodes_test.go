@@ -1,0 +1,145 @@
+//go:build bench
+
+package bench
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"net/http"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/tecoperator/tec-operator/api/v1alpha1"
+	"github.com/tecoperator/tec-operator/internal/agent"
+	"github.com/tecoperator/tec-operator/internal/kbs"
+	"github.com/tecoperator/tec-operator/test/fixture"
+	"github.com/tecoperator/tec-operator/test/harness"
+)
+
+// idleSamples is how many nodes enrol one at a time, on top of the large fleet.
+const idleSamples = 20
+
+var keys = sync.OnceValue(func() []*fixture.SoftTPM { return fixture.ManySoftTPMs(*largeSize+idleSamples, nil) })
+
+// node runs tec-agent's code, and signs with a key in memory.
+type node struct {
+	id  string
+	tpm *fixture.SoftTPM
+	// key is the first that it was given.
+	key []byte
+}
+
+// each does the work for n nodes, and fails if any one does.
+func (s *site) each(n int, work func(i int) error) {
+	var group errgroup.Group
+	group.SetLimit(atOnce)
+	for i := range n {
+		group.Go(func() error { return work(i) })
+	}
+	check(s.b, group.Wait())
+}
+
+// grow takes n more nodes from enrolment to their first key, with no second try at any step.
+func (s *site) grow(n int) (spent cost, took time.Duration) {
+	first := len(s.nodes)
+	for i := first; i < first+n; i++ {
+		tpm := keys()[i].Booted(s.boots[i%len(s.boots)])
+		if s.log != nil {
+			tpm = tpm.Logged(s.log)
+		}
+		s.nodes = append(s.nodes, node{tpm: tpm})
+	}
+	before, start := cpu(s.processes()...), time.Now()
+	s.each(n, func(i int) error { return s.enrol(&s.nodes[first+i]) })
+	took = time.Since(start)
+	settle(s.processes()...)
+	return cost{cpu(s.processes()...) - before, n}, took
+}
+
+func (s *site) enrol(n *node) error {
+	c := must(agent.NewClient(s.akRegister.Server))
+	defer c.Close()
+	enrolment, err := harness.EnrolWith(s.b.Context(), c.HTTP, s.register.URL)
+	if err != nil {
+		return err
+	}
+	n.id = enrolment.ID
+	if err := c.Register(s.b.Context(), n.tpm.PEM(), n.id); err != nil || s.cluster.Spec.UsesTrustee() {
+		return err
+	}
+	return s.unlock(n, s.broker, true)
+}
+
+func (s *site) attest(n *node, c *agent.Client) (*agent.Session, error) {
+	session, err := c.Auth(s.b.Context())
+	if err != nil {
+		return nil, err
+	}
+	return session, session.Attest(s.b.Context(), must(session.Answer(n.tpm)))
+}
+
+// unlock makes the three requests, once each, on a new connection. Without keepAlive each has its own.
+func (s *site) unlock(n *node, at server, keepAlive bool) error {
+	c := must(agent.NewClient(at.Server))
+	defer c.Close()
+	c.HTTP.Transport.(*http.Transport).DisableKeepAlives = !keepAlive
+	session, err := s.attest(n, c)
+	if err != nil {
+		return err
+	}
+	key, err := session.Key(s.b.Context(), kbs.ResourcePath(n.id))
+	switch {
+	case err != nil:
+		return err
+	case n.key == nil:
+		n.key = key.Bytes()
+	case !bytes.Equal(n.key, key.Bytes()):
+		return errors.New("a node got another key than before")
+	}
+	return nil
+}
+
+// checkKeys compares what the nodes decrypted with their Secrets.
+func (s *site) checkKeys() {
+	var secrets corev1.SecretList
+	check(s.b, cp.Client.List(s.b.Context(), &secrets, client.InNamespace(s.namespace), client.MatchingLabels{v1alpha1.RoleLabel: string(v1alpha1.RoleDiskKey)}))
+	stored := map[string][]byte{}
+	for _, secret := range secrets.Items {
+		stored[secret.Name] = secret.Data[kbs.DiskKeyField]
+	}
+	for _, n := range s.nodes {
+		if len(n.key) == 0 || !bytes.Contains(stored[n.id], n.key) {
+			s.b.Fatalf("the key of %s is not the stored one", n.id)
+		}
+	}
+}
+
+// reboots is one kind of unlock, which takes the site's nodes in turn.
+type reboots struct {
+	*site
+	at        server
+	keepAlive bool
+	total     cost
+}
+
+// round unlocks as many nodes as a small fleet has, twice over.
+func (r *reboots) round() cost {
+	n := 2 * *smallSize
+	before := cpu(r.at.Process)
+	r.each(n, func(i int) error {
+		next := r.nodes[(r.total.nodes+i)%len(r.nodes)] // a copy, since a node may come up twice
+		if err := r.unlock(&next, r.at, r.keepAlive); err != nil {
+			return fmt.Errorf("unlocking at %s: %w", r.at.URL, err)
+		}
+		return nil
+	})
+	settle(r.at.Process)
+	spent := cost{cpu(r.at.Process) - before, n}
+	r.total.add(spent)
+	return spent
+}
