@@ -88,7 +88,7 @@ func (r *rotator) run(ctx context.Context, devices []luks.Device) error {
 	openings := make([]opening, len(devices))
 	for i, device := range devices {
 		var err error
-		if openings[i], err = r.open(ctx, device, func(luks.Token) bool { return true }); err != nil {
+		if openings[i], err = r.open(ctx, device, anyToken); err != nil {
 			return err
 		}
 		// Anyone can attach a disk that names a broker of their own. So a volume follows
@@ -107,14 +107,20 @@ func (r *rotator) run(ctx context.Context, devices []luks.Device) error {
 	if plan.Staged && r.opaque != "" {
 		return fmt.Errorf("%s has a token that uses this pin inside sss, or cannot be read, and it would be left with no key", r.opaque)
 	}
+	done := func(o opening) bool { return o.Path == plan.Path && o.key.Checksum() == plan.Checksum }
 	for i, device := range devices {
-		if openings[i].Path == plan.Path && openings[i].key.Checksum() == plan.Checksum {
+		var err error
+		if plan.Staged && i > 0 && !done(openings[i]) {
+			// It may be another name of a volume that has just been bound, as under multipath.
+			if openings[i], err = r.open(ctx, device, anyToken); err != nil {
+				return err
+			}
+		}
+		if done(openings[i]) {
 			continue
 		} else if !plan.Staged {
 			return fmt.Errorf("%s does not open with the Machine's current key, %s", device, plan.Path)
-		}
-		var err error
-		if openings[i], err = r.bind(ctx, device, openings[i], plan); err != nil {
+		} else if openings[i], err = r.bind(ctx, device, openings[i], plan); err != nil {
 			return err
 		}
 	}
@@ -155,6 +161,8 @@ func (r *rotator) fetch(ctx context.Context, settings pin.Settings) (key kbs.Dis
 	})
 	return key, err
 }
+
+func anyToken(luks.Token) bool { return true }
 
 func generation(t luks.Token) int32 {
 	_, n, _ := kbs.ParseKeyPath(t.Path)
@@ -259,6 +267,9 @@ func (r *rotator) tidy(ctx context.Context, device luks.Device, kept opening, co
 	header, tokens, err := r.tokens(ctx, device)
 	if err != nil {
 		return err
+	}
+	if i := slices.IndexFunc(tokens, func(t luks.Token) bool { return t.ID == kept.ID }); i < 0 || !slices.Equal(tokens[i].Slots, kept.Slots) {
+		return fmt.Errorf("the header of %s has changed since its token was proven, so no slot is wiped", device)
 	}
 	for _, token := range tokens {
 		leftover := generation(token) < generation(kept.Token) || (generation(token) == generation(kept.Token) && len(token.Slots) == 0)

@@ -84,7 +84,8 @@ func (d Device) AddSlot(ctx context.Context, slot Slot, existing, added []byte) 
 	return err
 }
 
-// KillSlot wipes a slot, if the passphrase opens another.
+// KillSlot wipes a slot, if the passphrase opens another. Beware that cryptsetup also wipes
+// the last slot, for that slot's own passphrase.
 func (d Device) KillSlot(ctx context.Context, slot Slot, remaining []byte) error {
 	_, err := d.run(ctx, remaining, nil, []string{"luksKillSlot", "--key-file", "-"}, slot.String())
 	return err

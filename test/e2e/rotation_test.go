@@ -185,3 +185,22 @@ func TestVolumesRotateTogetherAndEachOnItsOwnKeysWord(t *testing.T) {
 		e.must(e.boots(n))
 	}
 }
+
+// blkid lists a multipath volume once for each path.
+func TestRotationOfOneVolumeUnderTwoNames(t *testing.T) {
+	e := newFleet(t)
+	n, m := e.provisioned()
+	alias := filepath.Join(n.Dir, "other-path.img")
+	e.must(os.Link(n.Disk, alias))
+	e.patch(m, `{"spec":{"keyGeneration":1}}`)
+	var err error
+	e.await(func() error {
+		_, err = harness.Run(e.ctx, n.Env, nil, filepath.Join(installed(), "tec-agent"), "rotate", n.Disk, alias)
+		return unless(get(e, m).ConfirmedGeneration() == 1, fmt.Sprint("not confirmed: ", err))
+	})
+	if h := e.header(n); err != nil || len(h.Slots) != 1 || len(h.Tokens) != 1 {
+		t.Fatalf("the header has %d slots and %d tokens: %v", len(h.Slots), len(h.Tokens), err)
+	}
+	e.awaitGone(e.secret(m.Spec.ID))
+	e.must(e.boots(n))
+}
