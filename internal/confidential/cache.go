@@ -58,7 +58,7 @@ func (c *cache[T]) get(ctx context.Context, v *Verifier, settings v1alpha1.Colla
 		}
 	}
 	for _, document := range settings.Documents {
-		if document.URL != url {
+		if !strings.EqualFold(strings.TrimSpace(document.URL), url) { // Intel prints an FMSPC in either case
 			continue
 		}
 		if d, err := read(document); err != nil {

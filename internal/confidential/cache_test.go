@@ -2,8 +2,11 @@ package confidential_test
 
 import (
 	"bytes"
+	"encoding/pem"
 	"net/http"
+	"net/url"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -165,5 +168,24 @@ func TestSuppliedCollateralIsCheckedAndNeedsNoVendor(t *testing.T) {
 		r.expect(v1alpha1.Collateral{Documents: r.Documents()}, false)
 		r.revoke(r.authority())
 		r.expect(offline(r.Documents()), true)
+	})
+}
+
+func TestSuppliedCollateralIsReadAsPeopleSaveIt(t *testing.T) {
+	forEachKind(t, func(r *rig) {
+		saved := func(s string) string { return "\ufeff  " + strings.ReplaceAll(s, "\n", " \r\n  ") + "\r\n" }
+		documents := r.Documents()
+		for i, d := range documents {
+			if d.IssuerChain == "" {
+				d.Body = []byte(saved(string(pem.EncodeToMemory(&pem.Block{Type: "X509 CRL", Bytes: d.Body}))))
+			} else if d.Body = []byte(saved(string(d.Body))); i%2 == 0 {
+				d.IssuerChain = "TCB-Info-Issuer-Chain: " + d.IssuerChain + "\r\n"
+			} else {
+				d.IssuerChain = saved(fixture.Must(url.PathUnescape(d.IssuerChain)))
+			}
+			d.URL = " " + strings.ToUpper(d.URL) + "\n"
+			documents[i] = d
+		}
+		r.expect(v1alpha1.Collateral{Offline: true, Documents: documents}, false)
 	})
 }

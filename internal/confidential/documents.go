@@ -1,9 +1,11 @@
 package confidential
 
 import (
+	"bytes"
 	"context"
 	"crypto/x509"
 	"encoding/json"
+	"encoding/pem"
 	"errors"
 	"fmt"
 	"net/url"
@@ -14,6 +16,7 @@ import (
 	"github.com/google/go-tdx-guest/pcs"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
+	"github.com/tecoperator/tec-operator/internal/text"
 )
 
 // IntelRootCRL is the revocation list that Intel's root certificate names.
@@ -21,9 +24,12 @@ const IntelRootCRL = "https://certificates.trustedservices.intel.com/IntelSGXRoo
 
 func (v *Verifier) revocationList(ctx context.Context, settings v1alpha1.Collateral, at string, issuer *x509.Certificate) (*x509.RevocationList, error) {
 	return v.revocations.get(ctx, v, settings, at, func(d v1alpha1.CollateralDocument) (*dated[*x509.RevocationList], error) {
+		if block, _ := pem.Decode(text.CleanPEM(d.Body)); block != nil {
+			d.Body = block.Bytes
+		}
 		list, err := x509.ParseRevocationList(d.Body)
 		if err != nil {
-			return nil, fmt.Errorf("it is not a DER revocation list: %w", err)
+			return nil, fmt.Errorf("it is not a DER revocation list, nor one in PEM: %w", err)
 		}
 		if err := list.CheckSignatureFrom(issuer); err != nil {
 			return nil, fmt.Errorf("it is not signed by %s: %w", issuer.Subject.CommonName, err)
@@ -79,7 +85,8 @@ func (v *Verifier) enclaveIdentity(ctx context.Context, settings v1alpha1.Collat
 func readSigned[T any](v *Verifier, d v1alpha1.CollateralDocument, member string) (s signed[T], err error) {
 	chain, err := url.PathUnescape(d.IssuerChain)
 	if err == nil {
-		s.signer, _, err = nextCertificate([]byte(chain))
+		// The header's name may have been copied with it.
+		s.signer, _, err = nextCertificate(text.CleanPEM([]byte(chain[max(strings.Index(chain, "-----BEGIN"), 0):])))
 	}
 	if err == nil {
 		// With no intermediates, so that no platform's own key can sign.
@@ -92,12 +99,12 @@ func readSigned[T any](v *Verifier, d v1alpha1.CollateralDocument, member string
 	}
 	var members map[string]json.RawMessage
 	var signature hexBytes
-	if json.Unmarshal(d.Body, &members) != nil || json.Unmarshal(members["signature"], &signature) != nil {
+	if json.Unmarshal(bytes.TrimPrefix(d.Body, []byte("\ufeff")), &members) != nil || json.Unmarshal(members["signature"], &signature) != nil {
 		return s, errors.New("it is not signed JSON")
 	}
 	der, err := abi.SignatureToDER(signature)
 	if err != nil || s.signer.CheckSignature(x509.ECDSAWithSHA256, members[member], der) != nil {
-		return s, errors.New("its signature does not verify")
+		return s, errors.New("its signature does not verify, as after any change to the JSON, even of its white space")
 	}
 	err = json.Unmarshal(members[member], &s.content)
 	return s, err
