@@ -77,6 +77,7 @@ func (a *vtpmApproval) approve(cmd *cobra.Command, c *kube.Client) error {
 	default:
 		metav1.SetMetaDataAnnotation(&changed.ObjectMeta, v1alpha1.VTPMAnnotation, string(a.key()))
 		delete(changed.Annotations, v1alpha1.VTPMWindowAnnotation)
+		changed.Annotations[v1alpha1.KeyChosenByAnnotation] = kube.Choice(whoAmI(cmd.Context(), c), a.key())
 		result = fmt.Sprintf("The vTPM %s is approved for %s.", a.key(), m.Name)
 		if bound.Key != a.key() && (bound.Held || !m.Pending()) {
 			question = fmt.Sprintf("%s may have a disk. Shut every other key out, and give it to %s?", m.Name, a.key())
@@ -90,6 +91,12 @@ func (a *vtpmApproval) approve(cmd *cobra.Command, c *kube.Client) error {
 	// Only if the Machine is still as it was described.
 	if err := c.Patch(cmd.Context(), changed, client.MergeFromWithOptions(m, client.MergeFromWithOptimisticLock{})); err != nil {
 		return err
+	}
+	if bound.Held && bound.Key != a.key() {
+		message := fmt.Sprintf("An administrator gave this disk to the vTPM %s, in place of %s.", a.key(), bound.Key)
+		if err := c.Warn(cmd.Context(), changed, v1alpha1.ReasonRebound, message); err != nil {
+			note(cmd, "cannot record an event: %v", err)
+		}
 	}
 	say(cmd, "%s", result)
 	return nil

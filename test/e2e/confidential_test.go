@@ -255,6 +255,8 @@ func TestConfidentialVMIsBoundOnlyWhileItsMachineIsOpen(t *testing.T) {
 	c.mustApproveVTPM(g.id, "--fingerprint", next.TPM.Fingerprint())
 	c.boots(next)
 	c.refused(c.ask(c.brokerURL, g), 401, "not open to it")
+	c.contains(get(c.env, c.machine(g.id)).Annotations[v1alpha1.KeyChosenByAnnotation], next.TPM.Fingerprint()+" admin")
+	c.contains(c.awaitEvent(c.machine(g.id).Name, v1alpha1.ReasonRebound), g.TPM.Fingerprint(), next.TPM.Fingerprint())
 }
 
 func TestConfidentialVMFollowsTheEnrolmentMode(t *testing.T) {
