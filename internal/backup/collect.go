@@ -16,6 +16,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
+	"github.com/tecoperator/tec-operator/internal/authority"
 	"github.com/tecoperator/tec-operator/internal/component"
 	"github.com/tecoperator/tec-operator/internal/fleet"
 	"github.com/tecoperator/tec-operator/internal/kbs"
@@ -133,14 +134,39 @@ func checksum(s *corev1.Secret) string {
 	return ""
 }
 
-// Missing names the Machines that have a released key on record which the backup lacks.
+// Missing names the Machines that have had a key which the backup lacks, and the CA if it lacks that.
 func (b *Backup) Missing() (names []string) {
 	secrets := index(b.Secrets)
 	for _, m := range b.Machines {
 		lacks := func(r v1alpha1.KeyRecord) bool {
 			return checksum(secrets[r.Generation.Secret(m.Spec.ID)]) != r.Checksum
 		}
-		if m.Released() && slices.ContainsFunc(m.KeyRecords(), lacks) {
+		// Of an inherited Machine's key there may be no record but the finalizer.
+		inherited := m.Status.Key == nil && !m.Pending() && slices.Contains(m.Finalizers, v1alpha1.MachineFinalizer)
+		if (m.Released() && slices.ContainsFunc(m.KeyRecords(), lacks)) || (inherited && checksum(secrets[m.KeySecret()]) == "") {
+			names = append(names, m.Name)
+		}
+	}
+	if c := b.Cluster; c != nil && c.Spec.ManagedTLS && c.Status.CAFingerprint != "" && c.Status.CAFingerprint != caIn(secrets[component.CASecret]) {
+		names = append(names, "the CA")
+	}
+	return names
+}
+
+func caIn(s *corev1.Secret) v1alpha1.Fingerprint {
+	if s != nil {
+		if ca, err := authority.Load(authority.Pair{Cert: s.Data[corev1.TLSCertKey], Key: s.Data[corev1.TLSPrivateKeyKey]}); err == nil {
+			return ca.Fingerprint()
+		}
+	}
+	return ""
+}
+
+// Unstaged names the Machines whose rotation the operator had yet to look at.
+func (b *Backup) Unstaged() (names []string) {
+	for _, m := range b.Machines {
+		seen, records := kube.FindCondition(m.Status.Conditions, v1alpha1.KeyRotated), m.KeyRecords()
+		if m.Released() && m.Spec.KeyGeneration > records[len(records)-1].Generation && (seen == nil || seen.ObservedGeneration < m.Generation) {
 			names = append(names, m.Name)
 		}
 	}
@@ -169,7 +195,8 @@ func KeysDigest(machines []*v1alpha1.Machine) string {
 // can release its key from a copy without the cluster ever hearing of it.
 func Exempt(ctx context.Context, c *kube.Client, o *fleet.Objects) error {
 	for i, m := range o.Machines {
-		if !m.Pending() || m.Status.Binding == nil || fleet.AwaitsVTPM(o.Cluster, m, time.Now()) {
+		// Without the mark, a Machine that has no key yet would never be given one.
+		if !m.Pending() || m.Status.Key == nil || m.Status.Binding == nil || fleet.AwaitsVTPM(o.Cluster, m, time.Now()) {
 			continue
 		}
 		patched := m.DeepCopy()

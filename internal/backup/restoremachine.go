@@ -49,9 +49,22 @@ func (p *planner) machine(m *v1alpha1.Machine, secrets []*corev1.Secret, aks []*
 		p.add(Keep, m, "", nil)
 	}
 	if have != nil && have.Status.Binding != nil && m.Status.Binding != nil && !have.BoundTo(m.Status.Binding.Fingerprint) {
-		return // it has another TPM by now
+		p.otherTPM(m, have)
+		return
 	}
 	p.attestationKeys(aks)
+}
+
+// otherTPM reports a binding that is not the backup's. Only an administrator changes one.
+func (p *planner) otherTPM(m, have *v1alpha1.Machine) {
+	replaced := func(on, of *v1alpha1.Machine) bool {
+		return slices.ContainsFunc(on.Status.PastBindings, func(past v1alpha1.PastBinding) bool { return of.BoundTo(past.Fingerprint) })
+	}
+	if key := string(have.Status.Binding.Fingerprint); replaced(m, have) && !replaced(have, m) {
+		p.add(Conflict, m, "it is still bound to "+key+", a TPM that had been replaced by the time of the backup", nil)
+	} else {
+		p.add(Keep, m, "it stays bound to "+key+", which is not the backup's TPM", nil)
+	}
 }
 
 func (p *planner) contradiction(m, have *v1alpha1.Machine, secrets []*corev1.Secret) string {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/tecoperator/tec-operator/api/v1alpha1"
 	"github.com/tecoperator/tec-operator/internal/backup"
 )
 
@@ -58,6 +59,8 @@ func backupCommand() *cobra.Command {
 		}
 		if missing := b.Missing(); len(missing) > 0 {
 			return fmt.Errorf("it lacks the lost keys of %s; keep your earlier backups", someOf(missing))
+		} else if unstaged := b.Unstaged(); len(unstaged) > 0 {
+			return fmt.Errorf("it lacks the new keys of %s, which the operator has not staged yet; back up again before they reboot", someOf(unstaged))
 		}
 		if err := b.Record(ctx, c); err != nil {
 			note(cmd, "\"tec status\" will not know of this backup: %v", err)
@@ -69,7 +72,7 @@ func backupCommand() *cobra.Command {
 
 // mayWrite keeps a scheduled backup from replacing a good file once the damage is done.
 func mayWrite(b *backup.Backup, file string) error {
-	_, err := os.Stat(file)
+	info, err := os.Stat(file)
 	switch missing, isNew := b.Missing(), errors.Is(err, fs.ErrNotExist); {
 	case b.Cluster == nil && len(b.Machines) == 0:
 		return fmt.Errorf("the namespace %s has no TrustedExecutionCluster and no Machine; -n names another", b.Namespace)
@@ -80,6 +83,8 @@ func mayWrite(b *backup.Backup, file string) error {
 		return fmt.Errorf("the keys of %s are lost, and %s may be their last copy; restore them, or back up to a new file", someOf(missing), file)
 	case len(b.Machines) == 0 || b.Cluster == nil || b.Cluster.DeletionTimestamp != nil:
 		return fmt.Errorf("the namespace %s has no Machine or no lasting cluster object, and %s may have; back up to a new file", b.Namespace, file)
+	case err == nil && b.Cluster.Annotations[v1alpha1.BackupTimeAnnotation] == "" && info.ModTime().Before(b.Cluster.CreationTimestamp.Time):
+		return fmt.Errorf("%s is older than this cluster object, and may be the last copy of an earlier cluster's keys; move it aside first", file)
 	}
 	return nil
 }

@@ -74,7 +74,7 @@ func restoreCommand() *cobra.Command {
 			return err
 		}
 		if n := done[backup.Conflict]; n > 0 {
-			return fmt.Errorf("%s left as found; delete what is wrong, and restore again", count(n, "conflict"))
+			return fmt.Errorf("%s left as found; back up to a new file, delete what is wrong, and restore again", count(n, "conflict"))
 		}
 		return nil
 	})

@@ -10,12 +10,14 @@ import (
 	"regexp"
 	"strings"
 	"testing"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
 	"github.com/tecoperator/tec-operator/internal/backup"
 	"github.com/tecoperator/tec-operator/internal/coldstart"
+	"github.com/tecoperator/tec-operator/internal/component"
 	"github.com/tecoperator/tec-operator/internal/kbs"
 	"github.com/tecoperator/tec-operator/internal/kube"
 	"github.com/tecoperator/tec-operator/test/fixture"
@@ -73,6 +75,66 @@ func TestK4DeletedKeyComesBackFromABackup(t *testing.T) {
 	e.awaitGone(e.machine(other.id))
 }
 
+func TestBackupOfANewClusterKeepsTheLastOnesFile(t *testing.T) {
+	e := newFleet(t)
+	d := e.desk(cp)
+	n := e.enrol()
+	e.unlocks(n)
+	d.firstBackup()
+	yesterday := time.Now().AddDate(0, 0, -1)
+	e.must(os.Chtimes(d.file("fleet.age"), yesterday, yesterday))
+	d.sh("cp -p fleet.age kept.age\n" + runbook("Back up") + "cp -p kept.age fleet.age")
+
+	e.delete(e.cluster)
+	e.awaitGone(e.cluster, e.secret(n.id))
+	e.install()
+	e.create(e.machine("newcomer"))
+	d.fails(runbook("Back up"), "older than this cluster object")
+	d.sh("cmp fleet.age kept.age; mv fleet.age old.age\n" + runbook("Back up") + runbook("Back up"))
+}
+
+func TestBackupKeepsTheLastCopyOfTheCA(t *testing.T) {
+	e := newEnv(t)
+	d := e.desk(cp)
+	e.startOperator()
+	e.install(managed)
+	e.until(e.cluster, "given a CA", func() bool { return e.cluster.Status.CAFingerprint != "" })
+	e.create(e.machine("a"))
+	d.firstBackup()
+	e.delete(e.secret(component.CASecret))
+	d.fails(runbook("Back up"), "the CA", "may be their last copy")
+	d.sh("tec restore -i identity.txt fleet.age\n" + runbook("Back up"))
+}
+
+func TestBackupSaysThatItLacksAKeyNotYetStaged(t *testing.T) {
+	e := newFleet(t)
+	d := e.desk(cp)
+	n := e.enrol()
+	e.unlocks(n)
+	d.firstBackup()
+	e.operator.stop()
+	m := e.machine(n.id)
+	d.fails("tec rotate --all\n"+runbook("Back up"), m.Name, "not staged yet")
+	e.startOperator()
+	e.until(m, "staged", func() bool { return m.Status.NextKey != nil })
+	d.sh(runbook("Back up"))
+}
+
+// A busy operator can bind a TPM before it has made the key, which it makes only for a pending Machine.
+func TestBackupLeavesAMachineWithNoKeyYetPending(t *testing.T) {
+	e := newFleet(t)
+	d := e.desk(cp)
+	e.operator.stop()
+	n := node{e.ignite().ID, fixture.NewSoftTPM(goodBoot)}
+	m := get(e, e.machine(n.id))
+	e.must(must(e.target(administrator, nil).NewClient(kube.AdminManager)).Bind(e.ctx, m, v1alpha1.Fingerprint(n.tpm.Fingerprint()), ""))
+	d.firstBackup()
+	e.startOperator()
+	e.awaitReason(m, v1alpha1.KeyReady, v1alpha1.ReasonKeyPresent)
+	e.must(e.register(n))
+	e.unlocks(n)
+}
+
 func TestRestoreThatIsCutShortCanBeRepeated(t *testing.T) {
 	e := newFleet(t)
 	n, stranger := e.enrol(), fixture.NewSoftTPM(goodBoot)
@@ -114,6 +176,7 @@ func TestK6NewTPMIsBoundOnRecord(t *testing.T) {
 	e := newFleet(t)
 	d := e.desk(cp)
 	old, m := e.provisioned()
+	d.firstBackup()
 	was, replaced := m.Status.Binding.Fingerprint, e.realNode(goodBoot)
 	replaced.Disk = old.Disk
 	if e.boots(replaced) == nil {
@@ -128,6 +191,14 @@ func TestK6NewTPMIsBoundOnRecord(t *testing.T) {
 	if past := get(e, m).Status.PastBindings; len(past) != 1 || past[0].Fingerprint != was || past[0].ReplacedBy != "admin" {
 		t.Fatalf("the record is %+v", past)
 	}
+
+	// An old backup leaves the new TPM bound. Restored first, it gives the old one its disk back.
+	d.sh("mv fleet.age before.age\n" + runbook("Back up"))
+	e.contains(d.sh("tec restore -i identity.txt before.age"), "stays bound to "+string(m.Status.Binding.Fingerprint))
+	e.delete(m)
+	e.awaitGone(e.machine(m.Spec.ID), e.secret(m.Spec.ID))
+	d.sh("tec restore -i identity.txt before.age")
+	d.fails("tec restore -i identity.txt fleet.age", "conflict", "still bound to "+string(was))
 }
 
 // unitCommand is the systemd unit's, with its directories at the desk.
