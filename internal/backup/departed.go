@@ -12,6 +12,7 @@ import (
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
 	"github.com/tecoperator/tec-operator/internal/component"
+	"github.com/tecoperator/tec-operator/internal/evidence"
 	"github.com/tecoperator/tec-operator/internal/kbs"
 	"github.com/tecoperator/tec-operator/internal/kube"
 )
@@ -59,7 +60,8 @@ func (b *Backup) Succeed(earlier *Backup) {
 	}
 
 	candidates := slices.Concat(earlier.Departed, b.Departed)
-	owners, keys := earlier.owners(), keysByMachine(earlier.AttestationKeys)
+	owners, keys := earlier.owners(), keysByMachine(slices.Concat(earlier.AttestationKeys, earlier.Unregistered))
+	b.Unregistered = b.unregistered(keys)
 	for _, s := range earlier.Secrets {
 		d := Departure{Time: b.Time, Secret: s, Machine: owners[s.Name]}
 		if d.Machine != nil {
@@ -76,6 +78,21 @@ func (b *Backup) Succeed(earlier *Backup) {
 			known[id], b.Departed = true, append(b.Departed, d)
 		}
 	}
+}
+
+// unregistered picks, of the earlier attestation keys, each that a Machine is bound to and now lacks.
+func (b *Backup) unregistered(earlier map[string][]*v1alpha1.AttestationKey) (gone []*v1alpha1.AttestationKey) {
+	present := index(b.AttestationKeys)
+	for _, m := range b.Machines {
+		for _, ak := range earlier[m.Spec.ID] {
+			if present[ak.Name] != nil {
+				continue
+			} else if key, err := evidence.ParseAKPEM(ak.Spec.PublicKey); err == nil && m.BoundTo(key.Fingerprint()) {
+				present[ak.Name], gone = ak, append(gone, ak)
+			}
+		}
+	}
+	return gone
 }
 
 // owners maps the name of each key Secret to its Machine.

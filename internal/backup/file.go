@@ -14,6 +14,7 @@ import (
 
 	"filippo.io/age"
 
+	"github.com/tecoperator/tec-operator/api/v1alpha1"
 	"github.com/tecoperator/tec-operator/internal/atomicfile"
 	"github.com/tecoperator/tec-operator/internal/fleet"
 	"github.com/tecoperator/tec-operator/internal/text"
@@ -34,9 +35,15 @@ type Backup struct {
 	Recipients []string `json:"recipients"`
 	// Live marks the snapshot that a broker keeps current.
 	Live bool `json:"live,omitempty"`
+	// Followed is when that broker last took in the cluster's changes. Time can be a minute
+	// earlier, since a quiet watch is slow to prove that nothing has been missed.
+	Followed time.Time `json:"followed,omitzero"`
 	fleet.Objects
 	// Departed are keys that have left the cluster since such a broker saw them.
 	Departed []Departure `json:"departed,omitempty"`
+	// Unregistered are the bound attestation keys that have left while their Machine stays.
+	// They grant nothing, and are kept for its departure.
+	Unregistered []*v1alpha1.AttestationKey `json:"unregistered,omitempty"`
 }
 
 // Write replaces the file, or leaves it as it was.
@@ -116,7 +123,7 @@ func Parse(plain []byte) (*Backup, error) {
 		return nil, fmt.Errorf("this tec does not understand all of it, so use the one that wrote it, or a newer: %w", err)
 	}
 	holes := slices.Contains(b.Images, nil) || slices.Contains(b.Machines, nil) || slices.Contains(b.AttestationKeys, nil) || slices.Contains(b.Secrets, nil)
-	if holes || slices.ContainsFunc(b.Departed, func(d Departure) bool { return d.Secret == nil || slices.Contains(d.AttestationKeys, nil) }) {
+	if holes || slices.Contains(b.Unregistered, nil) || slices.ContainsFunc(b.Departed, func(d Departure) bool { return d.Secret == nil || slices.Contains(d.AttestationKeys, nil) }) {
 		return nil, errors.New("it lists an empty object")
 	}
 	return b, nil

@@ -44,7 +44,7 @@ func (s *Server) resume(b *backup.Backup) (_ *backup.Backup, err error) {
 		err = fmt.Errorf("%w; move it aside to start from the backup", err)
 	case !live.Live || live.Cluster == nil:
 		err = fmt.Errorf("%s is a backup, and is never overwritten; give another --live-snapshot", s.LiveFile)
-	case b.Time.After(live.Time):
+	case b.Time.After(live.Time) && b.Time.After(live.Followed):
 		b.Succeed(live)
 		live = b
 	}
@@ -115,7 +115,7 @@ func (f *follower) catchUp(ctx context.Context) error {
 	}
 	ctx, cancel := context.WithTimeout(ctx, apiTimeout)
 	defer cancel()
-	last, objects := f.served.Load(), backup.Select(f.mirror.Objects())
+	now, last, objects := time.Now().UTC(), f.served.Load(), backup.Select(f.mirror.Objects())
 	// The kinds' watches are in no order, so the Machines of an uninstall may go before we
 	// see the cluster object go. Asking the API server after we have looked settles that.
 	var clusters v1alpha1.TrustedExecutionClusterList
@@ -132,7 +132,8 @@ func (f *follower) catchUp(ctx context.Context) error {
 	// A failure leaves those Machines unserved, and must not hold up a revocation.
 	exempted := backup.Exempt(ctx, f.client, &objects)
 	next := &backup.Backup{
-		Format: backup.Format, Time: contact.UTC(), Namespace: f.client.Namespace, Recipients: last.Recipients, Live: true, Objects: objects,
+		Format: backup.Format, Time: contact.UTC(), Namespace: f.client.Namespace, Recipients: last.Recipients,
+		Live: true, Followed: now, Objects: objects,
 	}
 	if next.Time.Before(last.Time) {
 		next.Time = last.Time

@@ -202,10 +202,46 @@ func TestK6NewTPMIsBoundOnRecord(t *testing.T) {
 }
 
 // unitCommand is the systemd unit's, with its directories at the desk.
-func unitCommand() string {
-	unit := must(os.ReadFile(filepath.Join(fixture.Root(), "deploy", "systemd", "tec-broker.service")))
-	command := regexp.MustCompile(`ExecStart=/usr/local/bin/((?:.*\\\n)*.*)`).FindSubmatch(unit)[1]
-	return strings.NewReplacer("CREDENTIALS_DIRECTORY", "HOME", "STATE_DIRECTORY", "HOME").Replace(string(command)) + ` --listen-host "$STANDBY" --port "$PORT"`
+func (d *desk) unitCommand() string {
+	unit := string(must(os.ReadFile(filepath.Join(fixture.Root(), "deploy", "systemd", "tec-broker.service"))))
+	if regexp.MustCompile(`LoadCredential=.*\.age`).MatchString(unit) {
+		d.Error("systemd limits a unit's credentials to 1 MB, which a backup outgrows")
+	}
+	unit = strings.NewReplacer("CREDENTIALS_DIRECTORY", "HOME", "STATE_DIRECTORY", "HOME", "${RUNTIME_DIRECTORY}", "run", "/etc/tec/", "").Replace(unit)
+	for _, before := range regexp.MustCompile(`ExecStartPre=\+(.*)`).FindAllStringSubmatch(unit, -1) {
+		d.sh("mkdir -p run; " + before[1])
+	}
+	return regexp.MustCompile(`ExecStart=/usr/local/bin/((?:.*\\\n)*.*)`).FindStringSubmatch(unit)[1] + ` --listen-host "$STANDBY" --port "$PORT"`
+}
+
+// A quiet watch proves itself current only once a minute, so a snapshot's time is behind its content.
+func TestStandbyKeepsARevocationThatFollowedTheLastBackup(t *testing.T) {
+	e := newFleet(t)
+	d := e.desk(cp)
+	revoked, kept := e.enrol(), e.enrol()
+	e.unlocks(revoked)
+	e.unlocks(kept)
+	d.firstBackup()
+	port := must(harness.FreePorts(e.host, 1))[0]
+	d.set("STANDBY", e.host)
+	d.set("PORT", fmt.Sprint(port))
+	e.brokerURL = "http://" + harness.Address(e.host, port)
+	follow := runbook("Keep a standby broker running")
+	broker := d.start("standby.log", follow)
+	e.await(func() error { _, err := d.try("grep -q INFO.*following standby.log"); return err })
+
+	d.sh(runbook("Back up"))
+	e.delete(e.machine(revoked.id))
+	identities := must(backup.ReadIdentities(d.file("identity.txt")))
+	e.await(func() error {
+		return unless(len(must(backup.Read(d.file("fleet.age.live"), identities)).Machines) == 1, "the file still has both")
+	})
+	broker.Kill()
+	d.sh(`sed -i "s|server: .*|server: https://$STANDBY:1|" kubeconfig`)
+	d.start("restarted.log", follow)
+	e.unlocks(kept)
+	_, err := e.unlock(revoked)
+	e.refused(err, http.StatusUnauthorized)
 }
 
 func TestStandbyFollowsTheClusterAndOutlivesIt(t *testing.T) {
@@ -260,11 +296,11 @@ func TestStandbyFollowsTheClusterAndOutlivesIt(t *testing.T) {
 	broker.Kill()
 
 	d.sh(`cp kubeconfig works; sed -i "s|server: .*|server: https://$STANDBY:1|" kubeconfig`)
-	broker = d.start("restarted.log", unitCommand())
+	broker = d.start("restarted.log", d.unitCommand())
 	awaitStatus(func(s coldstart.Status) bool { return !s.Following })
 	serves()
 	broker.Kill()
-	broker = d.start("limited.log", unitCommand()+" --max-age 5s")
+	broker = d.start("limited.log", d.unitCommand()+" --max-age 5s")
 	e.awaitRefusal(later, http.StatusServiceUnavailable, "--max-age")
 	broker.Kill()
 

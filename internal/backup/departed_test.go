@@ -1,0 +1,46 @@
+package backup
+
+import (
+	"path/filepath"
+	"testing"
+
+	"github.com/tecoperator/tec-operator/internal/fleet"
+	"github.com/tecoperator/tec-operator/test/fixture"
+)
+
+// "kubectl delete tec --all" takes one kind after another.
+func TestADepartedMachineKeepsTheAttestationKeyThatWentFirst(t *testing.T) {
+	last, path := fixture.Must(Read(formatOne, identities())), filepath.Join(t.TempDir(), "live")
+	all, binding := last.Objects, last.Machines[0].Status.Binding
+	served := func(b *Backup) bool {
+		index := fleet.NewSnapshot(func() error { return nil })
+		fixture.Check(index.Load(b.Objects))
+		approved, _ := index.MachinesOf(binding.Fingerprint)
+		return len(approved) == 1
+	}
+	withoutAKs := all
+	withoutAKs.AttestationKeys = nil
+	for _, objects := range []fleet.Objects{withoutAKs, all, withoutAKs, withoutAKs, {Cluster: all.Cluster}} {
+		next := &Backup{Format: Format, Recipients: last.Recipients, Objects: objects}
+		next.Succeed(last)
+		fixture.Check(next.Write(path))
+		if last = fixture.Must(Read(path, identities())); served(last) != (objects.AttestationKeys != nil) {
+			t.Fatal("it does not serve what the cluster would")
+		}
+	}
+	if last.Revive(""); !served(last) || len(last.AttestationKeys) != 1 {
+		t.Fatalf("it comes back with %d attestation keys", len(last.AttestationKeys))
+	}
+}
+
+func TestAKeyLostBeforeItWasOnRecordIsMissing(t *testing.T) {
+	b := fixture.Must(Read(formatOne, identities()))
+	m := b.Machines[0]
+	m.Status.Key = nil // as when it is inherited, and has the finalizer alone
+	if missing := b.Missing(); len(missing) != 0 {
+		t.Fatal(missing)
+	}
+	if b.Cluster, b.Secrets = nil, nil; len(b.Missing()) != 1 {
+		t.Fatal("a backup would replace its last copy")
+	}
+}
