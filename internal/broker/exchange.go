@@ -165,8 +165,8 @@ func (b *Broker) withKey(x exchange, use func(exchange, grant) *refusal) *refusa
 		refused.boot = booted
 		return refused
 	}
-	approvals := b.index.Policy()
-	loaders, kernel := approvals.Image(s.Attested.Loaders), approvals.Image(s.Attested.Kernel)
+	approvals := b.index.Stamped()
+	loaders, kernel := approvals[s.Attested.Loaders], approvals[s.Attested.Kernel]
 	if loaders == nil || kernel == nil {
 		// Not recorded: another image may cover the boot, and the node attests again.
 		return unauthorized(kbs.PolicyDeny, "an image that this session attested with has been withdrawn, or it or the boot policy has changed; attest again").by(ak, "")

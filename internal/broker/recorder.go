@@ -5,10 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"slices"
 	"sync"
 	"time"
 
-	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/resourceversion"
@@ -46,20 +46,28 @@ func released(at time.Time, loaderImage, image string, boot *v1alpha1.BootRecord
 	return o
 }
 
-// status returns the broker's fields of m's status, and whether they need writing.
-func (o outcome) status(m *fleet.Machine) (v1alpha1.MachineStatus, bool) {
+// changes reports whether the outcome is worth a write to m.
+func (o outcome) changes(m *fleet.Machine) bool {
+	if len(m.Reported.Conditions) == 0 || (o.boot != nil && fleet.PrintOf(o.boot) != m.LastBoot) {
+		return true
+	}
+	if last := m.Reported.LastAttestationTime; o.reason == v1alpha1.ReasonKeyReleased && (last == nil || o.at.Sub(last.Time) >= refreshInterval) {
+		return true
+	}
+	return !slices.Equal(m.Reported.Conditions, o.status(m).Conditions)
+}
+
+// status returns the broker's fields of m's status.
+func (o outcome) status(m *fleet.Machine) v1alpha1.MachineStatus {
 	ok := o.reason == v1alpha1.ReasonKeyReleased
 	want := m.Reported // a refusal keeps the last success's image and time
 	want.LastBoot = o.boot
 	_, want.Conditions = kube.Conditions(want.Conditions, m.Generation,
 		kube.Finding{Type: v1alpha1.Attested, OK: ok, Reason: o.reason, Message: o.message})
-	changed := !equality.Semantic.DeepEqual(m.Reported.Conditions, want.Conditions) || (o.boot != nil && fleet.PrintOf(o.boot) != m.LastBoot)
 	if ok {
-		last := m.Reported.LastAttestationTime
-		changed = changed || last == nil || o.at.Sub(last.Time) >= refreshInterval
 		want.Image, want.LoaderImage, want.LastAttestationTime = o.image, o.loaderImage, &metav1.Time{Time: o.at}
 	}
-	return want, changed
+	return want
 }
 
 // recorder writes outcomes to Machines, out of the node's way. Only the latest
@@ -99,9 +107,14 @@ func (r *recorder) drain() {
 
 func (r *recorder) record(m *fleet.Machine, o outcome) {
 	o.uid = m.UID
+	same := !o.changes(m)
 	r.mu.Lock()
+	defer r.mu.Unlock()
+	// Most outcomes say nothing new. That is sure only if no other is on its way, and none has landed since m was read.
+	if _, waiting := r.latest[m.Name]; same && !waiting && r.index.Machine(m.Name) == m {
+		return
+	}
 	r.latest[m.Name] = o
-	r.mu.Unlock()
 	r.queue.Add(m.Name)
 }
 
@@ -135,17 +148,13 @@ func (r *recorder) next(ctx context.Context) bool {
 
 func (r *recorder) write(ctx context.Context, name string, o outcome) error {
 	m := r.index.Machine(name)
-	if m == nil || m.UID != o.uid {
-		return nil
-	}
-	status, changed := o.status(m)
-	if !changed {
+	if m == nil || m.UID != o.uid || !o.changes(m) {
 		return nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, writeTimeout)
 	defer cancel()
 	written := r.object(m)
-	if err := kube.ApplyStatus(ctx, r.client, kube.BrokerManager, written, status); err != nil {
+	if err := kube.ApplyStatus(ctx, r.client, kube.BrokerManager, written, o.status(m)); err != nil {
 		return client.IgnoreNotFound(err)
 	}
 	if o.reason != v1alpha1.ReasonKeyReleased {

@@ -94,6 +94,10 @@ func keyUnavailable(m *fleet.Machine, ak v1alpha1.Fingerprint, generation v1alph
 		return (&refusal{status: http.StatusGone, kind: kbs.Retired, detail: fmt.Sprintf(
 			"A rotation has retired key %d of %s. If this disk is an old copy, open it with \"tec rescue\" and a backup of its time.", generation, m.Name)}).by(ak, "")
 	}
+	if m.Pending && m.Keys.Current == nil {
+		return unavailable("The boot is approved, but the operator has not yet made this Machine's key; try again. "+
+			"If this goes on, check that the operator is running, and the Machine's KeyReady condition.").by(ak, v1alpha1.ReasonKeyUnavailable, m)
+	}
 	return unavailable("The boot is approved, but the Secret "+generation.Secret(m.ID)+" does not hold this Machine's key. "+
 		"Its KeyReady condition says why; if that is true, restore a later backup.").by(ak, v1alpha1.ReasonKeyUnavailable, m)
 }

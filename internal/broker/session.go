@@ -3,11 +3,11 @@ package broker
 import (
 	"crypto/rand"
 	"encoding/base64"
-	"encoding/json"
 	"errors"
 	"net/http"
 	"time"
 
+	"github.com/go-json-experiment/json"
 	"golang.org/x/crypto/chacha20poly1305"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
@@ -32,7 +32,7 @@ type session struct {
 	Nonce   string `json:"n"`
 	// VM is set if the node is a confidential VM, and Legacy if it speaks kbs.LegacyVersion.
 	VM     v1alpha1.VMKind `json:"vm,omitempty"`
-	Legacy bool            `json:"old,omitempty"`
+	Legacy bool            `json:"old,omitzero"`
 	// Attested is set once the challenge has been answered.
 	Attested *attested `json:"a,omitempty"`
 }

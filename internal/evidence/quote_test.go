@@ -1,6 +1,8 @@
 package evidence_test
 
 import (
+	"bytes"
+	"crypto/x509"
 	"encoding/json"
 	"errors"
 	"os"
@@ -124,6 +126,19 @@ func FuzzParseAKPEM(f *testing.F) {
 	f.Fuzz(func(t *testing.T, pem string) {
 		if key, err := evidence.ParseAKPEM(pem); err == nil && fixture.Must(evidence.ParseAKPEM(key.PEM())).Fingerprint() != key.Fingerprint() {
 			t.Fatal("one key has two fingerprints")
+		}
+	})
+}
+
+func FuzzParseAK(f *testing.F) {
+	f.Add(recorded().Evidence.Primary.AKPublic)
+	f.Fuzz(func(t *testing.T, der []byte) {
+		key, err := evidence.ParseAK(der)
+		if err != nil {
+			return
+		}
+		if parsed, err := x509.ParsePKIXPublicKey(der); err != nil || !bytes.Equal(key.DER(), fixture.Must(x509.MarshalPKIXPublicKey(parsed))) {
+			t.Fatal("crypto/x509 reads it otherwise:", err)
 		}
 	})
 }

@@ -84,9 +84,10 @@ type Index struct {
 	// active is the cluster object that counts, or nil.
 	active *kube.Cluster
 	banned sets.Set[v1alpha1.Fingerprint]
-	// policy is built on first use after each change.
-	policy func() *policy.Policy
-	// approvals and rules are what it is built from.
+	// policy and stamped are built on first use after each change.
+	policy  func() *policy.Policy
+	stamped func() policy.Stamped
+	// approvals and rules are what they are built from.
 	approvals map[string]policy.Image
 	rules     v1alpha1.BootPolicy
 
@@ -167,7 +168,9 @@ func (ix *Index) resetPolicy() {
 	}
 	if ix.policy == nil || !reflect.DeepEqual(approvals, ix.approvals) || !reflect.DeepEqual(rules, ix.rules) {
 		ix.approvals, ix.rules = approvals, rules
-		ix.policy = sync.OnceValue(func() *policy.Policy { return policy.New(slices.Collect(maps.Values(approvals)), rules) })
+		images := slices.Collect(maps.Values(approvals))
+		ix.policy = sync.OnceValue(func() *policy.Policy { return policy.New(images, rules) })
+		ix.stamped = sync.OnceValue(func() policy.Stamped { return policy.Stamp(images, rules) })
 	}
 }
 
@@ -230,6 +233,14 @@ func (ix *Index) SessionKey() (*SessionKey, error) {
 func (ix *Index) Policy() *policy.Policy {
 	ix.mu.RLock()
 	build := ix.policy
+	ix.mu.RUnlock()
+	return build()
+}
+
+// Stamped returns the same approvals, for a session that has attested.
+func (ix *Index) Stamped() policy.Stamped {
+	ix.mu.RLock()
+	build := ix.stamped
 	ix.mu.RUnlock()
 	return build()
 }

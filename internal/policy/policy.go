@@ -5,6 +5,7 @@ package policy
 import (
 	"cmp"
 	"encoding/json"
+	"maps"
 	"slices"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
@@ -19,7 +20,7 @@ type Image struct {
 	// Reading is true while only its label is known and its layers are on their way.
 	Reading bool
 
-	// Stamp is set by New. It changes with anything above, and with the boot policy.
+	// Stamp is set by Stamp and by New. It changes with anything above, and with the boot policy.
 	Stamp string
 }
 
@@ -34,8 +35,7 @@ func ImageOf(a *v1alpha1.ApprovedImage) (Image, bool) {
 // one look-up however many images there are. It never changes.
 type Policy struct {
 	rules
-	images  []*Image
-	byStamp map[string]*Image
+	images []*Image
 
 	// candidates has each image's own routes first, so that a node is said to run
 	// one image whenever that is true.
@@ -53,16 +53,26 @@ type candidate struct {
 	loaders, kernel *Image
 }
 
+// Stamped holds approvals by their stamps. One is missing if it has been withdrawn or has
+// changed, or the boot policy has.
+type Stamped map[string]*Image
+
+// Stamp gives the approvals their stamps. It costs far less than New, so a session that rests
+// on a withdrawn image is refused without waiting for the next policy.
+func Stamp(images []Image, spec v1alpha1.BootPolicy) Stamped {
+	stamped, rulesPrint := Stamped{}, fingerprint(spec)
+	for _, image := range images {
+		image.Stamp = string(boot.Sum([]byte(rulesPrint + fingerprint(image))))[:32]
+		stamped[image.Stamp] = &image
+	}
+	return stamped
+}
+
 // New prepares a policy.
 func New(images []Image, spec v1alpha1.BootPolicy) *Policy {
 	p := &Policy{
-		rules: newRules(spec), byStamp: map[string]*Image{},
+		rules: newRules(spec), images: slices.Collect(maps.Values(Stamp(images, spec))),
 		byPCR4: map[boot.Register][]*candidate{}, kernelless: map[boot.Register]*Image{},
-	}
-	rulesPrint := fingerprint(spec)
-	for _, image := range images {
-		image.Stamp = string(boot.Sum([]byte(rulesPrint + fingerprint(image))))[:32]
-		p.images, p.byStamp[image.Stamp] = append(p.images, &image), &image
 	}
 	slices.SortFunc(p.images, func(a, b *Image) int { return cmp.Compare(a.Name, b.Name) })
 
@@ -102,7 +112,10 @@ type builder struct {
 
 func (b builder) combine(l v1alpha1.Loaders, of *Image, with ...*Image) {
 	set := fingerprint(l)
-	for _, start := range b.starts {
+	// Every sequence begins with the loaders, so they are hashed once.
+	loaders, loaded := boot.Digests(boot.LoaderEvents(l)), make([]boot.Register, len(b.starts))
+	for i, start := range b.starts {
+		loaded[i] = start.Extend(loaders...)
 		if pcr4 := start.Extend(l.Shim, l.GRUB); l.GRUB != "" && b.kernelless[pcr4] == nil {
 			b.kernelless[pcr4], b.kernelless[pcr4.Extend(boot.OSSeparator)] = of, of
 		}
@@ -117,8 +130,9 @@ func (b builder) combine(l v1alpha1.Loaders, of *Image, with ...*Image) {
 			c := &candidate{Route: route, loaders: of, kernel: kernel}
 			b.candidates = append(b.candidates, c)
 			for _, sequence := range route.Sequences() {
-				for _, start := range b.starts {
-					b.index(start.Extend(boot.Digests(sequence)...), c)
+				rest := boot.Digests(sequence[len(loaders):])
+				for _, at := range loaded {
+					b.index(at.Extend(rest...), c)
 				}
 			}
 		}
@@ -130,7 +144,3 @@ func (b builder) index(pcr4 boot.Register, c *candidate) {
 		b.byPCR4[value] = append(b.byPCR4[value], c)
 	}
 }
-
-// Image returns the approval with that stamp, or nil if it has been withdrawn or
-// has changed, or the boot policy has.
-func (p *Policy) Image(stamp string) *Image { return p.byStamp[stamp] }

@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"time"
 
+	jsonv2 "github.com/go-json-experiment/json"
 	"golang.org/x/sync/semaphore"
 
 	"github.com/tecoperator/tec-operator/internal/text"
@@ -51,7 +52,8 @@ type BodyError struct {
 	Message string
 }
 
-// ReadJSON decodes a request body of at most limit bytes.
+// ReadJSON decodes a request body of at most limit bytes. The decoder is encoding/json/v2, which
+// Go has from 1.27. It takes one pass, and refuses a repeated name and text that is not UTF-8.
 func ReadJSON[T any](w http.ResponseWriter, r *http.Request, limit int64, into *T) *BodyError {
 	body := bytes.NewBuffer(make([]byte, 0, min(max(r.ContentLength, 0), limit)+bytes.MinRead))
 	_, err := body.ReadFrom(http.MaxBytesReader(w, r.Body, limit))
@@ -60,7 +62,7 @@ func ReadJSON[T any](w http.ResponseWriter, r *http.Request, limit int64, into *
 	} else if err != nil {
 		return &BodyError{http.StatusBadRequest, "the body did not arrive whole"}
 	}
-	if err := json.Unmarshal(text.Trim(body.Bytes()), into); err != nil {
+	if err := jsonv2.Unmarshal(text.Trim(body.Bytes()), into); err != nil {
 		return &BodyError{http.StatusBadRequest, "the body is not the expected JSON: " + text.Line(err.Error(), 200)}
 	}
 	return nil

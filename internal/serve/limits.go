@@ -119,6 +119,7 @@ func (l *limiter) release(from *source) {
 // handler says 503 and not 429, on which Ignition would give up for good.
 func (l *limiter) handler(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		growStack(0)
 		prefix := sourceOf(r.RemoteAddr)
 		l.mu.Lock()
 		from := l.sources[prefix]
@@ -163,4 +164,13 @@ func (c *countedConn) CloseWrite() error {
 		return tcp.CloseWrite()
 	}
 	return nil
+}
+
+// growStack makes a connection's goroutine grow its stack once, while that is shallow. It would
+// otherwise be copied several times, from deep inside the decoder and the cryptography.
+//
+//go:noinline
+func growStack(at int) byte {
+	var frame [12 << 10]byte
+	return frame[at]
 }

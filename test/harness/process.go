@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"context"
 	"fmt"
-	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -79,17 +78,3 @@ type RunError struct {
 
 func (e *RunError) Error() string { return fmt.Sprintf("%s: %v: %s", e.Program, e.Err, e.Stderr) }
 func (e *RunError) Unwrap() error { return e.Err }
-
-// FreePorts finds unused TCP ports on a loopback address.
-func FreePorts(host string, n int) ([]int32, error) {
-	var ports []int32
-	for range n {
-		l, err := (&net.ListenConfig{}).Listen(context.Background(), "tcp", net.JoinHostPort(host, "0"))
-		if err != nil {
-			return nil, err
-		}
-		defer l.Close()
-		ports = append(ports, int32(l.Addr().(*net.TCPAddr).AddrPort().Port())) //nolint:forcetypeassert // it is TCP
-	}
-	return ports, nil
-}
