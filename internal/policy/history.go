@@ -13,8 +13,8 @@ const FirstBootWindow = time.Hour
 
 // Traits are what an approved boot has that one node may be allowed and another not.
 type Traits struct {
-	EventLog  bool `json:"log,omitzero"`
-	FirstBoot bool `json:"first,omitzero"`
+	EventLog  bool
+	FirstBoot bool
 }
 
 // History is what a Machine's past holds it to.
