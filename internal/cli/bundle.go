@@ -30,7 +30,10 @@ import (
 	"github.com/tecoperator/tec-operator/internal/version"
 )
 
-const bundleLogLines = 20000
+const (
+	bundleLogLines = 20000
+	leftOut        = "(left out)"
+)
 
 // bundle collects files. What cannot be read is noted in it, and stops nothing.
 type bundle struct {
@@ -106,7 +109,7 @@ func (b *bundle) addObjects(ctx context.Context, c *kube.Client) []corev1.Pod {
 }
 
 // redact drops other programs' workloads, and the places where a secret can hide:
-// the environment, and annotations, in which kubectl keeps a whole copy of a Secret.
+// the environment, probes' headers, and annotations, in which kubectl keeps a whole copy of a Secret.
 func redact(list client.ObjectList) error {
 	items, err := meta.ExtractList(list)
 	if err != nil {
@@ -139,7 +142,14 @@ func redactPod(pod *corev1.PodSpec) (ours bool) {
 		ours = ours || runsTec(c) || c.Name == component.Broker.Container
 		for i, variable := range c.Env {
 			if variable.Value != "" && !strings.HasPrefix(variable.Name, "RELATED_IMAGE_") {
-				c.Env[i].Value = "(left out)"
+				c.Env[i].Value = leftOut
+			}
+		}
+		for _, probe := range []*corev1.Probe{c.StartupProbe, c.LivenessProbe, c.ReadinessProbe} {
+			if probe != nil && probe.HTTPGet != nil {
+				for i := range probe.HTTPGet.HTTPHeaders {
+					probe.HTTPGet.HTTPHeaders[i].Value = leftOut
+				}
 			}
 		}
 	}

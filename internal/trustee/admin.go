@@ -121,7 +121,7 @@ func (c *Conn) call(ctx context.Context, method, route string, body []byte) (_ [
 	}()
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	token, err := c.key.token(adminRole, c.audience, time.Now().Add(adminTokenLifetime))
+	token, err := c.key.token(c.audience, time.Now().Add(adminTokenLifetime))
 	if err != nil {
 		return nil, err
 	}

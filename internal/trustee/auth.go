@@ -39,15 +39,10 @@ const (
 	// for a name, so none can pass its tokens on.
 	PodAudience = "tec:trustee-deployment"
 
+	// adminRole is the only one. Trustee's access lists ignore the method, so a role
+	// that may read a route may write to it too.
+	adminRole          = "admin"
 	adminTokenLifetime = 2 * time.Minute
-)
-
-type role string
-
-const (
-	adminRole role = "admin"
-	// probeRole may ask whether Trustee has been filled, and nothing else.
-	probeRole role = "probe"
 )
 
 // never is the end of what must not expire, since no node could boot after it.
@@ -70,19 +65,16 @@ func ParseAdminKey(encoded []byte) (AdminKey, error) {
 	return AdminKey{}, errors.New(AdminKeyField + " of the Secret " + AuthSecret + " is not an Ed25519 key in PKCS #8 PEM")
 }
 
-func (k AdminKey) token(as role, audience string, expiry time.Time) (string, error) {
+func (k AdminKey) token(audience string, expiry time.Time) (string, error) {
 	signer, err := jose.NewSigner(jose.SigningKey{Algorithm: jose.EdDSA, Key: k.private()}, (&jose.SignerOptions{}).WithType("JWT"))
 	if err != nil {
 		return "", err
 	}
 	return jwt.Signed(signer).Claims(struct {
 		jwt.Claims
-		Role role `json:"role"`
-	}{jwt.Claims{Issuer: issuer, Audience: jwt.Audience{audience}, Expiry: jwt.NewNumericDate(expiry)}, as}).Serialize()
+		Role string `json:"role"`
+	}{jwt.Claims{Issuer: issuer, Audience: jwt.Audience{audience}, Expiry: jwt.NewNumericDate(expiry)}, adminRole}).Serialize()
 }
-
-// ProbeToken lets the kubelet ask for ReadyPath. It is the same every time.
-func (k AdminKey) ProbeToken() (string, error) { return k.token(probeRole, PodAudience, never) }
 
 // CompleteAuth returns the entries of AuthSecret, making those that are missing. It
 // never replaces the admin key, which a Trustee elsewhere may trust.

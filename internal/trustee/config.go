@@ -5,8 +5,6 @@ import (
 	"strconv"
 	"strings"
 	"text/template"
-
-	"github.com/tecoperator/tec-operator/internal/kbs"
 )
 
 // The ConfigMap that holds Trustee's config, and its entry.
@@ -14,9 +12,6 @@ const (
 	ConfigMap   = "trustee-data"
 	ConfigField = "kbs-config.toml"
 )
-
-// ReadyPath answers 200, to the probe's token, only once this very process has been filled.
-const ReadyPath = kbs.BasePath + "/reference-value/" + markerName
 
 //go:embed kbs-config.toml
 var configText string
@@ -46,13 +41,11 @@ func (c Config) TOML() (string, error) {
 	err := configTemplate.Execute(&out, struct {
 		Config
 		Sockets                            []string
-		Issuer, ReadyPath                  string
+		Issuer, AdminRole                  string
 		AdminPublic, SignerKey, SignerCert string
-		AdminRole, ProbeRole               role
 	}{
-		c, sockets, issuer, ReadyPath,
+		c, sockets, issuer, adminRole,
 		c.KeyDir + "/" + AdminPublicField, c.KeyDir + "/" + SignerKeyField, c.KeyDir + "/" + SignerCertField,
-		adminRole, probeRole,
 	})
 	return out.String(), err
 }

@@ -97,6 +97,8 @@ func (m *Mirror) send(ctx context.Context, c *Conn, want *Content, o Outcome) er
 
 	if !o.Filled {
 		return nil
+	} else if err := markReady(ctx, c); err != nil {
+		return err
 	}
 	m.marker = json.RawMessage(encode(rand.Text()))
 	return c.SetValues(ctx, map[string]json.RawMessage{markerName: m.marker})

@@ -13,3 +13,10 @@ allow if {
 	appraisal["tec.epoch"] == "@EPOCH@"
 	concat("/", data["resource-path"]) in appraisal["tec.paths"]
 }
+
+# The readiness probe may read one resource, which is no secret; see probe.go.
+allow if {
+	data.plugin == "resource"
+	input["tec.probe"] == true
+	data["resource-path"] == ["tec", "status", "filled"]
+}

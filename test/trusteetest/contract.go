@@ -1,6 +1,7 @@
 package trusteetest
 
 import (
+	"encoding/base64"
 	"encoding/json"
 	"errors"
 	"net/http"
@@ -23,6 +24,8 @@ type Site struct {
 	Config   trustee.Config
 	Endpoint trustee.Endpoint
 	Key      trustee.AdminKey
+	// Probe is the token in a pod's readiness probe.
+	Probe string
 }
 
 // NewSite writes the keys of a trustee-auth Secret, or new ones for nil, and a certificate
@@ -32,6 +35,7 @@ func NewSite(t *testing.T, host, audience string, auth map[string][]byte, withTL
 	s := Site{
 		Config: trustee.Config{Listen: harness.Address(host, fixture.Must(harness.FreePorts(host, 1))[0]), Audience: audience, KeyDir: t.TempDir()},
 		Key:    fixture.Must(trustee.ParseAdminKey(auth[trustee.AdminKeyField])),
+		Probe:  fixture.Must(trustee.ProbeToken(auth)),
 	}
 	s.Endpoint = trustee.Endpoint{URL: "http://" + s.Config.Listen, Audience: audience}
 	delete(auth, trustee.AdminKeyField)
@@ -74,9 +78,9 @@ type subject struct {
 	restart func()
 }
 
-// ask sends a request with no body, as the kubelet does.
-func (s subject) ask(method, path, token string) int {
-	status, err := request(s.Context(), method, s.Endpoint.URL+path, http.Header{"Authorization": {"Bearer " + token}})
+// ask sends a request with the probe's token.
+func (s subject) ask(method, path, body string) int {
+	status, err := request(s.Context(), method, s.Endpoint.URL+path, http.Header{"Authorization": {"Bearer " + s.Probe}}, body)
 	succeeds(s.T, err)
 	return status
 }
@@ -148,24 +152,37 @@ func checkTokens(s subject) {
 }
 
 func checkProbe(s subject) {
-	token, c := fixture.Must(s.Key.ProbeToken()), s.Dial(s.T)
-	if status := s.ask(http.MethodGet, trustee.ReadyPath, token); status != http.StatusUnauthorized {
-		s.Fatalf("an empty Trustee answers the probe with %d", status)
-	}
-	succeeds(s.T, new(trustee.Mirror).Sync(s.Context(), c, &trustee.Content{}).Err)
-	succeeds(s.T, c.PutKey(s.Context(), kbs.ResourcePath("a"), kbs.NewDiskKey()))
-	if status := s.ask(http.MethodGet, trustee.ReadyPath, token); status != http.StatusOK {
-		s.Fatalf("a filled Trustee answers the probe with %d", status)
-	}
-	for _, call := range []string{
-		"GET /reference-value/tec_boots_00", "POST /resource/default/a/root", "DELETE /resource/default/a/root",
-		"POST /resource/default/a/root?" + trustee.ReadyPath,
-	} {
-		method, route, _ := strings.Cut(call, " ")
-		if status := s.ask(method, kbs.BasePath+route, token); status != http.StatusUnauthorized {
-			s.Fatalf("the probe's token gets %d for %s", status, call)
+	expect := func(want int, when string) {
+		s.Helper()
+		if status := s.ask(http.MethodGet, trustee.ReadyPath, ""); status != want {
+			s.Fatalf("%s, Trustee answers the probe with %d", when, status)
 		}
 	}
+	// Each body is one that an admin's token would have had taken.
+	value := `{"version":"0.1.0","type":"sample","payload":"` + base64.StdEncoding.EncodeToString([]byte(`{"planted":[]}`)) + `"}`
+	policy := `{"type":"rego","policy_id":"default_cpu","policy":"` + base64.RawURLEncoding.EncodeToString([]byte("package policy")) + `"}`
+	doesNothingElse := func() {
+		s.Helper()
+		for call, body := range map[string]string{
+			"POST /reference-value": value, "POST /reference-value/tec_filled": value, "GET /reference-value/tec_filled": "",
+			"POST /resource-policy": policy, "POST /attestation-policy": policy,
+			"GET /resource/default/a/root": "", "POST /resource/default/a/root": "{}", "DELETE /resource/default/a/root": "",
+			"POST /resource/" + trustee.ReadyResource: "{}", "PUT /resource/" + trustee.ReadyResource: "{}", "DELETE /resource/" + trustee.ReadyResource: "",
+		} {
+			method, route, _ := strings.Cut(call, " ")
+			if status := s.ask(method, kbs.BasePath+route, body); status != http.StatusUnauthorized {
+				s.Fatalf("the probe's token gets %d for %s", status, call)
+			}
+		}
+	}
+	doesNothingElse()
+	expect(http.StatusUnauthorized, "empty")
+	content := &trustee.Content{Keys: map[string]kbs.DiskKey{kbs.ResourcePath("a"): kbs.NewDiskKey()}}
+	succeeds(s.T, new(trustee.Mirror).Sync(s.Context(), s.Dial(s.T), content).Err)
+	doesNothingElse()
+	expect(http.StatusOK, "filled")
+	s.restart()
+	expect(http.StatusUnauthorized, "restarted")
 }
 
 func checkRestart(s subject) {

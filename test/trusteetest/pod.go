@@ -111,7 +111,7 @@ func (p *Pod) probe(ctx context.Context, get *corev1.HTTPGetAction) error {
 	for _, h := range get.HTTPHeaders {
 		header.Add(h.Name, h.Value)
 	}
-	status, err := request(ctx, http.MethodGet, strings.ToLower(string(get.Scheme))+"://"+p.Address+get.Path, header)
+	status, err := request(ctx, http.MethodGet, strings.ToLower(string(get.Scheme))+"://"+p.Address+get.Path, header, "")
 	if err == nil && status != http.StatusOK {
 		err = fmt.Errorf("the probe of %s got %d", get.Path, status)
 	}
@@ -119,8 +119,8 @@ func (p *Pod) probe(ctx context.Context, get *corev1.HTTPGetAction) error {
 }
 
 // request, like the kubelet, verifies no certificate and offers HTTP/2.
-func request(ctx context.Context, method, url string, header http.Header) (int, error) {
-	req := fixture.Must(http.NewRequestWithContext(ctx, method, url, nil))
+func request(ctx context.Context, method, url string, header http.Header, body string) (int, error) {
+	req := fixture.Must(http.NewRequestWithContext(ctx, method, url, strings.NewReader(body)))
 	req.Header = header
 	transport := &http.Transport{ForceAttemptHTTP2: true, TLSClientConfig: &tls.Config{InsecureSkipVerify: true}} //nolint:gosec // as said
 	defer transport.CloseIdleConnections()

@@ -4,6 +4,7 @@ package trusteetest
 
 import (
 	"context"
+	"crypto"
 	"crypto/ed25519"
 	"crypto/tls"
 	"crypto/x509"
@@ -22,6 +23,9 @@ import (
 	"sync"
 	"time"
 
+	"github.com/go-jose/go-jose/v4"
+	"github.com/go-jose/go-jose/v4/jwt"
+
 	"github.com/tecoperator/tec-operator/internal/kbs"
 	"github.com/tecoperator/tec-operator/internal/trustee"
 	"github.com/tecoperator/tec-operator/test/fixture"
@@ -31,7 +35,7 @@ const maxBody = 2 << 20
 
 // State is what a stand-in holds.
 type State struct {
-	// Policies, Values and Resources are by name.
+	// Policies, Values and Resources are by name. The probe's resource is left out.
 	Policies, Values, Resources map[string]string
 	// Calls lists the requests that it authorised, as "METHOD route".
 	Calls []string
@@ -54,6 +58,7 @@ func (s State) Writes() []string {
 type StandIn struct {
 	config trustee.Config
 	admin  ed25519.PublicKey
+	signer crypto.PublicKey
 	stop   func()
 
 	mu    sync.Mutex
@@ -66,6 +71,8 @@ func StartStandIn(config trustee.Config) *StandIn {
 	block, _ := pem.Decode(fixture.Must(os.ReadFile(filepath.Join(config.KeyDir, "public.pub"))))
 	s := &StandIn{config: config}
 	s.admin, _ = fixture.Must(x509.ParsePKIXPublicKey(block.Bytes)).(ed25519.PublicKey)
+	block, _ = pem.Decode(fixture.Must(os.ReadFile(filepath.Join(config.KeyDir, "token.crt"))))
+	s.signer = fixture.Must(x509.ParseCertificate(block.Bytes)).PublicKey
 	s.state = State{Policies: map[string]string{}, Values: map[string]string{}, Resources: map[string]string{}}
 	server := &http.Server{Handler: s, ReadHeaderTimeout: time.Minute, ErrorLog: log.New(io.Discard, "", 0)}
 	listener := fixture.Must((&net.ListenConfig{}).Listen(context.Background(), "tcp", config.Listen))
@@ -85,8 +92,9 @@ func (s *StandIn) Kill() { s.stop() }
 func (s *StandIn) State() State {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	c := s.state
-	return State{maps.Clone(c.Policies), maps.Clone(c.Values), maps.Clone(c.Resources), slices.Clone(c.Calls), slices.Clone(c.Exposed)}
+	c, keys := s.state, maps.Clone(s.state.Resources)
+	delete(keys, trustee.ReadyResource)
+	return State{maps.Clone(c.Policies), maps.Clone(c.Values), keys, slices.Clone(c.Calls), slices.Clone(c.Exposed)}
 }
 
 // Fail makes its storage fail each call for which fault is true. Nil repairs it.
@@ -96,24 +104,35 @@ func (s *StandIn) Fail(fault func(call string) bool) {
 	s.fault = fault
 }
 
+type claims struct {
+	Role, Aud string
+	Exp       int64
+	Probe     bool `json:"tec.probe"`
+}
+
+// bearer reads the request's token, if it is signed by that key and has not expired.
+func bearer(r *http.Request, key crypto.PublicKey) (c claims, ok bool) {
+	token, err := jwt.ParseSigned(strings.TrimPrefix(r.Header.Get("Authorization"), "Bearer "), []jose.SignatureAlgorithm{jose.EdDSA, jose.ES256})
+	var payload json.RawMessage
+	ok = err == nil && token.Claims(key, &payload) == nil && json.Unmarshal(payload, &c) == nil && c.Exp > time.Now().Unix()
+	return c, ok
+}
+
 func (s *StandIn) authorised(r *http.Request) bool {
-	parts := strings.Split(strings.TrimPrefix(r.Header.Get("Authorization"), "Bearer "), ".")
-	if len(parts) != 3 {
-		return false
-	}
-	payload, _ := base64.RawURLEncoding.DecodeString(parts[1])
-	signature, _ := base64.RawURLEncoding.DecodeString(parts[2])
-	var claims struct {
-		Role, Aud string
-		Exp       int64
-	}
-	return ed25519.Verify(s.admin, []byte(parts[0]+"."+parts[1]), signature) && json.Unmarshal(payload, &claims) == nil &&
-		claims.Aud == s.config.Audience && claims.Exp > time.Now().Unix() &&
-		(claims.Role == "admin" || (claims.Role == "probe" && r.URL.Path == trustee.ReadyPath))
+	c, ok := bearer(r, s.admin)
+	return ok && c.Role == "admin" && c.Aud == s.config.Audience
+}
+
+// ready reports whether the request is the probe's, and finds what it asks for.
+func (s *StandIn) ready(r *http.Request) bool {
+	c, ok := bearer(r, s.signer)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return ok && c.Probe && r.Method == http.MethodGet && r.URL.Path == trustee.ReadyPath && s.state.Resources[trustee.ReadyResource] != ""
 }
 
 func (s *StandIn) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	if r.URL.Path == "/healthz" {
+	if r.URL.Path == "/healthz" || s.ready(r) {
 		return
 	}
 	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, maxBody))

@@ -108,11 +108,7 @@ func applyTrusteeAuth(ctx context.Context, p *kube.Pass, c *kube.Cluster) (map[s
 }
 
 func (r *reconciler) trusteePod(c *kube.Cluster, files string, auth map[string][]byte) (*corev1ac.PodTemplateSpecApplyConfiguration, error) {
-	admin, err := trustee.ParseAdminKey(auth[trustee.AdminKeyField])
-	if err != nil {
-		return nil, err
-	}
-	token, err := admin.ProbeToken()
+	token, err := trustee.ProbeToken(auth)
 	if err != nil {
 		return nil, err
 	}
