@@ -42,6 +42,15 @@ func Ban(spec v1alpha1.Enrollment, ek v1alpha1.Fingerprint) *Objection {
 	return object(v1alpha1.ReasonEKBanned, "%s", BanMessage(ek))
 }
 
+// BanKey objects to an attestation key whose TPM is banned, going by its own record or
+// by its Machine's.
+func BanKey(spec v1alpha1.Enrollment, m *v1alpha1.Machine, key v1alpha1.Fingerprint, e *v1alpha1.Endorsement) *Objection {
+	if banned := Ban(spec, ProvenEK(e)); banned != nil || !m.BoundTo(key) {
+		return banned
+	}
+	return Ban(spec, m.Status.Binding.EK)
+}
+
 // BanMessage explains a ban.
 func BanMessage(ek v1alpha1.Fingerprint) string {
 	return fmt.Sprintf("This TPM's endorsement key, %s, is banned. If that is a mistake, take it out of spec.enrollment.bannedEKs.", ek)

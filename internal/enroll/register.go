@@ -121,9 +121,21 @@ func (s *Server) file(ctx context.Context, cluster *kube.Cluster, spec v1alpha1.
 		}
 	}
 
+	var stored v1alpha1.AttestationKey
+	if err := s.Client.Get(ctx, s.Client.Key(ak.Name), &stored); client.IgnoreNotFound(err) != nil {
+		return nil, fmt.Errorf("reading the AttestationKey: %w", err)
+	}
+	// A node cannot take back what it has proven by leaving it out.
+	if recorded := stored.Spec.Endorsement; endorse.ProvenEK(recorded) != "" && !replaces(spec.Endorsement, recorded) {
+		ak.Spec.Endorsement = recorded
+	}
+	if banned := endorse.BanKey(cluster.Spec.Enrollment, &machine, key, ak.Spec.Endorsement); banned != nil {
+		return refuse(http.StatusForbidden, banned.Message), nil
+	}
+
 	var objection *endorse.Objection
 	if !machine.Chose(key) {
-		objection = endorse.Vet(cluster.Spec.Enrollment, spec.Endorsement, time.Now())
+		objection = endorse.Vet(cluster.Spec.Enrollment, ak.Spec.Endorsement, time.Now())
 	}
 	a, claim := accept(http.StatusCreated, "the key waits for its Machine as AttestationKey "+ak.Name), v1alpha1.ClaimEarly
 	switch {
@@ -135,30 +147,28 @@ func (s *Server) file(ctx context.Context, cluster *kube.Cluster, spec v1alpha1.
 		a = accept(http.StatusAccepted, fmt.Sprintf("%s: %s It waits for: tec approve --key %s", objection.Reason, objection.Message, ak.Name))
 	case admission == kube.Admitted:
 		if !machine.BoundTo(key) {
-			if err := s.Client.Bind(ctx, &machine, key, endorse.ProvenEK(spec.Endorsement)); err != nil {
+			if err := s.Client.Bind(ctx, &machine, key, endorse.ProvenEK(ak.Spec.Endorsement)); err != nil {
 				return nil, err
 			}
 			s.Log.Info("bound", "machine", machine.Name, "ak", key)
 		}
 		kube.SetOwner(ak, &machine)
-		return accept(http.StatusCreated, ""), s.store(ctx, ak)
+		return accept(http.StatusCreated, ""), s.store(ctx, ak, &stored)
 	}
 	ak.Annotations = map[string]string{v1alpha1.ClaimAnnotation: string(claim)}
 	kube.SetOwner(ak, cluster)
-	return a, s.store(ctx, ak)
+	return a, s.store(ctx, ak, &stored)
 }
 
-func (s *Server) store(ctx context.Context, ak *v1alpha1.AttestationKey) error {
-	var existing v1alpha1.AttestationKey
-	switch err := s.Client.Get(ctx, s.Client.Key(ak.Name), &existing); {
-	case apierrors.IsNotFound(err):
+// store creates ak if existing is empty, and otherwise records its proof.
+func (s *Server) store(ctx context.Context, ak, existing *v1alpha1.AttestationKey) error {
+	switch {
+	case existing.UID == "":
 		if err := s.Backlog.room(); err != nil && ak.Annotations[v1alpha1.ClaimAnnotation] != "" {
 			return err
 		} else if err := s.Client.Create(ctx, ak); err != nil {
 			return fmt.Errorf("creating the AttestationKey: %w", err)
 		}
-	case err != nil:
-		return fmt.Errorf("reading the AttestationKey: %w", err)
 	case existing.DeletionTimestamp != nil:
 		return errors.New("the AttestationKey " + ak.Name + " is being deleted; try again")
 	case existing.Spec.PublicKey != ak.Spec.PublicKey || existing.Spec.UUID != ak.Spec.UUID:
@@ -166,7 +176,7 @@ func (s *Server) store(ctx context.Context, ak *v1alpha1.AttestationKey) error {
 	case replaces(ak.Spec.Endorsement, existing.Spec.Endorsement):
 		proven := existing.DeepCopy()
 		proven.Spec.Endorsement = ak.Spec.Endorsement
-		return s.Client.Patch(ctx, proven, client.MergeFromWithOptions(&existing, client.MergeFromWithOptimisticLock{}))
+		return s.Client.Patch(ctx, proven, client.MergeFromWithOptions(existing, client.MergeFromWithOptimisticLock{}))
 	}
 	return nil
 }

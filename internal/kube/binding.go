@@ -51,8 +51,12 @@ func Admit(m *v1alpha1.Machine, key v1alpha1.Fingerprint, fromNode bool) Admissi
 // Bind records an admitted key on the Machine. It conflicts if the Machine has
 // changed since it was read, so of two racing keys exactly one is bound.
 func (c *Client) Bind(ctx context.Context, m *v1alpha1.Machine, key, ek v1alpha1.Fingerprint) error {
+	since := metav1.Now()
+	if m.BoundTo(key) {
+		since = m.Status.Binding.Time
+	}
 	return ApplyStatus(ctx, c, BindingManager, m, v1alpha1.MachineStatus{
-		Binding:      &v1alpha1.Binding{Fingerprint: key, EK: ek, Time: metav1.Now()},
+		Binding:      &v1alpha1.Binding{Fingerprint: key, EK: ek, Time: since},
 		PastBindings: pastBindings(m, key),
 	})
 }

@@ -57,6 +57,9 @@ func decide(ctx context.Context, p *kube.Pass, ak *v1alpha1.AttestationKey) (ver
 				"which sets the Machine's spec.attestationKeyFingerprint to %s.", m.Name, ak.Name, v.fingerprint)
 	case kube.Admitted:
 	}
+	if err := recordEK(ctx, p, m, ak, v.fingerprint); err != nil {
+		return v, err
+	}
 	cluster, err := p.Cluster(ctx)
 	if err != nil {
 		return v, err
@@ -97,6 +100,19 @@ func decide(ctx context.Context, p *kube.Pass, ak *v1alpha1.AttestationKey) (ver
 	return v, nil
 }
 
+// recordEK completes a binding that came before the proof. Brokers look for a ban there alone.
+func recordEK(ctx context.Context, p *kube.Pass, m *v1alpha1.Machine, ak *v1alpha1.AttestationKey, key v1alpha1.Fingerprint) error {
+	ek := endorse.ProvenEK(ak.Spec.Endorsement)
+	if ek == "" || !m.BoundTo(key) || m.Status.Binding.EK != "" {
+		return nil
+	}
+	c, err := p.Live()
+	if err != nil {
+		return err
+	}
+	return c.Bind(ctx, m, key, ek)
+}
+
 func admit(m *v1alpha1.Machine, ak *v1alpha1.AttestationKey, key v1alpha1.Fingerprint) kube.Admission {
 	claim, fromNode := ak.Annotations[v1alpha1.ClaimAnnotation]
 	// A key that was once turned away does not get a later Machine of that id.
@@ -115,11 +131,7 @@ func objection(cluster *kube.Cluster, m *v1alpha1.Machine, ak *v1alpha1.Attestat
 	} else if cluster == nil {
 		return nil
 	}
-	ek := endorse.ProvenEK(ak.Spec.Endorsement)
-	if m.BoundTo(key) {
-		ek = m.Status.Binding.EK
-	}
-	if banned := endorse.Ban(cluster.Spec.Enrollment, ek); banned != nil || !unvouched {
+	if banned := endorse.BanKey(cluster.Spec.Enrollment, m, key, ak.Spec.Endorsement); banned != nil || !unvouched {
 		return banned
 	}
 	o := endorse.Vet(cluster.Spec.Enrollment, ak.Spec.Endorsement, time.Now())
