@@ -90,9 +90,9 @@ type candidates struct {
 }
 
 func (p *preflight) checkKeys(all objects) map[string]candidates {
-	byID := map[string]candidates{}
+	byID, chosen := map[string]candidates{}, map[string]v1alpha1.Fingerprint{}
 	for _, m := range all.machines {
-		byID[m.Spec.ID] = candidates{}
+		byID[m.Spec.ID], chosen[m.Spec.ID] = candidates{}, m.Spec.AttestationKeyFingerprint
 	}
 	for _, ak := range all.keys {
 		key, err := evidence.ParseAKPEM(ak.Spec.PublicKey)
@@ -102,6 +102,8 @@ func (p *preflight) checkKeys(all objects) map[string]candidates {
 			p.add(ak.Name, "InvalidKey", "It cannot be used: %v.", err)
 		case !named:
 			p.add(ak.Name, "NoMachine", "It names no Machine that exists. If a node has it, run: tec approve --key %s --machine MACHINE", ak.Name)
+		case kube.LeftByUpstream(&ak) && chosen[id] != key.Fingerprint():
+			p.add(ak.Name, "NotApproved", "Upstream's operator has not approved it, and anyone may have sent it. If it is the node's, run: tec approve --key %s", ak.Name)
 		case !slices.Contains(c.keys, key.Fingerprint()):
 			byID[id] = candidates{append(c.keys, key.Fingerprint()), append(c.names, ak.Name)}
 		}

@@ -21,6 +21,19 @@ const (
 	Closed
 )
 
+// LeftByUpstream reports whether upstream's registration server filed the key, and its
+// operator never approved it. Then the key is still the cluster object's, without the
+// annotation that we write with that reference. Anyone may have sent it.
+func LeftByUpstream(ak *v1alpha1.AttestationKey) bool {
+	return IsKind(metav1.GetControllerOf(ak), v1alpha1.ClusterKind) && ak.Annotations[v1alpha1.ClusterUIDAnnotation] == ""
+}
+
+// FromNode reports whether a key that waits came through an open registration endpoint.
+func FromNode(ak *v1alpha1.AttestationKey) bool {
+	_, claimed := ak.Annotations[v1alpha1.ClaimAnnotation]
+	return claimed || LeftByUpstream(ak)
+}
+
 // Admit decides whether a key may be bound to a Machine. fromNode says that the
 // key came through the open registration endpoint, so from anyone at all.
 func Admit(m *v1alpha1.Machine, key v1alpha1.Fingerprint, fromNode bool) Admission {

@@ -107,6 +107,8 @@ func TestTakeoverFromEitherEra(t *testing.T) {
 			u.node("nameless")
 			u.node("azure")
 			u.put(e.cluster, e.ak("ak-no-id", "", nameless.tpm), "")
+			stranger := node{"azure", tpm()}
+			u.put(e.cluster, e.ak("ak-late", stranger.id, stranger.tpm), "")
 			broker, service := e.deployment("trustee-deployment"), get(e, &corev1.Service{ObjectMeta: e.meta("kbs-service")})
 			e.patch(broker, `{"metadata":{"labels":{"team":"ours"}}}`)
 			e.patch(service, `{"spec":{"type":"NodePort"}}`)
@@ -121,7 +123,7 @@ func TestTakeoverFromEitherEra(t *testing.T) {
 			}
 			before := versions()
 			listed, err := e.tec("preflight")
-			e.contains(listed+errorText(err), "1 node.", "machine-several (SeveralKeys)", "machine-azure (NoAttestationKey)", "machine-nameless (NoAttestationKey)", "ak-no-id (NoMachine)", "exit status 1")
+			e.contains(listed+errorText(err), "1 node.", "machine-several (SeveralKeys)", "machine-azure (NoAttestationKey)", "machine-nameless (NoAttestationKey)", "ak-no-id (NoMachine)", "ak-late (NotApproved)", "exit status 1")
 			if strings.Contains(listed, "machine-plain") || strings.Contains(listed, "NotMeasured") || before != versions() {
 				t.Fatal("it lists too much, or changed something:", listed)
 			}
@@ -143,7 +145,8 @@ func TestTakeoverFromEitherEra(t *testing.T) {
 				}
 			}
 			same(plain)
-			for _, n := range []node{first, second, nameless} {
+			e.awaitReason(e.keyOf(stranger), v1alpha1.Approved, v1alpha1.ReasonNeedsAdministrator, "not open to this key")
+			for _, n := range []node{first, second, nameless, stranger} {
 				e.awaitRefusal(n, http.StatusUnauthorized, "not approved")
 			}
 			e.refused(e.register(node{"azure", tpm()}), http.StatusConflict)

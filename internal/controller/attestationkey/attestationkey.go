@@ -121,6 +121,8 @@ func setOwner(ctx context.Context, p *kube.Pass, ak *v1alpha1.AttestationKey, v 
 			delete(ak.Annotations, v1alpha1.ClaimAnnotation)
 		} else if v.contested {
 			ak.Annotations = kube.With(ak.Annotations, v1alpha1.ClaimAnnotation, string(v1alpha1.ClaimContested))
+		} else if kube.LeftByUpstream(ak) && ak.Annotations[v1alpha1.ClaimAnnotation] == "" {
+			ak.Annotations = kube.With(ak.Annotations, v1alpha1.ClaimAnnotation, string(v1alpha1.ClaimEarly))
 		}
 		if owner != nil {
 			kube.DropOwners(ak, func(ref metav1.OwnerReference) bool {

@@ -114,18 +114,16 @@ func recordEK(ctx context.Context, p *kube.Pass, m *v1alpha1.Machine, ak *v1alph
 }
 
 func admit(m *v1alpha1.Machine, ak *v1alpha1.AttestationKey, key v1alpha1.Fingerprint) kube.Admission {
-	claim, fromNode := ak.Annotations[v1alpha1.ClaimAnnotation]
 	// A key that was once turned away does not get a later Machine of that id.
-	if v1alpha1.Claim(claim) == v1alpha1.ClaimContested && !m.Chose(key) {
+	if v1alpha1.Claim(ak.Annotations[v1alpha1.ClaimAnnotation]) == v1alpha1.ClaimContested && !m.Chose(key) {
 		return kube.Closed
 	}
-	return kube.Admit(m, key, fromNode)
+	return kube.Admit(m, key, kube.FromNode(ak))
 }
 
 // objection applies the enrolment settings to a key that its Machine admits. cluster may be nil.
 func objection(cluster *kube.Cluster, m *v1alpha1.Machine, ak *v1alpha1.AttestationKey, key v1alpha1.Fingerprint) *endorse.Objection {
-	_, fromNode := ak.Annotations[v1alpha1.ClaimAnnotation]
-	unvouched := fromNode && !m.Chose(key)
+	unvouched := kube.FromNode(ak) && !m.Chose(key)
 	if cluster == nil && unvouched {
 		return &endorse.Objection{Reason: v1alpha1.ReasonRegistration, Message: "Waiting for a TrustedExecutionCluster, which says who may enrol."}
 	} else if cluster == nil {
