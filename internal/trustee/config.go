@@ -7,10 +7,11 @@ import (
 	"text/template"
 )
 
-// The ConfigMap that holds Trustee's config, and its entry.
+// The ConfigMap that holds Trustee's config, and its entry. Upstream's entry has another
+// name, so that in a takeover its pod and ours each find their own.
 const (
 	ConfigMap   = "trustee-data"
-	ConfigField = "kbs-config.toml"
+	ConfigField = "kbs.toml"
 )
 
 //go:embed kbs-config.toml

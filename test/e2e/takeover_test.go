@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"net/http"
 	"slices"
 	"strings"
@@ -22,6 +23,7 @@ import (
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
 	"github.com/tecoperator/tec-operator/internal/kbs"
 	"github.com/tecoperator/tec-operator/internal/kube"
+	"github.com/tecoperator/tec-operator/internal/trustee"
 	"github.com/tecoperator/tec-operator/test/fixture"
 	"github.com/tecoperator/tec-operator/test/harness"
 )
@@ -33,6 +35,10 @@ type upstream struct {
 	// Old is for its releases up to 0.2.2, which mount the keys.
 	Old  bool
 	keys map[string]kbs.DiskKey
+}
+
+func (e *env) upstream(old bool) *upstream {
+	return &upstream{e, client.WithFieldOwner(cp.Client, "unknown"), old, map[string]kbs.DiskKey{}}
 }
 
 func (u *upstream) put(owner, obj client.Object, finalizer string, conditions ...string) {
@@ -86,7 +92,7 @@ func TestTakeoverFromEitherEra(t *testing.T) {
 	for form, old := range map[string]bool{"parts": true, "events": false} {
 		t.Run(form, func(t *testing.T) {
 			e := newEnv(t)
-			u := &upstream{e, client.WithFieldOwner(cp.Client, "unknown"), old, map[string]kbs.DiskKey{}}
+			u := e.upstream(old)
 			if e.cluster = e.newCluster(); old {
 				e.cluster.Spec.TrusteeImage, e.cluster.Spec.PcrsComputeImage = "example.org/ignored:1", "example.org/ignored:1"
 				e.cluster.Spec.RegisterServerImage, e.cluster.Spec.AttestationKeyRegisterImage = "example.org/ignored:1", "example.org/ignored:1"
@@ -168,6 +174,36 @@ func TestTakeoverFromEitherEra(t *testing.T) {
 			e.awaitOnly("ConfigMap/image-pcrs")
 		})
 	}
+}
+
+func TestTakeoverIntoTrusteeLeavesTheOldPodItsFiles(t *testing.T) {
+	e := newEnv(t)
+	u := e.upstream(true)
+	e.cluster = e.newCluster()
+	e.cluster.Spec.KeyBroker = v1alpha1.TrusteeBroker
+	u.put(nil, e.cluster, "", "Installed", "InstallationCompleted")
+	u.workloads()
+	broker, data := e.deployment("trustee-deployment"), get(e, e.configMap("trustee-data"))
+	pods := func(all, updated int32) {
+		get(e, broker).Status = appsv1.DeploymentStatus{ObservedGeneration: broker.Generation, Replicas: all, UpdatedReplicas: updated}
+		e.must(cp.Client.Status().Update(e.ctx, broker))
+	}
+	pods(1, 1)
+	old := maps.Clone(data.Data)
+	e.startOperator()
+	e.until(broker, "ours", func() bool { return broker.Spec.Template.Spec.Containers[0].Image != "upstream" })
+	pods(2, 1)
+	e.settle()
+	for name, content := range old {
+		if get(e, data).Data[name] != content {
+			t.Errorf("the old pod has lost its %s", name)
+		}
+	}
+	pods(1, 1)
+	e.await(func() error {
+		left := get(e, e.configMap(data.Name)).Data
+		return unless(len(left) == 1 && left[trustee.ConfigField] != "", fmt.Sprint(left))
+	})
 }
 
 func (e *env) checkTakenOver(d *appsv1.Deployment) {

@@ -126,13 +126,28 @@ func removeOldJobs(ctx context.Context, p *kube.Pass) error {
 	return nil
 }
 
+// rolling reports whether a pod of an earlier template may be left.
+func rolling(d *appsv1.Deployment) bool {
+	s := d.Status
+	return s.Replicas > 0 && (s.ObservedGeneration < d.Generation || s.UpdatedReplicas < s.Replicas)
+}
+
+// oldEntries are upstream's in trustee-data, for as long as a pod may be reading them.
+func oldEntries(data *corev1.ConfigMap, broker *appsv1.Deployment) map[string]string {
+	entries := map[string]string{}
+	for _, name := range []string{"kbs-config.toml", "policy.rego", "reference-values.json"} {
+		if content, ok := data.Data[name]; ok && (inherited(broker) || rolling(broker)) {
+			entries[name] = content
+		}
+	}
+	return entries
+}
+
 // removeOldPolicy waits until no pod is left that mounts it.
 func removeOldPolicy(ctx context.Context, p *kube.Pass, c *kube.Cluster, broker *appsv1.Deployment) error {
 	policy := &corev1.ConfigMap{}
 	found, err := p.Get(ctx, oldPolicyConfigMap, policy)
-	s := broker.Status
-	rolling := s.Replicas > 0 && (s.ObservedGeneration < broker.Generation || s.UpdatedReplicas < s.Replicas)
-	if err != nil || !found || rolling || !metav1.IsControlledBy(policy, c) || policy.DeletionTimestamp != nil {
+	if err != nil || !found || rolling(broker) || !metav1.IsControlledBy(policy, c) || policy.DeletionTimestamp != nil {
 		return err
 	}
 	live, err := p.Live()

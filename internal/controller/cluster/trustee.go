@@ -56,9 +56,13 @@ func (r *reconciler) applyTrustee(ctx context.Context, p *kube.Pass, c *kube.Clu
 	if err != nil {
 		return err
 	}
-	err = applyChild(ctx, p, c, trustee.ConfigMap, &corev1.ConfigMap{}, corev1ac.ExtractConfigMap, func() *corev1ac.ConfigMapApplyConfiguration {
-		return corev1ac.ConfigMap(trustee.ConfigMap, c.Namespace).
-			WithLabels(kube.RoleLabels(v1alpha1.RoleTrustee)).WithData(map[string]string{trustee.ConfigField: config})
+	have, data := &appsv1.Deployment{}, &corev1.ConfigMap{}
+	if _, err := p.Get(ctx, component.Broker.Deployment, have); err != nil {
+		return err
+	}
+	err = applyChild(ctx, p, c, trustee.ConfigMap, data, corev1ac.ExtractConfigMap, func() *corev1ac.ConfigMapApplyConfiguration {
+		return corev1ac.ConfigMap(trustee.ConfigMap, c.Namespace).WithLabels(kube.RoleLabels(v1alpha1.RoleTrustee)).
+			WithData(oldEntries(data, have)).WithData(map[string]string{trustee.ConfigField: config})
 	})
 	if err != nil {
 		return err
@@ -74,7 +78,7 @@ func (r *reconciler) applyTrustee(ctx context.Context, p *kube.Pass, c *kube.Clu
 	if err != nil {
 		return err
 	}
-	have := &appsv1.Deployment{}
+	have = &appsv1.Deployment{}
 	return applyChild(ctx, p, c, component.Broker.Deployment, have, appsv1ac.ExtractDeployment, func() *appsv1ac.DeploymentApplyConfiguration {
 		d := r.deployment(c, component.Broker, have)
 		// It is placed and stopped as the built-in broker is.

@@ -82,7 +82,12 @@ spec: {selector: {app: attestation-key-register}, ports: [{name: http, port: {{ 
 apiVersion: v1
 kind: ConfigMap
 metadata: {name: trustee-data}
-data: {kbs-config.toml: "[http_server]"}
+data:
+  kbs-config.toml: "[http_server]"
+  {{- if .Old }}
+  policy.rego: package policy
+  reference-values.json: "[]"
+  {{- end }}
 ---
 {{- if .Old }}
 apiVersion: v1
