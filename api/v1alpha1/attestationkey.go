@@ -56,7 +56,8 @@ type Endorsement struct {
 	// The endorsement key that the node presented.
 	EK Fingerprint `json:"ek"`
 
-	// That key's certificate, and then any intermediates, each as DER.
+	// That key's certificate, and then any intermediates, each as DER. They are kept
+	// only with a proof.
 	// +optional
 	// +listType=atomic
 	Certificates [][]byte `json:"certificates,omitempty"`

@@ -34,7 +34,7 @@ func operatorCommand() *cobra.Command {
 	flags.BoolVar(&o.LeaderElection, "leader-elect", false, "let only one replica write at a time (default: on, unless --embedded)")
 	flags.StringVar(&o.HealthAddr, "health-addr", "", "serve /healthz and /readyz at `host:port`")
 	flags.StringVar(&o.MetricsAddr, "metrics-addr", "", "serve /metrics at `host:port`")
-	flags.DurationVar(&o.PendingTTL, "pending-ttl", machine.DefaultPendingTTL, "delete a Machine that enrolled but never got its key after this long; 0 never does")
+	flags.DurationVar(&o.PendingTTL, "pending-ttl", machine.DefaultPendingTTL, "delete a Machine that enrolled but never got its key, or a node's key that names no Machine, after this long; 0 never does")
 	addMaxStale(cmd, &o.MaxStale)
 	addLimits(cmd, &o.Limits, true)
 	flags.StringSliceVar(&o.Registry.PullSecrets, "pull-secret", nil, "a `Secret` in the namespace with registry credentials, for every image")

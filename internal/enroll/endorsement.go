@@ -27,7 +27,8 @@ func (s *Server) examine(ctx context.Context, spec v1alpha1.Enrollment, req pin.
 	if err != nil {
 		return nil, refuse(http.StatusBadRequest, err.Error())
 	}
-	record := &claim.Record
+	// Certificates are large, so they are kept only with a proof.
+	record := &v1alpha1.Endorsement{EK: claim.Record.EK}
 	if banned := endorse.Ban(spec, record.EK); banned != nil {
 		return nil, refuse(http.StatusForbidden, banned.Message)
 	}
@@ -49,7 +50,9 @@ func (s *Server) examine(ctx context.Context, spec v1alpha1.Enrollment, req pin.
 	}
 	if record.Proven, err = claim.Check(shared, id, req.Proof, time.Now()); err != nil {
 		return nil, refuse(http.StatusBadRequest, err.Error())
-	} else if !record.Proven {
+	} else if record.Proven {
+		record.Certificates = claim.Record.Certificates
+	} else {
 		record.Failure = v1alpha1.ReasonActivationFailed
 		record.Detail = fmt.Sprintf("The node could not show that this key is in the TPM whose endorsement key, %s, it presented.", record.EK)
 	}

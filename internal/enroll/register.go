@@ -8,7 +8,6 @@ import (
 	"net/http"
 	"time"
 
-	"github.com/google/uuid"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/util/retry"
@@ -106,7 +105,7 @@ func (s *Server) register(w http.ResponseWriter, r *http.Request) *answer {
 func (s *Server) file(ctx context.Context, cluster *kube.Cluster, spec v1alpha1.AttestationKeySpec, key v1alpha1.Fingerprint) (*answer, error) {
 	id := spec.UUID
 	ak := &v1alpha1.AttestationKey{
-		ObjectMeta: metav1.ObjectMeta{Name: "ak-" + uuid.NewSHA1(uuid.NameSpaceURL, []byte(id+"/"+string(key))).String(), Namespace: s.Client.Namespace},
+		ObjectMeta: metav1.ObjectMeta{Name: kube.FiledName(id, key), Namespace: s.Client.Namespace},
 		Spec:       spec,
 	}
 	var machine v1alpha1.Machine

@@ -3,6 +3,7 @@ package kube
 import (
 	"context"
 
+	"github.com/google/uuid"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
@@ -20,6 +21,11 @@ const (
 	// Closed: only an administrator can bind this key.
 	Closed
 )
+
+// FiledName is the name that our registration server gives an AttestationKey.
+func FiledName(machineID string, key v1alpha1.Fingerprint) string {
+	return "ak-" + uuid.NewSHA1(uuid.NameSpaceURL, []byte(machineID+"/"+string(key))).String()
+}
 
 // LeftByUpstream reports whether upstream's registration server filed the key, and its
 // operator never approved it. Then the key is still the cluster object's, without the

@@ -86,7 +86,7 @@ func Run(ctx context.Context, o Options) error {
 			Registry: o.Registry, Mode: o.Measure, JobImage: cmp.Or(o.Getenv(component.MeasureImageVariable), version.Image()),
 		}),
 		machine.Add(mgr, store, o.PendingTTL),
-		attestationkey.Add(mgr, store),
+		attestationkey.Add(mgr, store, o.PendingTTL),
 		guard.Add(mgr, store),
 		mgr.Add(manager.RunnableFunc(func(ctx context.Context) error {
 			counted.include(ctx, o.Target.Namespace, mgr.GetCache())

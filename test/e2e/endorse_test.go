@@ -139,7 +139,10 @@ func TestEachKeyThatIsNotEndorsedWaitsWithItsOwnReason(t *testing.T) {
 	} {
 		e.contains(register(enrolment.ID, attempt.key, attempt.claim, device.Activate), string(reason))
 		i := slices.IndexFunc(e.keysOf(enrolment.ID), func(ak *v1alpha1.AttestationKey) bool { return ak.Spec.PublicKey == attempt.key })
-		e.awaitReason(e.keysOf(enrolment.ID)[i], v1alpha1.Approved, reason)
+		ak := e.keysOf(enrolment.ID)[i]
+		if e.awaitReason(ak, v1alpha1.Approved, reason); ak.Spec.Endorsement != nil && len(ak.Spec.Endorsement.Certificates) > 0 {
+			t.Errorf("%s: certificates are stored with no proof", reason)
+		}
 	}
 	e.awaitRefusal(software, http.StatusUnauthorized, "not approved")
 	e.contains(register(enrolment.ID, goodPEM, nil, nil), "NotEndorsed") // a stranger files the public key first

@@ -1,11 +1,15 @@
 package e2e
 
 import (
+	"errors"
 	"fmt"
 	"net"
 	"net/http"
 	"testing"
 
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/tecoperator/tec-operator/api/v1alpha1"
 	"github.com/tecoperator/tec-operator/internal/component"
 	"github.com/tecoperator/tec-operator/internal/server"
 	"github.com/tecoperator/tec-operator/test/fixture"
@@ -72,4 +76,27 @@ func TestFloodOfEnrolmentsStopsAtTheLimitAndStarvesNoUnlock(t *testing.T) {
 	e.must(e.register(late))
 	e.unlocks(late)
 	e.await(func() error { _, err := harness.Enrol(e.ctx, e.ignitionURL); return err })
+}
+
+func TestKeysThatNodesFileForNoMachineExpire(t *testing.T) {
+	e := newFleet(t)
+	n, tpm := e.enrol(), fixture.NewSoftTPM(nil)
+	e.unlocks(n)
+	nameless, stray, second := node{"", tpm}, node{"nobody", tpm}, node{n.id, tpm}
+	e.must(e.register(nameless))
+	e.must(e.register(stray))
+	e.refused(e.register(second), http.StatusConflict)
+	own, marked := e.ak("own", "later", tpm), e.ak("marked", "gone", tpm)
+	marked.Annotations = map[string]string{v1alpha1.ClaimAnnotation: string(v1alpha1.ClaimContested)}
+	e.create(own, marked)
+	going, waiting := []client.Object{e.keyOf(nameless), e.keyOf(stray)}, e.keyOf(second)
+
+	e.operator.kill()
+	e.startOperator(expireAtOnce)
+	e.awaitGone(going...)
+	e.settle()
+	e.must(errors.Join(e.read(own), e.read(marked), e.read(waiting)))
+	e.unlocks(n)
+	e.delete(e.machine(n.id))
+	e.awaitGone(waiting)
 }

@@ -30,8 +30,11 @@ var enrollmentChanged = predicate.Funcs{UpdateFunc: func(e event.UpdateEvent) bo
 		before.Spec.BootPolicy.RequireConfidentialVM != after.Spec.BootPolicy.RequireConfidentialVM)
 }}
 
-// Add sets up the controller.
-func Add(mgr manager.Manager, store *kube.Store) error {
+type reconciler struct{ pendingTTL time.Duration }
+
+// Add sets up the controller. A pendingTTL of zero turns expiry off.
+func Add(mgr manager.Manager, store *kube.Store, pendingTTL time.Duration) error {
+	r := &reconciler{pendingTTL}
 	ofMachine := func(ctx context.Context, obj client.Object) []reconcile.Request {
 		m, ok := obj.(*v1alpha1.Machine)
 		if !ok {
@@ -49,10 +52,10 @@ func Add(mgr manager.Manager, store *kube.Store) error {
 		Watches(&v1alpha1.Machine{}, handler.EnqueueRequestsFromMapFunc(ofMachine)).
 		Watches(&kube.Cluster{}, kube.EnqueueAll[v1alpha1.AttestationKeyList](store), builder.WithPredicates(predicate.Or(kube.AdoptionChanged, enrollmentChanged))).
 		WithOptions(kube.ControllerOptions(8)).
-		Complete(store.Reconciler(reconcileKey))
+		Complete(store.Reconciler(r.reconcile))
 }
 
-func reconcileKey(ctx context.Context, p *kube.Pass, name string) (time.Duration, error) {
+func (r *reconciler) reconcile(ctx context.Context, p *kube.Pass, name string) (time.Duration, error) {
 	secret, ak := &corev1.Secret{}, &v1alpha1.AttestationKey{}
 	if _, err := p.Get(ctx, name, secret); err != nil {
 		return 0, err
@@ -90,7 +93,10 @@ func reconcileKey(ctx context.Context, p *kube.Pass, name string) (time.Duration
 		want.Manufacturer = endorse.Manufacturer(ak.Spec.Endorsement)
 	}
 	have.Conditions, want.Conditions = kube.Conditions(ak.Status.Conditions, ak.Generation, v.Finding)
-	return v.again, kube.SetStatus(ctx, p, ak, have, want)
+	if err := kube.SetStatus(ctx, p, ak, have, want); err != nil {
+		return 0, err
+	}
+	return r.expire(ctx, p, ak, v)
 }
 
 // goingWithItsMachine keeps us from rescuing a key from the garbage collector.

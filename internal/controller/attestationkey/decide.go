@@ -22,6 +22,8 @@ type verdict struct {
 	machine     *v1alpha1.Machine
 	// contested is set if the Machine has turned the key away.
 	contested bool
+	// stray is set if the key names no Machine that exists.
+	stray bool
 	// again is set when no event would tell us that the wait is over.
 	again time.Duration
 }
@@ -38,12 +40,14 @@ func decide(ctx context.Context, p *kube.Pass, ak *v1alpha1.AttestationKey) (ver
 	}
 	v.fingerprint = key.Fingerprint()
 	if ak.Spec.UUID == "" {
+		v.stray = true
 		return wait(v1alpha1.ReasonRegistration, "The key names no Machine. Set spec.uuid to its Machine's id.")
 	}
 	m, err := p.MachineWithID(ctx, kube.MachineID(ak.Spec.UUID))
 	if err != nil {
 		return v, err
 	} else if m == nil || m.DeletionTimestamp != nil {
+		v.stray = true
 		return wait(v1alpha1.ReasonRegistration, "Waiting for a Machine with the id %.64q.", ak.Spec.UUID)
 	}
 
