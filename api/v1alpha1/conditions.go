@@ -16,6 +16,8 @@ const (
 	ReasonUninstalling          Reason        = "Uninstalling"
 	// ReasonCALost: the CA of managed TLS is gone, and is never made again.
 	ReasonCALost Reason = "CALost"
+	// ReasonSchemeChanged: the object was made anew, with TLS on or off against what nodes hold.
+	ReasonSchemeChanged Reason = "SchemeChanged"
 
 	// KnownTrusteeAddress is true once nodes can be told where the broker is.
 	KnownTrusteeAddress  ConditionType = "KnownTrusteeAddress"

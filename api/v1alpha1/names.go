@@ -23,6 +23,10 @@ const (
 	// An object that has it but lacks the reference was orphaned.
 	ClusterUIDAnnotation = Group + "/cluster-uid"
 
+	// BrokerSchemeAnnotation is on the Secret with the session key, and holds "http" or
+	// "https": what nodes have been told. It outlives an orphaning delete.
+	BrokerSchemeAnnotation = Group + "/broker-scheme"
+
 	// GeneratedForAnnotation holds the UID of the Machine that a key was made for.
 	GeneratedForAnnotation = Group + "/generated-for"
 

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
 	"github.com/tecoperator/tec-operator/internal/agent"
@@ -87,6 +88,9 @@ func TestLostCAIsNeverMadeAgain(t *testing.T) {
 	managed(e.cluster)
 	e.create(e.cluster)
 	e.awaitReason(e.cluster, v1alpha1.Installed, v1alpha1.ReasonCALost)
+	if kube.OwnedBy(get(e, e.deployment("trustee-deployment")), e.cluster.UID) {
+		t.Fatal("the broker was rewritten with no CA")
+	}
 	restored := e.secret(component.CASecret)
 	restored.Data = saved.Data
 	e.create(restored)
@@ -94,4 +98,42 @@ func TestLostCAIsNeverMadeAgain(t *testing.T) {
 		t.Fatal(e.cluster.Status)
 	}
 	e.awaitControlled(e.cluster, restored)
+}
+
+func TestANewClusterObjectCannotChangeTheBrokersScheme(t *testing.T) {
+	for name, wasManaged := range map[string]bool{"to http": true, "to https": false} {
+		t.Run(name, func(t *testing.T) {
+			e := newEnv(t)
+			e.startOperator()
+			same, other := func(c *kube.Cluster) { c.Spec.ManagedTLS = wasManaged }, func(c *kube.Cluster) { c.Spec.ManagedTLS = !wasManaged }
+			leave := func() {
+				e.delete(e.cluster, orphan)
+				e.awaitGone(e.cluster)
+			}
+			e.install(same)
+			m := e.machine("m")
+			e.create(m)
+			e.awaitReason(m, v1alpha1.KeyReady, v1alpha1.ReasonKeyPresent)
+			leave()
+			broker := get(e, e.deployment("trustee-deployment"))
+			before := broker.Spec.DeepCopy()
+
+			e.cluster = e.newCluster()
+			other(e.cluster)
+			e.create(e.cluster)
+			e.awaitReason(e.cluster, v1alpha1.Installed, v1alpha1.ReasonSchemeChanged, "managedTLS")
+			e.delete(e.cluster) // even without orphaning, it takes nothing along
+			e.awaitGone(e.cluster)
+			e.install(same)
+			if !equality.Semantic.DeepEqual(&get(e, broker).Spec, before) || get(e, m).DeletionTimestamp != nil {
+				t.Fatal("the broker was changed, or the Machine deleted")
+			}
+
+			// With no node to strand, it may change.
+			e.delete(m)
+			e.awaitGone(m)
+			leave()
+			e.install(other)
+		})
+	}
 }

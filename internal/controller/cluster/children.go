@@ -48,7 +48,7 @@ func applyChild[O client.Object, C childConfiguration[C]](
 
 // ensureRandomKey keeps a key that a server's replicas share. Losing one costs nothing:
 // a node in mid-exchange starts again.
-func ensureRandomKey(ctx context.Context, p *kube.Pass, c *kube.Cluster, name string, role v1alpha1.Role) error {
+func ensureRandomKey(ctx context.Context, p *kube.Pass, c *kube.Cluster, name string, role v1alpha1.Role, annotations map[string]string) error {
 	have := &corev1.Secret{}
 	return applyChild(ctx, p, c, name, have, corev1ac.ExtractSecret, func() *corev1ac.SecretApplyConfiguration {
 		key := have.Data[fleet.SessionKeyField]
@@ -56,7 +56,8 @@ func ensureRandomKey(ctx context.Context, p *kube.Pass, c *kube.Cluster, name st
 			key = make([]byte, len(fleet.SessionKey{}))
 			_, _ = rand.Read(key) // it never fails
 		}
-		return corev1ac.Secret(name, c.Namespace).WithLabels(kube.RoleLabels(role)).WithData(map[string][]byte{fleet.SessionKeyField: key})
+		return corev1ac.Secret(name, c.Namespace).WithLabels(kube.RoleLabels(role)).WithAnnotations(annotations).
+			WithData(map[string][]byte{fleet.SessionKeyField: key})
 	})
 }
 
@@ -65,7 +66,7 @@ func applyChallengeKey(ctx context.Context, p *kube.Pass, c *kube.Cluster) error
 	if c.Spec.Enrollment.TrustsFirstUse() {
 		return nil
 	}
-	return ensureRandomKey(ctx, p, c, component.ChallengeSecret, v1alpha1.RoleChallengeKey)
+	return ensureRandomKey(ctx, p, c, component.ChallengeSecret, v1alpha1.RoleChallengeKey, nil)
 }
 
 // applyChildren tries them all, so that one that fails holds up no other.

@@ -41,7 +41,11 @@ type Options struct {
 	Limits component.Limits
 }
 
-const certificatePoll = time.Minute
+const (
+	certificatePoll = time.Minute
+	// machinePoll is for what waits on Machines, which are too many to watch from here.
+	machinePoll = 10 * time.Second
+)
 
 type reconciler struct {
 	Options
@@ -102,15 +106,27 @@ func standAside(ctx context.Context, p *kube.Pass, c, active *kube.Cluster) erro
 }
 
 func (r *reconciler) install(ctx context.Context, p *kube.Pass, c *kube.Cluster) (time.Duration, error) {
+	if change, err := schemeChange(ctx, p, c); err != nil {
+		return 0, err
+	} else if change != "" {
+		// With no finalizer and no child, deleting it disturbs nothing.
+		if err := releaseFinalizer(ctx, p, c); err != nil {
+			return 0, err
+		}
+		return machinePoll, setStatus(ctx, p, c, v1alpha1.TrustedExecutionClusterStatus{}, installed(v1alpha1.ReasonSchemeChanged, change))
+	}
 	if err := kube.Edit(ctx, p, c, func(c *kube.Cluster) { controllerutil.AddFinalizer(c, v1alpha1.ClusterFinalizer) }); err != nil {
 		return 0, err
 	}
 	var again time.Duration
-	err := ensureRandomKey(ctx, p, c, fleet.SessionSecret, v1alpha1.RoleSessionKey)
+	err := applySessionKey(ctx, p, c)
 	status := v1alpha1.TrustedExecutionClusterStatus{Established: err == nil || c.Status.Established, CAFingerprint: c.Status.CAFingerprint}
 	if err == nil {
 		status.CAFingerprint, again, err = applyTLS(ctx, p, c)
-		err = errors.Join(err, r.applyChildren(ctx, p, c))
+		// Without the CA, a new pod might have no certificate to serve with.
+		if _, lost := errors.AsType[caLostError](err); !lost {
+			err = errors.Join(err, r.applyChildren(ctx, p, c))
+		}
 	}
 	if r.deploysTrustee(c) && c.Spec.TrusteeSecret != "" {
 		again = certificatePoll // no watch shows a Secret that is not ours

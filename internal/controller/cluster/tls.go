@@ -23,7 +23,7 @@ type caLostError struct{ problem string }
 
 func (e caLostError) Error() string {
 	return "The Secret " + component.CASecret + " " + e.problem + ". Nodes may trust no other CA, so none will be made, " +
-		"and the servers' certificates cannot be renewed. Restore it from a backup."
+		"the servers' certificates cannot be renewed, and the servers are left as they are. Restore it from a backup."
 }
 
 // applyTLS keeps the CA and each server's certificate. It gives the CA's fingerprint,
