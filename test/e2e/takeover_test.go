@@ -176,6 +176,26 @@ func TestTakeoverFromEitherEra(t *testing.T) {
 	}
 }
 
+func TestTakeoverWaitsForAnImageThatMustBeMeasuredAgain(t *testing.T) {
+	e := newEnv(t)
+	u := e.upstream(false)
+	e.cluster = e.newCluster()
+	u.put(nil, e.cluster, "", "Installed", "InstallationCompleted")
+	u.workloads()
+	unreachable := e.image("unreachable", harness.Address(e.host, 1)+"/os@sha256:"+goodBoot.PCR(4).String())
+	readable := e.image("readable", labelled(goodBoot))
+	u.put(e.cluster, unreachable, v1alpha1.ApprovedImageFinalizer, "Committed", "ImageCommitted")
+	u.put(e.cluster, readable, v1alpha1.ApprovedImageFinalizer, "Committed", "ImageCommitted")
+	e.startOperator()
+	e.awaitReason(unreachable, v1alpha1.Committed, v1alpha1.ReasonComputationFailed)
+	e.awaitReason(e.cluster, v1alpha1.Installed, v1alpha1.ReasonInstalling, "serves on", "them: unreachable")
+	if e.settle(); get(e, e.deployment("trustee-deployment")).Spec.Template.Spec.Containers[0].Image != "upstream" {
+		t.Fatal("the broker was replaced too early")
+	}
+	e.delete(unreachable)
+	e.awaitReason(e.cluster, v1alpha1.Installed, v1alpha1.ReasonInstallationCompleted)
+}
+
 func TestTakeoverIntoTrusteeLeavesTheOldPodItsFiles(t *testing.T) {
 	e := newEnv(t)
 	u := e.upstream(true)

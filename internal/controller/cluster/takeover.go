@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 
 	appsv1 "k8s.io/api/apps/v1"
 	batchv1 "k8s.io/api/batch/v1"
@@ -84,12 +85,20 @@ func mayReplaceBroker(ctx context.Context, p *kube.Pass, c *kube.Cluster) error 
 	left := unseen(machines.Items, func(m *v1alpha1.Machine) bool { return kube.ReasonOf(m.Status.Conditions, v1alpha1.KeyReady) != "" }) +
 		unseen(keys.Items, func(k *v1alpha1.AttestationKey) bool {
 			return k.Status.Fingerprint != "" || kube.ReasonOf(k.Status.Conditions, v1alpha1.Approved) == v1alpha1.ReasonInvalidKey
-		}) +
-		unseen(images.Items, func(a *v1alpha1.ApprovedImage) bool {
-			return a.Approves() || kube.ReasonOf(a.Status.Conditions, v1alpha1.Committed) != v1alpha1.ReasonImageCommitted
 		})
 	if left > 0 {
-		return fmt.Errorf("the earlier operator's broker serves on until every Machine, key and image has been taken up; %d to go", left)
+		return fmt.Errorf("the earlier operator's broker serves on until every Machine and key has been taken up; %d to go", left)
+	}
+	var unmeasured []string
+	for i := range images.Items {
+		// Upstream approves no image without a digest either.
+		if a := &images.Items[i]; a.DeletionTimestamp == nil && !a.Approves() && kube.ReasonOf(a.Status.Conditions, v1alpha1.Committed) != v1alpha1.ReasonNoDigestGiven {
+			unmeasured = append(unmeasured, a.Name)
+		}
+	}
+	if len(unmeasured) > 0 {
+		slices.Sort(unmeasured)
+		return fmt.Errorf("the earlier operator's broker serves on until these images are approved, or you delete them: %s", strings.Join(unmeasured, ", "))
 	}
 	return removeOldJobs(ctx, p)
 }
