@@ -88,12 +88,12 @@ type AttestationKeyStatus struct {
 	// +optional
 	Fingerprint Fingerprint `json:"fingerprint,omitempty"`
 
-	// The endorsement key of the TPM that the key is proven to be in.
+	// The endorsement key that answered the challenge. It may be a software key, unless
+	// it is in enrollment.allowedEKs or a manufacturer is shown.
 	// +optional
 	EKFingerprint Fingerprint `json:"ekFingerprint,omitempty"`
 
-	// That TPM's maker, as its certificate says. Believe it only if the certificate
-	// leads to one of your authorities.
+	// That TPM's maker, if its certificate leads to one in enrollment.endorsementCAs.
 	// +optional
 	Manufacturer string `json:"manufacturer,omitempty"`
 }

@@ -108,9 +108,10 @@ var makers = map[string]string{
 	"NSG": "NSING", "NTC": "Nuvoton", "NTZ": "Nationz", "QCOM": "Qualcomm", "STM": "STMicroelectronics", "VMW": "VMware", "\x10\x14": "IBM",
 }
 
-// Manufacturer is the TPM's maker as its certificate names it, or "".
-func Manufacturer(e *v1alpha1.Endorsement) string {
-	if len(e.Certificates) == 0 {
+// Manufacturer is the TPM's maker as its certificate names it. It is "" unless that
+// leads to one of the administrator's authorities. e may be nil.
+func Manufacturer(spec v1alpha1.Enrollment, e *v1alpha1.Endorsement, now time.Time) string {
+	if !certified(spec, e, now) {
 		return ""
 	}
 	certificate, err := x509.ParseCertificate(e.Certificates[0])

@@ -106,7 +106,7 @@ func FuzzParse(f *testing.F) {
 		}
 		_, _ = c.Challenge([]byte("key"), "id", time.Now())
 		c.Record.Proven = true
-		if endorse.Manufacturer(&c.Record); endorse.Vet(nobody, &c.Record, time.Now()) == nil {
+		if endorse.Manufacturer(nobody, &c.Record, time.Now()) != "" || endorse.Vet(nobody, &c.Record, time.Now()) == nil {
 			t.Fatal("a TPM is trusted with no CA and no list")
 		}
 	})

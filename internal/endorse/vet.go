@@ -73,17 +73,31 @@ func Vet(spec v1alpha1.Enrollment, e *v1alpha1.Endorsement, now time.Time) *Obje
 	case len(e.Certificates) == 0:
 		return object(v1alpha1.ReasonNoEKCertificate, "The TPM has no certificate, and its endorsement key, %s, is not in spec.enrollment.allowedEKs.", e.EK)
 	}
-	roots := x509.NewCertPool() // never nil, which would mean the system's
-	for _, bundle := range spec.EndorsementCAs {
-		roots.AppendCertsFromPEM(pin.Certificates([]byte(bundle)))
-	}
-	if err := verifyChain(e.Certificates, roots, now); err != nil {
+	if err := verifyChain(e.Certificates, authorities(spec), now); err != nil {
 		return object(v1alpha1.ReasonUnknownCA, "The certificate of the endorsement key %s does not lead to one in spec.enrollment.endorsementCAs: %v.", e.EK, err)
 	}
 	return nil
 }
 
-// ProvenEK is the endorsement key that an attestation key is known to live with, or "".
+func authorities(spec v1alpha1.Enrollment) *x509.CertPool {
+	roots := x509.NewCertPool() // never nil, which would mean the system's
+	for _, bundle := range spec.EndorsementCAs {
+		roots.AppendCertsFromPEM(pin.Certificates([]byte(bundle)))
+	}
+	return roots
+}
+
+func certified(spec v1alpha1.Enrollment, e *v1alpha1.Endorsement, now time.Time) bool {
+	return ProvenEK(e) != "" && len(e.Certificates) > 0 && verifyChain(e.Certificates, authorities(spec), now) == nil
+}
+
+// Trusted reports whether e is a proof by an endorsement key that the administrator vouches
+// for. Anyone can make any other proof, for any attestation key, in software.
+func Trusted(spec v1alpha1.Enrollment, e *v1alpha1.Endorsement, now time.Time) bool {
+	return Fingerprints(spec.AllowedEKs).Has(ProvenEK(e)) || certified(spec, e, now)
+}
+
+// ProvenEK is the endorsement key that answered the challenge for an attestation key, or "".
 func ProvenEK(e *v1alpha1.Endorsement) v1alpha1.Fingerprint {
 	if e == nil || !e.Proven {
 		return ""

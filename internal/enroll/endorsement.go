@@ -1,6 +1,7 @@
 package enroll
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -14,6 +15,7 @@ import (
 	"github.com/tecoperator/tec-operator/internal/endorse"
 	"github.com/tecoperator/tec-operator/internal/evidence"
 	"github.com/tecoperator/tec-operator/internal/fleet"
+	"github.com/tecoperator/tec-operator/internal/kube"
 	"github.com/tecoperator/tec-operator/internal/pin"
 )
 
@@ -57,6 +59,34 @@ func (s *Server) examine(ctx context.Context, spec v1alpha1.Enrollment, req pin.
 		record.Detail = fmt.Sprintf("The node could not show that this key is in the TPM whose endorsement key, %s, it presented.", record.EK)
 	}
 	return record, nil
+}
+
+// standing is the endorsement that counts for a key: the one that this request brings, or
+// the one on record. stored and m are empty if there is none.
+//
+// Anyone who knows the public key can file it first, fail in its name, or prove it with an
+// endorsement key made in software. And a node cannot take back a proof by leaving it out.
+func standing(spec v1alpha1.Enrollment, brought *v1alpha1.Endorsement, stored *v1alpha1.AttestationKey, m *v1alpha1.Machine, key v1alpha1.Fingerprint) *v1alpha1.Endorsement {
+	recorded, now := stored.Spec.Endorsement, time.Now()
+	ek, before := endorse.ProvenEK(brought), endorse.ProvenEK(recorded)
+	bound := m.BoundTo(key) || (stored.UID != "" && !kube.FromNode(stored))
+	if m.BoundTo(key) {
+		before = cmp.Or(m.Status.Binding.EK, before)
+	}
+	better := ek != "" && endorse.Trusted(spec, brought, now) && !endorse.Trusted(spec, recorded, now)
+	var wins bool
+	switch {
+	case before == "":
+		wins = better || !bound
+	case ek == before:
+		wins = better || endorse.ProvenEK(recorded) == "" || len(brought.Certificates) > len(recorded.Certificates)
+	default:
+		wins = better && !bound
+	}
+	if wins {
+		return brought
+	}
+	return recorded
 }
 
 // challengeKey reads the one Secret that this server may.

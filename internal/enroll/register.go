@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"reflect"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -124,10 +125,7 @@ func (s *Server) file(ctx context.Context, cluster *kube.Cluster, spec v1alpha1.
 	if err := s.Client.Get(ctx, s.Client.Key(ak.Name), &stored); client.IgnoreNotFound(err) != nil {
 		return nil, fmt.Errorf("reading the AttestationKey: %w", err)
 	}
-	// A node cannot take back what it has proven by leaving it out.
-	if recorded := stored.Spec.Endorsement; endorse.ProvenEK(recorded) != "" && !replaces(spec.Endorsement, recorded) {
-		ak.Spec.Endorsement = recorded
-	}
+	ak.Spec.Endorsement = standing(cluster.Spec.Enrollment, spec.Endorsement, &stored, &machine, key)
 	if banned := endorse.BanKey(cluster.Spec.Enrollment, &machine, key, ak.Spec.Endorsement); banned != nil {
 		return refuse(http.StatusForbidden, banned.Message), nil
 	}
@@ -172,17 +170,10 @@ func (s *Server) store(ctx context.Context, ak, existing *v1alpha1.AttestationKe
 		return errors.New("the AttestationKey " + ak.Name + " is being deleted; try again")
 	case existing.Spec.PublicKey != ak.Spec.PublicKey || existing.Spec.UUID != ak.Spec.UUID:
 		return errors.New("the AttestationKey " + ak.Name + " has been edited; an administrator must delete it first")
-	case replaces(ak.Spec.Endorsement, existing.Spec.Endorsement):
+	case endorse.ProvenEK(ak.Spec.Endorsement) != "" && !reflect.DeepEqual(ak.Spec.Endorsement, existing.Spec.Endorsement):
 		proven := existing.DeepCopy()
 		proven.Spec.Endorsement = ak.Spec.Endorsement
 		return s.Client.Patch(ctx, proven, client.MergeFromWithOptions(existing, client.MergeFromWithOptimisticLock{}))
 	}
 	return nil
-}
-
-// replaces lets only a proof change the record. Anyone who knows the public key can
-// file it first, or fail in its name.
-func replaces(e, recorded *v1alpha1.Endorsement) bool {
-	ek, before := endorse.ProvenEK(e), endorse.ProvenEK(recorded)
-	return ek != "" && (before == "" || (before == ek && len(e.Certificates) > len(recorded.Certificates)))
 }

@@ -221,3 +221,38 @@ func TestManualEnrolmentWaitsAndKeepsEarlierNodes(t *testing.T) {
 	must(e.tec("approve", "--key", e.keyOf(n).Name))
 	e.unlocks(n)
 }
+
+func TestAProofThatNobodyVouchesForNamesNoMakerAndGivesWay(t *testing.T) {
+	e, maker := newFleet(t), fixture.NewMaker("maker", nil)
+	n := e.certified(maker, bytes.Clone)
+	device := e.tpmOf(n)
+	key, claim := must(device.EnsureAK()), must(device.Endorsement())
+	// An endorsement key in software, with a certificate that names a real maker.
+	soft, area := fixture.NewSoftTPM(nil).Key, tpm2.RSAEKTemplate
+	area.Unique = tpm2.NewTPMUPublicID(tpm2.TPMAlgRSA, &tpm2.TPM2BPublicKeyRSA{Buffer: soft.N.Bytes()})
+	forged := &pin.Endorsement{EKPublic: tpm2.Marshal(area), AKPublic: claim.AKPublic, Certificate: fixture.NewMaker("stranger", nil).Certify(soft.Public())}
+	name := must(tpm2.ObjectName(must(tpm2.Unmarshal[tpm2.TPMTPublic](claim.AKPublic))))
+	forge := func(id string) *v1alpha1.AttestationKey {
+		must(e.client(e.akURL).Enrol(e.ctx, pin.RegisterRequest{AttestationKey: key, UUID: id, Endorsement: forged}, func(c *pin.Challenge) ([]byte, error) {
+			return activateInSoftware(soft, name.Buffer, c), nil
+		}))
+		return e.keysOf(id)[0]
+	}
+	_, earlier := e.enrols(n)
+	e.setEnrollment(endorsedBy(maker.PEM()))
+	if ak := forge(earlier.ID); ak.Spec.Endorsement != nil {
+		t.Fatal("a stranger has given a bound key an endorsement key")
+	}
+
+	enrolment := e.ignite()
+	ak := forge(enrolment.ID)
+	if e.awaitReason(ak, v1alpha1.Approved, v1alpha1.ReasonUnknownCA); ak.Status.Manufacturer != "" {
+		t.Fatal("it is shown as made by", ak.Status.Manufacturer)
+	}
+	e.await(func() error { _, err := e.bind(n, enrolment); return err })
+	ek := v1alpha1.Fingerprint(must(device.EKFingerprint()))
+	e.until(ak, "the TPM's", func() bool { return ak.Status.EKFingerprint == ek && ak.Status.Manufacturer != "" })
+	if forge(enrolment.ID).Spec.Endorsement.EK != ek || get(e, e.machine(enrolment.ID)).Status.Binding.EK != ek {
+		t.Fatal("the TPM's proof did not stand")
+	}
+}

@@ -2,6 +2,10 @@ package e2e
 
 import (
 	"crypto"
+	"crypto/aes"
+	"crypto/cipher"
+	"crypto/rsa"
+	"crypto/sha256"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -9,6 +13,7 @@ import (
 
 	"github.com/google/go-tpm/tpm2"
 
+	"github.com/tecoperator/tec-operator/internal/pin"
 	"github.com/tecoperator/tec-operator/internal/tpm"
 	"github.com/tecoperator/tec-operator/test/harness"
 )
@@ -74,4 +79,13 @@ func (e *env) loadedHandles(n *harness.Node) (count int) {
 		count += len(must(listed.CapabilityData.Data.Handles()).Handle)
 	}
 	return count
+}
+
+// activateInSoftware answers a challenge as TPM2_ActivateCredential would, for any key's name.
+func activateInSoftware(ek *rsa.PrivateKey, name []byte, challenge *pin.Challenge) []byte {
+	seed := must(rsa.DecryptOAEP(sha256.New(), nil, ek, challenge.Secret, []byte("IDENTITY\x00")))
+	block := must(aes.NewCipher(tpm2.KDFa(crypto.SHA256, seed, "STORAGE", name, nil, 128)))
+	secret := slices.Clone(challenge.Credential[2+sha256.Size:])
+	cipher.NewCFBDecrypter(block, make([]byte, aes.BlockSize)).XORKeyStream(secret, secret) //nolint:staticcheck // the TPM's own mode
+	return secret[2:]
 }

@@ -90,7 +90,11 @@ func (r *reconciler) reconcile(ctx context.Context, p *kube.Pass, name string) (
 	}
 	have, want := ak.Status, v1alpha1.AttestationKeyStatus{Fingerprint: v.fingerprint, EKFingerprint: endorse.ProvenEK(ak.Spec.Endorsement)}
 	if want.EKFingerprint != "" {
-		want.Manufacturer = endorse.Manufacturer(ak.Spec.Endorsement)
+		if cluster, err := p.Cluster(ctx); err != nil {
+			return 0, err
+		} else if cluster != nil {
+			want.Manufacturer = endorse.Manufacturer(cluster.Spec.Enrollment, ak.Spec.Endorsement, time.Now())
+		}
 	}
 	have.Conditions, want.Conditions = kube.Conditions(ak.Status.Conditions, ak.Generation, v.Finding)
 	if err := kube.SetStatus(ctx, p, ak, have, want); err != nil {
