@@ -2,6 +2,7 @@ package cli
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 
@@ -10,6 +11,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
+	"github.com/tecoperator/tec-operator/internal/endorse"
 	"github.com/tecoperator/tec-operator/internal/evidence"
 	"github.com/tecoperator/tec-operator/internal/kube"
 )
@@ -34,6 +36,9 @@ func approveKey(cmd *cobra.Command, c *kube.Client, name, machine string) error 
 	if err != nil {
 		return err
 	}
+	if err := mayApprove(ctx, c, ak, key.Fingerprint(), m); err != nil {
+		return err
+	}
 	if m.Status.Binding != nil && !m.BoundTo(key.Fingerprint()) {
 		err := confirm(cmd, fmt.Sprintf("%s is bound to %s. Shut that key out, and give its disk to %s?", m.Name, m.Status.Binding.Fingerprint, key.Fingerprint()))
 		if err != nil {
@@ -52,5 +57,27 @@ func approveKey(cmd *cobra.Command, c *kube.Client, name, machine string) error 
 		return err
 	}
 	say(cmd, "The key %s is approved for %s.", key.Fingerprint(), m.Name)
+	return nil
+}
+
+// mayApprove refuses a choice that would have no effect, or would shut another node out.
+func mayApprove(ctx context.Context, c *kube.Client, ak *v1alpha1.AttestationKey, key v1alpha1.Fingerprint, m *v1alpha1.Machine) error {
+	all, err := readFleet(ctx, c)
+	if err != nil {
+		return err
+	}
+	if all.cluster != nil {
+		if banned := endorse.BanKey(all.cluster.Spec.Enrollment, m, key, ak.Spec.Endorsement); banned != nil {
+			return fmt.Errorf("%s cannot be approved. %s", ak.Name, banned.Message)
+		}
+	}
+	for _, other := range all.machines {
+		// Before a takeover, only the owner reference says that a key is in use.
+		inUse := other.Chose(key) || kube.OwnedBy(ak, other.UID)
+		replaced := other.Spec.AttestationKeyFingerprint != "" && other.Spec.AttestationKeyFingerprint != key
+		if other.Spec.ID == kube.MachineID(ak.Spec.UUID) && other.Spec.ID != m.Spec.ID && inUse && !replaced {
+			return fmt.Errorf("%s is the key of %s, which would stop booting; check --machine, or create another AttestationKey for %s", ak.Name, other.Name, m.Name)
+		}
+	}
 	return nil
 }

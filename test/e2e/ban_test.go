@@ -17,6 +17,9 @@ func TestABanHoldsWhenTheNodeLeavesItsEndorsementOut(t *testing.T) {
 	m := e.machine(enrolment.ID)
 	must(e.tec("revoke", "--ek", string(ak.Status.EKFingerprint), "--yes"))
 	e.awaitReason(ak, v1alpha1.Approved, v1alpha1.ReasonEKBanned)
+	if said, _ := e.tec("approve", "--key", ak.Name); missing(said, "is banned") != "" || get(e, m).Spec.AttestationKeyFingerprint != "" {
+		t.Fatal("a banned key was approved:", said)
+	}
 	e.patch(m, fmt.Sprintf(`{"spec":{"attestationKeyFingerprint":%q}}`, ak.Status.Fingerprint))
 	e.refused(e.client(e.akURL).Register(e.ctx, ak.Spec.PublicKey, enrolment.ID), http.StatusForbidden, "is banned")
 	if get(e, m).Status.Binding != nil {

@@ -256,3 +256,13 @@ func TestAProofThatNobodyVouchesForNamesNoMakerAndGivesWay(t *testing.T) {
 		t.Fatal("the TPM's proof did not stand")
 	}
 }
+
+func TestApprovingAKeyForTheWrongMachineChangesNothing(t *testing.T) {
+	e := newFleet(t)
+	n, other := e.enrol(), e.machine(e.ignite().ID)
+	said, err := e.tec("approve", "--key", e.keyOf(n).Name, "--machine", other.Name, "--yes")
+	e.contains(said+errorText(err), "machine-"+n.id, "would stop booting", "exit status 1")
+	if e.unlocks(n); get(e, other).Spec.AttestationKeyFingerprint != "" {
+		t.Fatal("the other Machine was given the key")
+	}
+}
