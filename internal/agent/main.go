@@ -39,7 +39,8 @@ Environment:
   TEC_TPM        the TPM device or a swtpm Unix socket (default /dev/tpmrm0)
   TEC_EVENTLOG   the event log to send (default: the kernel's, if the TPM is a device); an empty file sends none
   TEC_EK_CHAIN   a PEM file with intermediate certificates for the endorsement key
-  TEC_ROUNDS     how many times to try the servers, in place of the token's num_retries
+  TEC_ROUNDS     how many times to try the servers, in place of the token's num_retries,
+                 and of the 720 rounds (an hour) for which a new key waits to be approved
 `
 
 // Main runs tec-agent and returns its exit status: 1 for a failure or a refusal,

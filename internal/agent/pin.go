@@ -17,6 +17,9 @@ import (
 // roundDelay is the mean time between rounds, as in the stock pin.
 const roundDelay = 5 * time.Second
 
+// approvalRounds gives an administrator about an hour to approve a key.
+const approvalRounds = pin.Rounds(time.Hour / roundDelay)
+
 type agent struct {
 	tpmPath string
 	// logPath, unless empty, is the event log to send in place of the kernel's.
@@ -55,12 +58,16 @@ func (a *agent) encrypt(ctx context.Context, rawConfig []byte, stdin io.Reader) 
 	if err != nil {
 		return nil, err
 	}
+	asking := settings // the token keeps its own number of rounds
 	if config.AttestationKey != nil && config.AttestationKey.Registration.URL != "" {
-		if err := a.register(ctx, settings, config.AttestationKey.Registration, string(ak)); err != nil {
+		waiting, err := a.register(ctx, settings, config.AttestationKey.Registration, string(ak))
+		if err != nil {
 			return nil, fmt.Errorf("the attestation key is not registered: %w", err)
+		} else if waiting && (settings.Rounds == nil || *settings.Rounds < approvalRounds) {
+			asking.Rounds = new(approvalRounds)
 		}
 	}
-	key, err := a.fetchKey(ctx, settings)
+	key, err := a.fetchKey(ctx, asking)
 	if err != nil {
 		return nil, err
 	}

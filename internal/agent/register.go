@@ -27,34 +27,39 @@ func (c *Client) Register(ctx context.Context, akPEM, machineID string) error {
 // Enrol sends the request, and answers the challenge if one comes. The message says
 // why the key waits, if it does.
 func (c *Client) Enrol(ctx context.Context, req pin.RegisterRequest, activate Activator) (message string, err error) {
+	answer, err := c.enrol(ctx, req, activate)
+	return answer.Message, err
+}
+
+func (c *Client) enrol(ctx context.Context, req pin.RegisterRequest, activate Activator) (pin.RegisterAnswer, error) {
 	for {
+		var answer pin.RegisterAnswer
 		body, err := send(ctx, c, http.MethodPut, "", &req)
 		if err != nil {
-			return "", err
+			return answer, err
 		}
-		var answer pin.RegisterAnswer
 		_ = json.Unmarshal(body, &answer) // any 2xx is a success
 		if answer.Challenge == nil || req.Endorsement == nil || req.Proof != nil {
-			return answer.Message, nil
+			return answer, nil
 		}
 		req.Proof = &pin.Proof{Expires: answer.Challenge.Expires}
 		if req.Proof.Secret, err = activate(answer.Challenge); err != nil {
-			return "", err
+			return answer, err
 		}
 	}
 }
 
 // register enrols this TPM. If it cannot describe itself it goes on as a stock node,
-// and the server decides whether that will do.
-func (a *agent) register(ctx context.Context, settings pin.Settings, to pin.Registration, ak string) error {
+// and the server decides whether that will do. waiting says that the key needs an administrator.
+func (a *agent) register(ctx context.Context, settings pin.Settings, to pin.Registration, ak string) (waiting bool, err error) {
 	t, err := tpm.Open(a.tpmPath)
 	if err != nil {
-		return err
+		return false, err
 	}
 	defer t.Close()
 	given, err := readChain(a.chainPath)
 	if err != nil {
-		return fmt.Errorf("TEC_EK_CHAIN: %w", err)
+		return false, fmt.Errorf("TEC_EK_CHAIN: %w", err)
 	}
 	req := pin.RegisterRequest{AttestationKey: ak, UUID: to.UUID}
 	if req.Endorsement, err = t.Endorsement(); err != nil {
@@ -71,13 +76,14 @@ func (a *agent) register(ctx context.Context, settings pin.Settings, to pin.Regi
 		}
 		return secret, nil
 	}
-	return a.retry(ctx, settings, []pin.Server{to.Server}, func(c *Client) error {
-		message, err := c.Enrol(ctx, req, activate)
-		if message != "" {
-			a.say("%s: %s", to.URL, message)
+	err = a.retry(ctx, settings, []pin.Server{to.Server}, func(c *Client) error {
+		answer, err := c.enrol(ctx, req, activate)
+		if waiting = answer.Waiting; answer.Message != "" {
+			a.say("%s: %s", to.URL, answer.Message)
 		}
 		return err
 	})
+	return waiting, err
 }
 
 // readChain gives the certificates of a PEM file, if one is named, in DER.

@@ -40,7 +40,7 @@ func refuse(status int, message string) *answer {
 }
 
 func accept(status int, message string) *answer {
-	return &answer{status, pin.RegisterAnswer{Status: "success", Message: message}}
+	return &answer{status, pin.RegisterAnswer{Status: "success", Message: message, Waiting: status == http.StatusAccepted}}
 }
 
 // RegisterHandler serves the attestation key registration server's routes.

@@ -68,6 +68,8 @@ type RegisterAnswer struct {
 	Status    string     `json:"status"`
 	Message   string     `json:"message,omitempty"`
 	Challenge *Challenge `json:"challenge,omitempty"`
+	// Waiting comes with a 202: the key is bound only if an administrator acts.
+	Waiting bool `json:"waiting,omitempty"`
 }
 
 // Rounds is how many times to try all the servers.

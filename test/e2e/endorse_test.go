@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"encoding/pem"
 	"net/http"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -264,5 +265,22 @@ func TestApprovingAKeyForTheWrongMachineChangesNothing(t *testing.T) {
 	e.contains(said+errorText(err), "machine-"+n.id, "would stop booting", "exit status 1")
 	if e.unlocks(n); get(e, other).Spec.AttestationKeyFingerprint != "" {
 		t.Fatal("the other Machine was given the key")
+	}
+}
+
+func TestTheAgentWaitsForApprovalBeyondItsUsualRounds(t *testing.T) {
+	e := newFleet(t)
+	e.setEnrollment(v1alpha1.Enrollment{Mode: v1alpha1.EnrollManual})
+	n, enrolment := e.realNode(goodBoot), e.ignite()
+	enrolment.Config.Rounds = new(pin.Rounds(1))
+	cmd, console := exec.CommandContext(e.ctx, filepath.Join(installed(), "tec-agent"), "encrypt", string(must(json.Marshal(enrolment.Config)))), &logBuffer{}
+	var token bytes.Buffer
+	cmd.Env, cmd.Stdout, cmd.Stderr = append(n.Env, "TEC_ROUNDS="), &token, console
+	e.must(cmd.Start())
+	e.await(func() error { return unless(console.count("round 1:", "not approved") > 0, console.String()) })
+	must(e.tec("approve", "--key", e.keysOf(enrolment.ID)[0].Name))
+	e.must(cmd.Wait())
+	if kept := must(pin.ParseToken(token.Bytes())).Settings.Rounds; *kept != 1 {
+		t.Fatalf("every later boot would try for %d rounds", *kept)
 	}
 }
