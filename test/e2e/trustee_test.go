@@ -139,6 +139,28 @@ func TestSwitchingToTrusteeAndBackLosesNothing(t *testing.T) {
 	e.until(e.cluster, "rid of Trustee's conditions", func() bool { return len(e.cluster.Status.Conditions) == 3 })
 }
 
+func TestASwitchToTrusteeWaitsWhileItWouldStrandNodes(t *testing.T) {
+	e := newFleet(t)
+	logged := e.enrol()
+	e.patch(e.machine(logged.id), fmt.Sprintf(`{"metadata":{"annotations":{%q:"2026-01-01T00:00:00Z"}}}`, v1alpha1.EventLogSinceAnnotation))
+	e.settle()
+	d := get(e, e.deployment("trustee-deployment"))
+	before := d.Generation
+	e.setSpec(`"keyBroker":"Trustee"`)
+	if e.awaitReason(e.cluster, v1alpha1.Installed, v1alpha1.ReasonSwitchHeld, "machine-"+logged.id, "trusteeWaivesEventLog"); get(e, d).Generation != before {
+		t.Fatal("the built-in broker was replaced")
+	}
+	e.setSpec(`"trusteeWaivesEventLog":true`)
+	_, s := e.trusteePod()
+	e.awaitServed(s, logged)
+
+	// Once Trustee is the broker, taking the waiver back withholds the key.
+	e.setSpec(`"trusteeWaivesEventLog":false`)
+	e.awaitWithheld(s, logged)
+	e.settle()
+	e.awaitReason(e.cluster, v1alpha1.Installed, v1alpha1.ReasonInstallationCompleted)
+}
+
 func TestTrusteeIsNotReadyUntilRefilledAndAnIdleOperatorWritesNothing(t *testing.T) {
 	e := newFleet(t)
 	pod, s := e.trusteePod()

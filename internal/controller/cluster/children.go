@@ -69,15 +69,16 @@ func applyChallengeKey(ctx context.Context, p *kube.Pass, c *kube.Cluster) error
 	return ensureRandomKey(ctx, p, c, component.ChallengeSecret, v1alpha1.RoleChallengeKey, nil)
 }
 
-// applyChildren tries them all, so that one that fails holds up no other.
-func (r *reconciler) applyChildren(ctx context.Context, p *kube.Pass, c *kube.Cluster) error {
+// applyChildren tries them all, so that one that fails holds up no other. asTrustee says
+// which program the broker's Deployment is to run.
+func (r *reconciler) applyChildren(ctx context.Context, p *kube.Pass, c *kube.Cluster, asTrustee bool) error {
 	if r.Embedded {
-		return errors.Join(applyReferenceValues(ctx, p, c), applyChallengeKey(ctx, p, c), r.applyTrustee(ctx, p, c))
+		return errors.Join(applyReferenceValues(ctx, p, c), applyChallengeKey(ctx, p, c), r.applyTrustee(ctx, p, c, asTrustee))
 	}
 	notYet := mayReplaceBroker(ctx, p, c)
 	errs := []error{applyReferenceValues(ctx, p, c), applyChallengeKey(ctx, p, c), notYet}
 	if notYet == nil {
-		errs = append(errs, r.applyTrustee(ctx, p, c))
+		errs = append(errs, r.applyTrustee(ctx, p, c, asTrustee))
 	}
 	for _, server := range component.Servers {
 		have := &appsv1.Deployment{}
@@ -85,7 +86,7 @@ func (r *reconciler) applyChildren(ctx context.Context, p *kube.Pass, c *kube.Cl
 			restorePort(ctx, p, c, server),
 			applyChild(ctx, p, c, server.Service, &corev1.Service{}, corev1ac.ExtractService,
 				func() *corev1ac.ServiceApplyConfiguration { return service(c, server) }))
-		if server == component.Broker && (notYet != nil || r.deploysTrustee(c)) {
+		if server == component.Broker && (notYet != nil || asTrustee) {
 			continue
 		}
 		errs = append(errs,

@@ -118,14 +118,18 @@ func (r *reconciler) install(ctx context.Context, p *kube.Pass, c *kube.Cluster)
 	if err := kube.Edit(ctx, p, c, func(c *kube.Cluster) { controllerutil.AddFinalizer(c, v1alpha1.ClusterFinalizer) }); err != nil {
 		return 0, err
 	}
+	held, err := r.switchHeld(ctx, p, c)
+	if err != nil {
+		return 0, err
+	}
 	var again time.Duration
-	err := applySessionKey(ctx, p, c)
+	err = applySessionKey(ctx, p, c)
 	status := v1alpha1.TrustedExecutionClusterStatus{Established: err == nil || c.Status.Established, CAFingerprint: c.Status.CAFingerprint}
 	if err == nil {
 		status.CAFingerprint, again, err = applyTLS(ctx, p, c)
 		// Without the CA, a new pod might have no certificate to serve with.
 		if _, lost := errors.AsType[caLostError](err); !lost {
-			err = errors.Join(err, r.applyChildren(ctx, p, c))
+			err = errors.Join(err, r.applyChildren(ctx, p, c, r.deploysTrustee(c) && held == ""))
 		}
 	}
 	if r.deploysTrustee(c) && c.Spec.TrusteeSecret != "" {
@@ -142,6 +146,8 @@ func (r *reconciler) install(ctx context.Context, p *kube.Pass, c *kube.Cluster)
 		finding = installed(v1alpha1.ReasonCALost, lost.Error())
 	} else if err != nil {
 		finding = installed(v1alpha1.ReasonInstalling, "Trying again: "+err.Error())
+	} else if held != "" {
+		finding, again = installed(v1alpha1.ReasonSwitchHeld, held), machinePoll
 	}
 	return again, errors.Join(err, setStatus(ctx, p, c, status, finding))
 }

@@ -37,15 +37,15 @@ func (r *reconciler) deploysTrustee(c *kube.Cluster) bool {
 	return c.Spec.KeyBroker == v1alpha1.TrusteeBroker && !r.Embedded
 }
 
-// applyTrustee makes what any Trustee needs, and deploys ours if it is the broker. The
+// applyTrustee makes what any Trustee needs, and deploys ours if told to. The
 // Secret and the ConfigMap stay after a switch back: the last pods still mount them, and
 // a Trustee elsewhere may trust the admin key.
-func (r *reconciler) applyTrustee(ctx context.Context, p *kube.Pass, c *kube.Cluster) error {
+func (r *reconciler) applyTrustee(ctx context.Context, p *kube.Pass, c *kube.Cluster, deploy bool) error {
 	if !c.Spec.UsesTrustee() {
 		return nil
 	}
 	auth, err := applyTrusteeAuth(ctx, p, c)
-	if err != nil || !r.deploysTrustee(c) {
+	if err != nil || !deploy {
 		return err
 	}
 	settings := trustee.Config{Listen: fmt.Sprint(":", component.Broker.Port), Audience: trustee.PodAudience, KeyDir: trusteeKeyDir}
