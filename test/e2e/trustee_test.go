@@ -124,7 +124,7 @@ func TestSwitchingToTrusteeAndBackLosesNothing(t *testing.T) {
 	if pod.Container().Image != "example.org/kbs:1" || *pod.Spec.AutomountServiceAccountToken || pod.Labels["app"] != "kbs" {
 		t.Fatalf("%+v", pod.Pod)
 	}
-	e.awaitReason(e.cluster, v1alpha1.Hardened, v1alpha1.ReasonProtectionsOff, "Trustee reads no event log", "unencrypted", "attestation-key-register has no TLS.")
+	e.awaitReason(e.cluster, v1alpha1.Hardened, v1alpha1.ReasonProtectionsOff, "Trustee reads no event log", "--max-pending", "unencrypted", "attestation-key-register has no TLS.")
 
 	e.setSpec(`"keyBroker":"Builtin"`)
 	d := e.deployment("trustee-deployment")

@@ -176,6 +176,10 @@ func trusteeGaps(spec v1alpha1.TrustedExecutionClusterSpec) []string {
 		"Trustee's releases and refusals are not recorded on Machines, and a refusal does not say why",
 		"a Trustee that the operator cannot reach serves on, with no time limit, without learning of revocations",
 	}
+	if spec.Enrollment.Mode != v1alpha1.EnrollManual {
+		gaps = append(gaps, "with a Trustee, a Machine that has an approved attestation key neither expires nor counts towards --max-pending, "+
+			"so whoever may enrol can add Machines without limit (enrollment.mode)")
+	}
 	if spec.TrusteeWaivesEventLog {
 		gaps = append(gaps, "Machines that are held to an event log can get their keys from Trustee without one (trusteeWaivesEventLog)")
 	}
