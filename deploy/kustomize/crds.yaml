@@ -446,8 +446,9 @@ spec:
                 description: What the registration server learned of the key's TPM.
                 properties:
                   certificates:
-                    description: That key's certificate, and then any intermediates,
-                      each as DER.
+                    description: |-
+                      That key's certificate, and then any intermediates, each as DER. They are kept
+                      only with a proof.
                     items:
                       format: byte
                       type: string
@@ -546,8 +547,9 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               ekFingerprint:
-                description: The endorsement key of the TPM that the key is proven
-                  to be in.
+                description: |-
+                  The endorsement key that answered the challenge. It may be a software key, unless
+                  it is in enrollment.allowedEKs or a manufacturer is shown.
                 pattern: ^sha256:[0-9a-f]{64}$
                 type: string
               fingerprint:
@@ -556,9 +558,8 @@ spec:
                 pattern: ^sha256:[0-9a-f]{64}$
                 type: string
               manufacturer:
-                description: |-
-                  That TPM's maker, as its certificate says. Believe it only if the certificate
-                  leads to one of your authorities.
+                description: That TPM's maker, if its certificate leads to one in
+                  enrollment.endorsementCAs.
                 type: string
             type: object
         required:
