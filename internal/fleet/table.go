@@ -3,6 +3,10 @@ package fleet
 import (
 	"fmt"
 
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
@@ -23,16 +27,47 @@ func newTable[O client.Object, R any](ix *Index, row func(O) (R, bool)) *table[O
 	return &table[O, R]{ix: ix, rows: map[string]R{}, row: row}
 }
 
+// reduced is a row that can travel in a list in its object's place. It never changes.
+type reduced[R any] struct {
+	name   string
+	row    R
+	counts bool
+}
+
+func (*reduced[R]) GetObjectKind() schema.ObjectKind { return schema.EmptyObjectKind }
+func (r *reduced[R]) DeepCopyObject() runtime.Object { return r }
+
+func (t *table[O, R]) reduce(item any) (*reduced[R], error) {
+	switch obj := item.(type) {
+	case *reduced[R]:
+		return obj, nil
+	case O:
+		row, counts := t.row(obj)
+		return &reduced[R]{obj.GetName(), row, counts}, nil
+	}
+	return nil, fmt.Errorf("unexpected %T in a watch", item)
+}
+
+// reducePage is for a list, all of whose pages the reflector holds until it has the last.
+func (t *table[O, R]) reducePage(page client.ObjectList) (runtime.Object, error) {
+	rows := &metav1.List{ListMeta: metav1.ListMeta{ResourceVersion: page.GetResourceVersion(), Continue: page.GetContinue()}}
+	// With a copy of each item, so that no row keeps the page alive.
+	return rows, meta.EachListItemWithAlloc(page, func(item runtime.Object) error {
+		r, err := t.reduce(item)
+		rows.Items = append(rows.Items, runtime.RawExtension{Object: r})
+		return err
+	})
+}
+
 // change removes the named rows, or all if there are no names, and adds others.
 func (t *table[O, R]) change(remove []string, add []any) error {
 	added := make(map[string]R, len(add))
 	for _, item := range add {
-		obj, ok := item.(O)
-		if !ok {
-			return fmt.Errorf("unexpected %T in a watch", item)
-		}
-		if row, counts := t.row(obj); counts {
-			added[obj.GetName()] = row
+		r, err := t.reduce(item)
+		if err != nil {
+			return err
+		} else if r.counts {
+			added[r.name] = r.row
 		}
 	}
 

@@ -24,6 +24,9 @@ const (
 	MinMaxStale     = 5 * time.Second
 )
 
+// PageSize is how many whole objects of a kind an index holds while it lists them.
+const PageSize = 250
+
 // settleTime is how long a new watch must last before it counts as contact. By
 // then it has delivered what was missed, or been refused as too old.
 const settleTime = 500 * time.Millisecond
@@ -54,7 +57,9 @@ func Watch(ctx context.Context, c *kube.Client, maxStale time.Duration) *Index {
 	}
 	for _, f := range feeds {
 		f.client, f.renew = c, min(maxStale/4, time.Minute)
-		go cache.NewReflectorWithOptions(f, f.item, f, cache.ReflectorOptions{}).RunWithContext(ctx)
+		reflector := cache.NewReflectorWithOptions(f, f.item, f, cache.ReflectorOptions{})
+		reflector.WatchListPageSize = PageSize
+		go reflector.RunWithContext(ctx)
 	}
 	return ix
 }
@@ -83,7 +88,18 @@ func (f *feed) ListWithContext(ctx context.Context, raw metav1.ListOptions) (run
 	// then bring a withdrawn approval back.
 	raw.ResourceVersion, raw.ResourceVersionMatch = "", ""
 	list, options := f.options(raw)
-	return list, f.client.List(ctx, list, options)
+	if err := f.client.List(ctx, list, options); err != nil {
+		return nil, err
+	}
+	if store, ok := f.ReflectorStore.(pageReducer); ok {
+		return store.reducePage(list)
+	}
+	return list, nil
+}
+
+// pageReducer is a store that needs less than whole objects.
+type pageReducer interface {
+	reducePage(client.ObjectList) (runtime.Object, error)
 }
 
 func (f *feed) WatchWithContext(ctx context.Context, raw metav1.ListOptions) (watch.Interface, error) {

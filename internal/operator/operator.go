@@ -149,7 +149,7 @@ func newManager(ctx context.Context, o Options) (manager.Manager, error) {
 		Cache: cache.Options{
 			DefaultNamespaces: map[string]cache.Config{o.Target.Namespace: {}},
 			ByObject: map[client.Object]cache.ByObject{
-				&corev1.Secret{}:           {Label: ours},
+				&corev1.Secret{}:           {Label: ours, Transform: leanKeySecret},
 				&batchv1.Job{}:             measuring,
 				&corev1.Pod{}:              {Label: pods},
 				&v1alpha1.Machine{}:        lean,
@@ -164,6 +164,14 @@ func newManager(ctx context.Context, o Options) (manager.Manager, error) {
 		LeaderElectionNamespace:       o.Target.Namespace,
 		LeaderElectionReleaseOnCancel: true,
 	})
+}
+
+// leanKeySecret drops the managedFields of the Secrets that hold disk keys, which are never applied.
+func leanKeySecret(item any) (any, error) {
+	if s, ok := item.(*corev1.Secret); ok && s.ManagedFields != nil && s.Labels[v1alpha1.RoleLabel] == string(v1alpha1.RoleDiskKey) {
+		s.ManagedFields = nil
+	}
+	return item, nil
 }
 
 // interruptible ends the wait for the cache when the operator is told to stop. The

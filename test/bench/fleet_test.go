@@ -49,13 +49,14 @@ func enrolment(small, large *site) {
 			}
 		}
 		n := counted()
-		made = requests{made.writes + n.writes, made.gets + n.gets, made.lists + n.lists, made.watches + n.watches}
+		made = requests{made.writes + n.writes, made.gets + n.gets, made.lists + n.lists, made.watches + n.watches, made.shared + n.shared}
 		unlock, unit := (&reboots{site: large, at: large.broker, keepAlive: true}).round(), ms(floors)/turns
 		fmt.Printf("  %5d %7.1f %5.2f %5.0f %5.0f\n", len(large.nodes), last.ms()/unit, unlock.ms()/unit, peakMiB(large.broker.Process), peakMiB(large.operator))
 	}
 	nodes := float64(len(large.nodes))
 	fmt.Println("Enrolment to first key")
-	atMost("API writes per node", float64(made.writes)/nodes, "", 9)
+	atMost("API writes per node", float64(made.writes-made.shared)/nodes, "", 9)
+	show("API writes to the cluster object, in all", float64(made.shared), "")
 	atMost("API lists", float64(made.lists), "", 0)
 	show("API gets per node", float64(made.gets)/nodes, "")
 	show("API watches per node", float64(made.watches)/nodes, "")

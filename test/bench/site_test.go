@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
@@ -180,7 +181,11 @@ func (s *site) processes() []*harness.Process {
 }
 
 // requests counts those that the site's components made of the API server.
-type requests struct{ writes, gets, lists, watches int }
+type requests struct {
+	writes, gets, lists, watches int
+	// shared counts the writes that are to the cluster object, and so no node's.
+	shared int
+}
 
 // audit starts counting, and gives what stops it.
 func (s *site) audit() func() requests {
@@ -195,7 +200,9 @@ func (s *site) audit() func() requests {
 			case "watch":
 				n.watches++
 			default:
-				n.writes++
+				if n.writes++; strings.HasPrefix(r.Resource, "trustedexecutionclusters") {
+					n.shared++
+				}
 			}
 		}
 		return n

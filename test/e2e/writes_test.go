@@ -19,6 +19,7 @@ import (
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
 	"github.com/tecoperator/tec-operator/internal/component"
+	"github.com/tecoperator/tec-operator/internal/fleet"
 	"github.com/tecoperator/tec-operator/internal/kbs"
 	"github.com/tecoperator/tec-operator/internal/kube"
 	"github.com/tecoperator/tec-operator/internal/operator"
@@ -294,4 +295,17 @@ func TestOperatorStopsEvenIfItsCachesNeverSync(t *testing.T) {
 	var stopped atomic.Bool
 	go func() { running.stop(); stopped.Store(true) }()
 	e.await(func() error { return unless(stopped.Load(), "it is still running") })
+}
+
+func TestBrokerReadsEveryPageOfAList(t *testing.T) {
+	e := newFleet(t)
+	n := e.enrol()
+	e.unlocks(n)
+	for i := range fleet.PageSize {
+		before := e.secret(fmt.Sprint("0-", i)) // any Machine's id sorts after it
+		before.Labels = kube.RoleLabels(v1alpha1.RoleDiskKey)
+		e.create(before)
+	}
+	_, err := e.unlockAt(e.startServer(component.Broker, 0, nil), n)
+	e.must(err)
 }
