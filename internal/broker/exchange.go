@@ -155,7 +155,8 @@ func (b *Broker) withKey(x exchange, use func(exchange, grant) *refusal) *refusa
 		ownKey = b.vtpmKey
 	}
 	m, key, refused := ownKey(ak, id, generation)
-	if refused != nil {
+	// A revoked Machine's refusal does not wait for other nodes' enrolments.
+	if refused != nil && (isVM || b.isPending(id)) {
 		b.awaitEnrolment(x, func() bool {
 			m, key, refused = ownKey(ak, id, generation)
 			return refused == nil
@@ -242,6 +243,11 @@ func (b *Broker) notApproved(ak v1alpha1.Fingerprint, revoked []*fleet.Machine) 
 		detail = fmt.Sprintf("The attestation key %s is not approved: its AttestationKey is gone. Register the same key again.", ak)
 	}
 	return unauthorized(kbs.PolicyDeny, detail).by(ak, v1alpha1.ReasonAKNotApproved, revoked...)
+}
+
+func (b *Broker) isPending(id string) bool {
+	m := b.index.Machine(v1alpha1.MachineName(id))
+	return m != nil && m.Pending
 }
 
 func (b *Broker) awaitEnrolment(x exchange, arrived func() bool) {

@@ -136,7 +136,7 @@ func readArchive(stored *bufio.Reader, b *budget, wanted chooser) (*listing, err
 
 // cleanPath makes a name relative to the root, with no way above it.
 func cleanPath(name string) string {
-	return path.Clean("/" + name)[1:]
+	return strings.Clone(path.Clean("/" + name)[1:]) // or it could keep a far longer name alive
 }
 
 // mayBeBootFile picks the files to scan as they pass. It goes by content, because

@@ -2,7 +2,6 @@ package serve
 
 import (
 	"bytes"
-	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -10,41 +9,15 @@ import (
 	"time"
 
 	jsonv2 "github.com/go-json-experiment/json"
-	"golang.org/x/sync/semaphore"
 
 	"github.com/tecoperator/tec-operator/internal/text"
 )
 
-const (
-	// MaxBody is the most that any route takes.
-	MaxBody = 1 << 20
-	// smallBody is above what a stock node sends. Larger bodies share bodyMemory, of which one
-	// source may have half, and wait up to bodyWait for their part.
-	smallBody  = 8 << 10
-	bodyMemory = 128 << 20
-	bodyWait   = 5 * time.Second
-)
+// MaxBody is the most that any route takes.
+const MaxBody = 1 << 20
 
-// reserveBody sets memory aside for a request's body in each pool. Call release when done.
-func reserveBody(r *http.Request, pools ...*semaphore.Weighted) (release func(), ok bool) {
-	size := r.ContentLength
-	if size < 0 || size > MaxBody {
-		size = MaxBody
-	} else if size <= smallBody {
-		return func() {}, true
-	}
-	ctx, cancel := context.WithTimeout(r.Context(), bodyWait)
-	defer cancel()
-	held := 0
-	for held < len(pools) && pools[held].Acquire(ctx, size) == nil {
-		held++
-	}
-	return func() {
-		for _, pool := range pools[:held] {
-			pool.Release(size)
-		}
-	}, held == len(pools)
-}
+// bodies is shared by the servers of a process, as its memory is.
+var bodies bodyPool
 
 // BodyError is a request body that cannot be used, and the status to answer with.
 type BodyError struct {
@@ -55,10 +28,16 @@ type BodyError struct {
 // ReadJSON decodes a request body of at most limit bytes. The decoder is encoding/json/v2, which
 // Go has from 1.27. It takes one pass, and refuses a repeated name and text that is not UTF-8.
 func ReadJSON[T any](w http.ResponseWriter, r *http.Request, limit int64, into *T) *BodyError {
-	body := bytes.NewBuffer(make([]byte, 0, min(max(r.ContentLength, 0), limit)+bytes.MinRead))
-	_, err := body.ReadFrom(http.MaxBytesReader(w, r.Body, limit))
+	metered := &meteredBody{Reader: http.MaxBytesReader(w, r.Body, limit), pool: &bodies, interrupt: func() {
+		_ = http.NewResponseController(w).SetReadDeadline(time.Now())
+	}}
+	body := bytes.NewBuffer(make([]byte, 0, min(max(r.ContentLength, 0), smallBody)+bytes.MinRead))
+	_, err := body.ReadFrom(metered)
+	metered.release()
 	if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
 		return &BodyError{http.StatusRequestEntityTooLarge, fmt.Sprintf("the body exceeds the limit of %d bytes", limit)}
+	} else if errors.Is(err, errCrowdedOut) {
+		return &BodyError{http.StatusServiceUnavailable, fmt.Sprintf("bodies that are still arriving exceed the limit of %d MiB, and this was the oldest; try again", bodyMemory>>20)}
 	} else if err != nil {
 		return &BodyError{http.StatusBadRequest, "the body did not arrive whole"}
 	}

@@ -11,7 +11,6 @@ import (
 	"sync"
 	"time"
 
-	"golang.org/x/sync/semaphore"
 	"golang.org/x/time/rate"
 )
 
@@ -39,7 +38,6 @@ const (
 type source struct {
 	open     int
 	requests *rate.Limiter
-	bodies   *semaphore.Weighted
 }
 
 // limiter is a listener that closes at once what is over the limit.
@@ -48,7 +46,6 @@ type limiter struct {
 	Limits
 	log      *slog.Logger
 	complain rate.Sometimes
-	bodies   *semaphore.Weighted
 
 	mu      sync.Mutex
 	open    int
@@ -59,7 +56,6 @@ func newLimiter(listener net.Listener, limits Limits, log *slog.Logger) *limiter
 	return &limiter{
 		Listener: listener, Limits: Limits{cmp.Or(limits.Connections, DefaultConnections), cmp.Or(limits.Rate, DefaultRate)},
 		log: log, complain: rate.Sometimes{Interval: 10 * time.Second}, sources: map[netip.Prefix]*source{},
-		bodies: semaphore.NewWeighted(bodyMemory),
 	}
 }
 
@@ -101,7 +97,7 @@ func (l *limiter) admit(prefix netip.Prefix) *source {
 		if len(l.sources) >= l.open+maxIdleSources {
 			maps.DeleteFunc(l.sources, func(_ netip.Prefix, s *source) bool { return s.open == 0 })
 		}
-		from = &source{requests: rate.NewLimiter(rate.Limit(l.Rate), burstSeconds*l.Rate), bodies: semaphore.NewWeighted(bodyMemory / 2)}
+		from = &source{requests: rate.NewLimiter(rate.Limit(l.Rate), burstSeconds*l.Rate)}
 		l.sources[prefix] = from
 	}
 	l.open++
@@ -124,28 +120,14 @@ func (l *limiter) handler(next http.Handler) http.Handler {
 		l.mu.Lock()
 		from := l.sources[prefix]
 		l.mu.Unlock()
-		if from == nil || r.URL.Path == "/healthz" || r.URL.Path == "/readyz" {
+		if from == nil || r.URL.Path == "/healthz" || r.URL.Path == "/readyz" || from.requests.Allow() {
 			next.ServeHTTP(w, r)
 			return
-		} else if !from.requests.Allow() {
-			l.refuse(w, r, fmt.Sprintf("this address has sent more than the limit of %d requests a second", l.Rate))
-			return
 		}
-		release, ok := reserveBody(r, from.bodies, l.bodies)
-		defer release()
-		if ok {
-			next.ServeHTTP(w, r)
-		} else {
-			l.refuse(w, r, fmt.Sprintf("large requests under way hold the limit of %d MiB, or this address's half of it", bodyMemory>>20))
-		}
+		l.complain.Do(func() { l.log.Warn("refusing requests over the rate limit", "limit", l.Rate, "remote", r.RemoteAddr) })
+		w.Header().Set("Retry-After", "1")
+		http.Error(w, fmt.Sprintf("this address has sent more than the limit of %d requests a second; try again", l.Rate), http.StatusServiceUnavailable)
 	})
-}
-
-func (l *limiter) refuse(w http.ResponseWriter, r *http.Request, why string) {
-	l.complain.Do(func() { l.log.Warn("refusing requests over a limit", "detail", why, "remote", r.RemoteAddr) })
-	w.Header().Set("Retry-After", "1")
-	w.Header().Set("Connection", "close") // or the answer would wait for the body
-	http.Error(w, why+"; try again", http.StatusServiceUnavailable)
 }
 
 type countedConn struct {

@@ -8,7 +8,6 @@ import (
 	"net/http"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
@@ -17,6 +16,7 @@ import (
 	"github.com/tecoperator/tec-operator/internal/fleet"
 	"github.com/tecoperator/tec-operator/internal/kbs"
 	"github.com/tecoperator/tec-operator/test/fixture"
+	"github.com/tecoperator/tec-operator/test/harness"
 )
 
 // overdue reads when each Machine's success was last written. What it gives counts those
@@ -38,12 +38,20 @@ func (s *site) overdue() func() int {
 	}
 }
 
-// restart stops every program, and starts each again. By then the namespace also holds
-// 100 MiB of other people's Secrets, which would show in the memory of one that cached them.
-func restart(s *site) {
-	s.each(200, func(i int) error {
-		return cp.Client.Create(s.b.Context(), &corev1.Secret{ObjectMeta: s.meta(fmt.Sprint("foreign-", i)), Data: map[string][]byte{"x": make([]byte, 512<<10)}})
+// sendLogs reboots every node with an event log, which makes its Machine as large as they get.
+func (s *site) sendLogs() {
+	debian := fixture.Debian()
+	log := debian.Log(debian.Kernel, fixture.Initramfs(debian.Kernel))
+	s.each(len(s.nodes), func(i int) error {
+		n := &s.nodes[i]
+		n.tpm = n.tpm.Logged(log.With(n.tpm.Boot))
+		return s.unlock(n, s.broker, true)
 	})
+	settle(s.processes()...)
+}
+
+// restart stops every program, and starts each again.
+func restart(s *site) {
 	brokerPeak, operatorPeak := peakMiB(s.broker.Process), peakMiB(s.operator)
 	enrolPeak := max(peakMiB(s.register.Process), peakMiB(s.akRegister.Process))
 	for _, p := range s.processes() {
@@ -51,17 +59,17 @@ func restart(s *site) {
 	}
 	counted, start := s.audit(), time.Now()
 	s.broker = s.serve(component.Broker, false)
+	check(s.b, s.unlock(&s.nodes[len(s.nodes)-1], s.broker, true))
 	serving := time.Since(start)
 	s.startOperator()
 	s.serveEnrolment()
 	settle(s.processes()...)
 	made := counted()
-	// After the count, since its status may be due a write.
-	check(s.b, s.unlock(&s.nodes[len(s.nodes)-1], s.broker, true))
 
 	fmt.Println("Restart of the large fleet's programs")
-	atMost("The broker is serving after", serving.Seconds(), "s", 5)
-	atMost("API writes", float64(made.writes), "", 0)
+	atMost("From the broker's start to its first key", serving.Seconds(), "s", 5)
+	countAtMost(s.b, "API writes", float64(made.writes), 0)
+	countAtMost(s.b, "Lists and watches of all Secrets", float64(made.allSecrets), 0)
 	fmt.Println("Peak memory with the large fleet, before or after the restart")
 	atMost("The broker", max(brokerPeak, peakMiB(s.broker.Process)), "MiB", 100)
 	atMost("The operator", max(operatorPeak, peakMiB(s.operator)), "MiB", 200)
@@ -98,8 +106,9 @@ func changedOutcome(s *site) {
 }
 
 // revocation deletes Machines and then images, one at a time, while a session that has
-// attested keeps asking each of two replicas for its key.
+// attested keeps asking each of two replicas for its key. Another node is enrolling all the while.
 func revocation(s *site) {
+	must(harness.Enrol(s.b.Context(), s.register.URL))
 	replicas := []server{s.broker, s.serve(component.Broker, false)}
 	revoke := func(n *node, obj client.Object) []time.Duration {
 		var asks []func() error
@@ -129,14 +138,20 @@ func revocation(s *site) {
 		return times
 	}
 
-	var machines, images []time.Duration
+	var machines, images, next []time.Duration
 	for i := manyImages; i < min(manyImages+100, *largeSize); i++ {
 		machines = append(machines, revoke(&s.nodes[i], s.machine(&s.nodes[i]))...)
 	}
 	for i := range manyImages {
 		images = append(images, revoke(&s.nodes[i], s.image(i))...)
+		start := time.Now()
+		if err := s.unlock(&s.nodes[i], s.broker, true); !refused(err) {
+			s.b.Fatal("want a refusal; got:", err)
+		}
+		next = append(next, time.Since(start))
 	}
 	fmt.Println("From sending a delete to the refusal, on each of two replicas")
 	atMost(fmt.Sprintf("A Machine, 99th percentile of %d", len(machines)), percentile(machines, 99), "ms", 100)
 	atMost(fmt.Sprintf("An image, 99th percentile of %d", len(images)), percentile(images, 99), "ms", 100)
+	show("The next attestation, which builds the new policy, at its slowest", percentile(next, 100), "ms")
 }

@@ -23,6 +23,7 @@ func BenchmarkFleet(b *testing.B) {
 	unlocks(small, large)
 	small.checkKeys()
 	large.checkKeys()
+	large.sendLogs()
 	restart(large)
 	idleEnrolment(large)
 	changedOutcome(large)
@@ -34,6 +35,7 @@ func enrolment(small, large *site) {
 	var made requests
 	var wall time.Duration
 	var first, last cost
+	rebooting := &reboots{site: large, at: large.broker, keepAlive: true}
 	for len(large.nodes) < *largeSize {
 		counted, isLast := large.audit(), len(large.nodes)+*smallSize >= *largeSize
 		const turns = 5
@@ -49,15 +51,19 @@ func enrolment(small, large *site) {
 			}
 		}
 		n := counted()
-		made = requests{made.writes + n.writes, made.gets + n.gets, made.lists + n.lists, made.watches + n.watches, made.shared + n.shared}
-		unlock, unit := (&reboots{site: large, at: large.broker, keepAlive: true}).round(), ms(floors)/turns
+		made.writes, made.gets, made.lists = made.writes+n.writes, made.gets+n.gets, made.lists+n.lists
+		made.watches, made.shared = made.watches+n.watches, made.shared+n.shared
+		unlock, unit := rebooting.round(), ms(floors)/turns
 		fmt.Printf("  %5d %7.1f %5.2f %5.0f %5.0f\n", len(large.nodes), last.ms()/unit, unlock.ms()/unit, peakMiB(large.broker.Process), peakMiB(large.operator))
 	}
 	nodes := float64(len(large.nodes))
 	fmt.Println("Enrolment to first key")
-	atMost("API writes per node", float64(made.writes-made.shared)/nodes, "", 9)
-	show("API writes to the cluster object, in all", float64(made.shared), "")
-	atMost("API lists", float64(made.lists), "", 0)
+	if made.writes < len(large.nodes) {
+		large.b.Fatal("the audit log does not show the enrolments")
+	}
+	countAtMost(large.b, "API writes per node", float64(made.writes-made.shared)/nodes, 9)
+	countAtMost(large.b, "API writes to the cluster object, in all", float64(made.shared), 2)
+	countAtMost(large.b, "API lists", float64(made.lists), 0)
 	show("API gets per node", float64(made.gets)/nodes, "")
 	show("API watches per node", float64(made.watches)/nodes, "")
 	show("CPU per node, all four programs, small fleet", first.ms(), "ms")
@@ -102,8 +108,8 @@ func unlocks(small, large *site) {
 	atMost(fmt.Sprintf("With an event log of %d bytes, against plain", len(logging.log.Bytes())), logged.total.ms()/base, "x", 2)
 	atMost("With TLS, against plain", secure.total.ms()/base, "x", 2)
 	atMost(fmt.Sprintf("With %d nodes and %d images, against plain", len(large.nodes), manyImages), many.total.ms()/base, "x", 1.2)
-	atMost(fmt.Sprintf("API gets and lists in those %d unlocks", many.total.nodes), float64(made.gets+made.lists), "", 0)
-	atMost("API writes, against the statuses that were ten minutes old", float64(made.writes), "", float64(overdue()))
+	countAtMost(large.b, fmt.Sprintf("API gets and lists in those %d unlocks", many.total.nodes), float64(made.gets+made.lists), 0)
+	countAtMost(large.b, "API writes, against the statuses that were ten minutes old", float64(made.writes), float64(overdue()))
 	if trustee != nil {
 		atLeast("Trustee's CPU, against plain", trustee.total.ms()/base, "x", 4)
 		show("Trustee's peak memory", peakMiB(trustee.at.Process), "MiB")

@@ -80,7 +80,7 @@ func BenchmarkImage(b *testing.B) {
 	atMost("The operator's peak memory", peak, "MiB", 150)
 	atMost("Written to disk, with the pages of its log", written/1024, "KiB", 16)
 	show("An update with another kernel", updated.Seconds(), "s")
-	atMost("Layers that it downloaded again", float64(again.Load()), "", 0)
+	countAtMost(b, "Layers that it downloaded again", float64(again.Load()), 0)
 }
 
 // filler makes layers out of the Go distribution and the control plane's programs, laid out

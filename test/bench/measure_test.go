@@ -15,6 +15,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"testing"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -48,7 +49,10 @@ func peakMiB(p *harness.Process) float64 { return procField(p, "status", "VmHWM"
 // settle waits until the processes have done what earlier work left them to do.
 func settle(processes ...*harness.Process) {
 	const look = 100 * time.Millisecond
-	for quiet, deadline := 0, time.Now().Add(patience); quiet < 2 && time.Now().Before(deadline); quiet++ {
+	for quiet, start := 0, time.Now(); quiet < 2; quiet++ {
+		if time.Since(start) > patience {
+			panic("the programs never went idle")
+		}
 		before := cpu(processes...)
 		if time.Sleep(look); cpu(processes...)-before > look/100 {
 			quiet = -1
@@ -95,8 +99,14 @@ func percentile(samples []time.Duration, p float64) float64 {
 	return ms(slices.Sorted(slices.Values(samples))[int(math.Ceil(p/100*float64(len(samples))))-1])
 }
 
-// A missed target is shown and fails nothing, since it depends on the machine. A node
-// that does not get its key fails the run.
+// A time or a size that misses its target is shown and fails nothing, since it depends on
+// the machine. A count fails the run, as does a node that does not get its key.
+
+func countAtMost(b *testing.B, what string, value, limit float64) {
+	if atMost(what, value, "", limit); value > limit {
+		b.Error(what, "is over its limit")
+	}
+}
 
 func show(what string, value float64, unit string) { line(what, value, unit, "") }
 

@@ -3,6 +3,7 @@
 package bench
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -133,7 +134,7 @@ func (s *site) launch(env []string, program string, args ...string) *harness.Pro
 	return p
 }
 
-func (s *site) tec(account string, args ...string) *harness.Process {
+func (s *site) tec(account, metrics string, args ...string) *harness.Process {
 	config := must(clientcmd.LoadFromFile(cp.Kubeconfig))
 	for _, user := range config.AuthInfos {
 		user.Impersonate = cp.As(s.namespace, account).Impersonate.UserName
@@ -141,14 +142,25 @@ func (s *site) tec(account string, args ...string) *harness.Process {
 	kubeconfig := filepath.Join(s.b.TempDir(), "kubeconfig")
 	check(s.b, clientcmd.WriteToFile(*config, kubeconfig))
 	return s.launch(nil, filepath.Join(workDir, "tec"),
-		append(args, "--kubeconfig", kubeconfig, "--namespace", s.namespace, "--metrics-addr", harness.Address(host, freePort()))...)
+		append(args, "--kubeconfig", kubeconfig, "--namespace", s.namespace, "--metrics-addr", metrics)...)
 }
 
-// startOperator leaves out leader election, whose Lease is written every two seconds whatever happens.
+// startOperator returns once it has been through each Machine and AttestationKey. It leaves out
+// leader election, whose Lease is written every two seconds whatever happens.
 func (s *site) startOperator() {
-	health := harness.Address(host, freePort())
-	s.operator = s.tec(component.OperatorName, "operator", "--leader-elect=false", "--health-addr", health)
-	await(s.b, func() error { _, err := harness.Get(s.b.Context(), "http://"+health+"/readyz"); return err })
+	metrics := harness.Address(host, freePort())
+	s.operator = s.tec(component.OperatorName, metrics, "operator", "--leader-elect=false")
+	for _, controller := range []string{"machine", "attestationkey"} {
+		await(s.b, func() error {
+			page, err := harness.Get(s.b.Context(), "http://"+metrics+"/metrics")
+			_, rest, _ := strings.Cut(string(page), `controller_runtime_reconcile_total{controller="`+controller+`",result="success"}`)
+			var done int
+			if _, missing := fmt.Sscan(rest, &done); missing != nil || done < len(s.nodes) {
+				return errors.Join(err, missing, fmt.Errorf("the %s controller has done %d", controller, done))
+			}
+			return nil
+		})
+	}
 }
 
 // serve starts a replica of a server, and returns once it is ready.
@@ -164,7 +176,7 @@ func (s *site) serve(which *component.Server, withTLS bool) server {
 		args = append(args, "--cert-path", certPath, "--key-path", keyPath)
 		at = pin.Server{URL: "https://" + harness.Address(host, port), Cert: string(cert)}
 	}
-	p := s.tec(which.ServiceAccount, args...)
+	p := s.tec(which.ServiceAccount, harness.Address(host, freePort()), args...)
 	c := must(agent.NewClient(at))
 	defer c.Close()
 	await(s.b, func() error { _, err := harness.GetWith(s.b.Context(), c.HTTP, at.URL+"/readyz"); return err })
@@ -185,6 +197,8 @@ type requests struct {
 	writes, gets, lists, watches int
 	// shared counts the writes that are to the cluster object, and so no node's.
 	shared int
+	// allSecrets counts the lists and watches of Secrets that have no selector.
+	allSecrets int
 }
 
 // audit starts counting, and gives what stops it.
@@ -192,6 +206,9 @@ func (s *site) audit() func() requests {
 	log := must(cp.Audit(s.namespace))
 	return func() (n requests) {
 		for _, r := range must(log.Requests()) {
+			if r.Resource == "secrets" && (r.Verb == "list" || r.Verb == "watch") && !r.Selective {
+				n.allSecrets++
+			}
 			switch r.Verb {
 			case "get":
 				n.gets++

@@ -14,6 +14,8 @@ import (
 type Request struct {
 	Account, Verb, Resource, Name string
 	Status                        int
+	// Selective is true of a list or a watch that has a selector.
+	Selective bool
 }
 
 // Write reports whether it tried to change something, successfully or not.
@@ -52,10 +54,10 @@ func (a *Audit) Requests() ([]Request, error) {
 	var requests []Request
 	for line := range bytes.Lines(log) {
 		var event struct {
-			Verb, Stage      string
-			ImpersonatedUser struct{ Username string }
-			ObjectRef        struct{ Resource, Subresource, Name string }
-			ResponseStatus   struct{ Code int }
+			Verb, Stage, RequestURI string
+			ImpersonatedUser        struct{ Username string }
+			ObjectRef               struct{ Resource, Subresource, Name string }
+			ResponseStatus          struct{ Code int }
 		}
 		// The last line may still be being written.
 		if !bytes.Contains(line, []byte(a.prefix)) || json.Unmarshal(line, &event) != nil {
@@ -64,7 +66,8 @@ func (a *Audit) Requests() ([]Request, error) {
 		account, ours := strings.CutPrefix(event.ImpersonatedUser.Username, a.prefix)
 		if ours && event.ObjectRef.Resource != "" && (event.Verb == "watch") == (event.Stage == "ResponseStarted") {
 			resource := strings.TrimSuffix(event.ObjectRef.Resource+"/"+event.ObjectRef.Subresource, "/")
-			requests = append(requests, Request{account, event.Verb, resource, event.ObjectRef.Name, event.ResponseStatus.Code})
+			requests = append(requests, Request{account, event.Verb, resource, event.ObjectRef.Name, event.ResponseStatus.Code,
+				strings.Contains(event.RequestURI, "Selector=")})
 		}
 	}
 	return requests, nil

@@ -25,6 +25,10 @@ func Add(mgr manager.Manager, store *kube.Store) error {
 		Watches(&v1alpha1.Machine{}, all, builder.WithPredicates(predicate.Funcs{
 			CreateFunc: func(e event.CreateEvent) bool { return released(e.Object) },
 			UpdateFunc: func(e event.UpdateEvent) bool { return released(e.ObjectOld) != released(e.ObjectNew) },
+			DeleteFunc: func(e event.DeleteEvent) bool {
+				m, ok := e.Object.(*v1alpha1.Machine)
+				return !ok || m.Released() || e.DeleteStateUnknown
+			},
 		})).
 		WithOptions(kube.ControllerOptions(1)).
 		Complete(store.Reconciler((&guard{}).mark))
