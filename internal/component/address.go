@@ -28,9 +28,10 @@ func RegisterAddress(spec v1alpha1.TrustedExecutionClusterSpec) (string, error) 
 // Hosts are the names under which a server is reached.
 func (s *Server) Hosts(namespace string, spec v1alpha1.TrustedExecutionClusterSpec) []string {
 	public := spec.PublicTrusteeAddr
-	if s == Register {
+	switch s {
+	case Register:
 		public, _ = RegisterAddress(spec) // with none, it has its Service's names alone
-	} else if s == AKRegister {
+	case AKRegister:
 		public = spec.PublicAttestationKeyRegisterAddr
 	}
 	service := s.Service + "." + namespace + ".svc"

@@ -20,7 +20,7 @@ var (
 	// unmeasuredCommands start or change a kernel in ways that the other events do
 	// not show, run a command without measuring it, or can stop the measuring.
 	unmeasuredCommands = []string{
-		"acpi", "chainloader", "appleloader", "devicetree", "fakebios", "loadbios", "freedos", "ntldr", "plan9", "truecrypt",
+		"acpi", "chainloader", "appleloader", "devicetree", "fakebios", "loadbios", "freedos", "ntldr", "plan9", "truecrypt", //nolint:misspell // GRUB's names
 		"linux16", "initrd16", "module", "module2", "rmmod", "time", "uki",
 	}
 	unmeasuredPrefixes = []string{"legacy_", "multiboot", "xen_", "xnu_", "kfreebsd", "knetbsd", "kopenbsd", "gdbstub", "write_"}

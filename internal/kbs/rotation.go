@@ -9,7 +9,7 @@ import (
 	"strings"
 )
 
-// RotationPath, followed by a key's resource path, is our addition to the protocol. A GET
+// RotationPath is our addition to the protocol. A key's resource path follows it. A GET
 // asks which key the node should use, and a POST confirms that it does. Both need an
 // attested session that could fetch that key.
 const RotationPath = BasePath + "/rotation/"

@@ -29,7 +29,7 @@ const wrongPassphrase = 2
 // run gives cryptsetup one input on stdin, and another, unless nil, as /dev/fd/3.
 func (d Device) run(ctx context.Context, stdin, third []byte, action []string, operands ...string) ([]byte, error) {
 	var stderr bytes.Buffer
-	cmd := exec.CommandContext(ctx, "cryptsetup", slices.Concat(action, []string{"--", string(d)}, operands)...) //nolint:gosec // no shell
+	cmd := exec.CommandContext(ctx, "cryptsetup", slices.Concat(action, []string{"--", string(d)}, operands)...)
 	cmd.Stdin, cmd.Stderr = bytes.NewReader(stdin), &stderr
 	out, err := output(cmd, third)
 	if err != nil {

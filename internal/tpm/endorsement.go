@@ -14,8 +14,8 @@ import (
 
 // The indexes that may hold a maker's intermediate certificates, back to back.
 const (
-	firstChainIndex tpm2.TPMHandle = 0x01c00100
-	chainIndexes                   = 16
+	firstChainIndex = tpm2.TPMHandle(0x01c00100)
+	chainIndexes    = 16
 	// nvChunk is within every TPM's buffer.
 	nvChunk = 512
 )

@@ -92,7 +92,7 @@ func TestEndorsedTPMEnrolsAndCanBeBanned(t *testing.T) {
 	e.awaitReason(ak, v1alpha1.Approved, v1alpha1.ReasonEKBanned)
 	_, err := e.bind(n, e.ignite())
 	e.contains(errorText(err), "403", "is banned")
-	enrolment.Config.AttestationKey = nil
+	enrolment.AttestationKey = nil
 	enrolment.RawConfig = string(must(json.Marshal(enrolment.Config)))
 	e.await(func() error {
 		_, err := e.bind(n, enrolment)
@@ -272,7 +272,7 @@ func TestTheAgentWaitsForApprovalBeyondItsUsualRounds(t *testing.T) {
 	e := newFleet(t)
 	e.setEnrollment(v1alpha1.Enrollment{Mode: v1alpha1.EnrollManual})
 	n, enrolment := e.realNode(goodBoot), e.ignite()
-	enrolment.Config.Rounds = new(pin.Rounds(1))
+	enrolment.Rounds = new(pin.Rounds(1))
 	cmd, console := exec.CommandContext(e.ctx, filepath.Join(installed(), "tec-agent"), "encrypt", string(must(json.Marshal(enrolment.Config)))), &logBuffer{}
 	var token bytes.Buffer
 	cmd.Env, cmd.Stdout, cmd.Stderr = append(n.Env, "TEC_ROUNDS="), &token, console
@@ -280,7 +280,7 @@ func TestTheAgentWaitsForApprovalBeyondItsUsualRounds(t *testing.T) {
 	e.await(func() error { return unless(console.count("round 1:", "not approved") > 0, console.String()) })
 	must(e.tec("approve", "--key", e.keysOf(enrolment.ID)[0].Name))
 	e.must(cmd.Wait())
-	if kept := must(pin.ParseToken(token.Bytes())).Settings.Rounds; *kept != 1 {
+	if kept := must(pin.ParseToken(token.Bytes())).Rounds; *kept != 1 {
 		t.Fatalf("every later boot would try for %d rounds", *kept)
 	}
 }
