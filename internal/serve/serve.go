@@ -37,7 +37,8 @@ func Run(ctx context.Context, listener net.Listener, handler http.Handler, certi
 		ErrorLog:          slog.NewLogLogger(log.Handler(), slog.LevelWarn),
 	}
 	if certificate != nil {
-		listener = tls.NewListener(listener, &tls.Config{GetCertificate: certificate, MinVersion: tls.VersionTLS12})
+		// A node connects once in a boot, so it would never use a ticket.
+		listener = tls.NewListener(listener, &tls.Config{GetCertificate: certificate, MinVersion: tls.VersionTLS12, SessionTicketsDisabled: true})
 	}
 	log.Info("listening", "address", listener.Addr().String(), "tls", certificate != nil)
 	stopped := make(chan error, 1)
