@@ -24,7 +24,7 @@ const (
 	// refreshInterval is how often an unchanged success is written again.
 	refreshInterval = 10 * time.Minute
 	writeTimeout    = 5 * time.Second
-	recorderWorkers = 4
+	recorderWorkers = 16
 )
 
 // outcome is what happened to one request for a key.
@@ -82,6 +82,8 @@ type recorder struct {
 	mu sync.Mutex
 	// latest holds an outcome until it has been written and is in the index.
 	latest map[string]outcome
+	// After an update, that may be a whole fleet's.
+	events fleet.SharedEvents
 }
 
 func startRecorder(ctx context.Context, c *kube.Client, index *fleet.Index, log *slog.Logger) *recorder {
@@ -114,6 +116,7 @@ func (r *recorder) record(m *fleet.Machine, o outcome) {
 	if _, waiting := r.latest[m.Name]; same && !waiting && r.index.Machine(m.Name) == m {
 		return
 	}
+	o.boot = r.events.Share(o.boot)
 	r.latest[m.Name] = o
 	r.queue.Add(m.Name)
 }

@@ -64,6 +64,7 @@ func operatorCommand() *cobra.Command {
 		if o.Registry.Registry, err = registry.load(); err != nil {
 			return err
 		}
+		tuneCollector()
 		o.Log = logger()
 		if o.Target, err = where.connect(); err != nil {
 			return err

@@ -50,6 +50,7 @@ func serverCommand(which *component.Server) *cobra.Command {
 		return errors.Join(checkMaxStale(o.MaxStale), o.Limits.Check(), snapshot.check(cmd, where))
 	}
 	cmd.RunE = work(func(cmd *cobra.Command, _ []string) (err error) {
+		tuneCollector()
 		o.Log = logger()
 		if snapshot.File == "" {
 			if o.Target, err = where.connect(); err != nil {

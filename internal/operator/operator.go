@@ -136,8 +136,7 @@ func newManager(ctx context.Context, o Options) (manager.Manager, error) {
 	if err != nil {
 		return nil, err
 	}
-	// Only server-side apply reads managedFields, and these kinds are many.
-	lean := cache.ByObject{Transform: cache.TransformStripManagedFields()}
+	perNode := cache.ByObject{Transform: lean()}
 	measuring := cache.ByObject{Label: labels.SelectorFromSet(labels.Set{"app": component.Measure})}
 	return manager.New(o.Target.Config, manager.Options{
 		Scheme: kube.Scheme,
@@ -149,11 +148,11 @@ func newManager(ctx context.Context, o Options) (manager.Manager, error) {
 		Cache: cache.Options{
 			DefaultNamespaces: map[string]cache.Config{o.Target.Namespace: {}},
 			ByObject: map[client.Object]cache.ByObject{
-				&corev1.Secret{}:           {Label: ours, Transform: leanKeySecret},
+				&corev1.Secret{}:           {Label: ours, Transform: lean()},
 				&batchv1.Job{}:             measuring,
 				&corev1.Pod{}:              {Label: pods},
-				&v1alpha1.Machine{}:        lean,
-				&v1alpha1.AttestationKey{}: lean,
+				&v1alpha1.Machine{}:        perNode,
+				&v1alpha1.AttestationKey{}: perNode,
 			},
 		},
 		Controller:                    config.Controller{SkipNameValidation: new(true)},
@@ -164,14 +163,6 @@ func newManager(ctx context.Context, o Options) (manager.Manager, error) {
 		LeaderElectionNamespace:       o.Target.Namespace,
 		LeaderElectionReleaseOnCancel: true,
 	})
-}
-
-// leanKeySecret drops the managedFields of the Secrets that hold disk keys, which are never applied.
-func leanKeySecret(item any) (any, error) {
-	if s, ok := item.(*corev1.Secret); ok && s.ManagedFields != nil && s.Labels[v1alpha1.RoleLabel] == string(v1alpha1.RoleDiskKey) {
-		s.ManagedFields = nil
-	}
-	return item, nil
 }
 
 // interruptible ends the wait for the cache when the operator is told to stop. The
