@@ -33,9 +33,10 @@ generate: ## Rewrite the generated files
 	go run ./hack/deploy
 	go run ./hack/gendocs
 
+# The linter's cache is keyed by content but holds paths, so checkouts cannot share one.
 lint:
 	go vet -tags vm,interop,cluster,bench ./...
-	lint=$$(hack/setup.sh lint) && "$$lint" run ./...
+	lint=$$(hack/setup.sh lint) && GOLANGCI_LINT_CACHE='$(CURDIR)/.cache/lint' "$$lint" run ./...
 
 FUZZTIME ?= 10s
 fuzz: setup ## Run each fuzz target for FUZZTIME
