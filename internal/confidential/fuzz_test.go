@@ -32,11 +32,13 @@ func FuzzEvidence(f *testing.F) {
 }
 
 // fuzzPart overwrites and cuts one part of sound evidence. Whatever is still accepted must say the same.
-func fuzzPart(f *testing.F, kind v1alpha1.VMKind, part func(*azure.Evidence) *[]byte) {
+func fuzzPart(f *testing.F, kind v1alpha1.VMKind, form azure.TDForm, part func(*azure.Evidence) *[]byte) {
 	vendor := azure.NewVendor(f)
-	v, sound := confidential.NewVerifier(vendor.Vendors(), time.Now), vendor.NewVM(kind, vtpm()).Evidence(challenge)
+	vm := vendor.NewVM(kind, vtpm())
+	vm.Form = form
+	v, sound := confidential.NewVerifier(vendor.Vendors(), time.Now), vm.Evidence(challenge)
 	want := fixture.Must(v.Verify(kind, sound.JSON(), challenge))
-	for _, at := range []uint16{0, 32, 632, 766, 1218, 1232, 1254} {
+	for _, at := range []uint16{0, 32, 48, 50, 632, 702, 766, 1218, 1232, 1254} {
 		f.Add(at, []byte{0xff, 0}, uint16(0))
 	}
 	f.Fuzz(func(t *testing.T, at uint16, patch []byte, cut uint16) {
@@ -51,11 +53,14 @@ func fuzzPart(f *testing.F, kind v1alpha1.VMKind, part func(*azure.Evidence) *[]
 	})
 }
 
-func FuzzHCLReport(f *testing.F) { fuzzPart(f, snp, func(e *azure.Evidence) *[]byte { return &e.HCL }) }
-func FuzzVCEK(f *testing.F)      { fuzzPart(f, snp, func(e *azure.Evidence) *[]byte { return &e.VCEK }) }
-func FuzzTDQuote(f *testing.F) {
-	fuzzPart(f, tdx, func(e *azure.Evidence) *[]byte { return &e.TDQuote })
+func tdQuote(e *azure.Evidence) *[]byte { return &e.TDQuote }
+
+func FuzzHCLReport(f *testing.F) {
+	fuzzPart(f, snp, 0, func(e *azure.Evidence) *[]byte { return &e.HCL })
 }
+func FuzzVCEK(f *testing.F)     { fuzzPart(f, snp, 0, func(e *azure.Evidence) *[]byte { return &e.VCEK }) }
+func FuzzTDQuote(f *testing.F)  { fuzzPart(f, tdx, azure.TDQuote4, tdQuote) }
+func FuzzTDQuote5(f *testing.F) { fuzzPart(f, tdx, azure.TDQuote5Of15, tdQuote) }
 
 func FuzzCollateral(f *testing.F) {
 	vendor := azure.NewVendor(f)

@@ -46,9 +46,15 @@ func refusesChanges(t *testing.T, v *confidential.Verifier, kind v1alpha1.VMKind
 		parts["report"], parts["report's signature"], parts["VCEK"] = e.HCL[32:][:0x2a0], e.HCL[32+0x2a0:][:144], e.VCEK
 	} else {
 		q := e.TDQuote
-		parts["TD header"], parts["TD body"], parts["TD signature"], parts["TD key"] = q[:48], q[48:632], q[636:700], q[700:764]
-		parts["QE report"], parts["QE signature"], parts["QE data"] = q[770:1154], q[1154:1218], q[1220:1252]
-		for i, block := range bytes.Split(q, []byte("-----BEGIN CERTIFICATE-----\n"))[1:] {
+		signed, certificates := 632, 3
+		if q[0] == 5 { // its copy of the root is not read
+			signed, certificates = 54+int(binary.LittleEndian.Uint32(q[50:])), 2
+			parts["TD body's type"], parts["TD body's size"] = q[48:50], q[50:54]
+		}
+		proof := q[signed+4:]
+		parts["TD header"], parts["TD body"], parts["TD signature"], parts["TD key"] = q[:48], q[48:signed], proof[:64], proof[64:128]
+		parts["QE report"], parts["QE signature"], parts["QE data"] = proof[134:518], proof[518:582], proof[584:616]
+		for i, block := range bytes.Split(q, []byte("-----BEGIN CERTIFICATE-----\n"))[1:][:certificates] {
 			parts[fmt.Sprint("certificate ", i)] = block[:bytes.Index(block, []byte("-----END"))-6] // the last digits have spare bits
 		}
 	}
@@ -130,13 +136,43 @@ func TestWellSignedButUnsoundEvidenceIsRefused(t *testing.T) {
 		vm.Report = change
 		wantError(t, verify(vm, vm.Evidence(challenge)), words)
 	}
-	vm = vendor.NewVM(tdx, vtpm())
+}
+
+func TestEachFormOfTDQuote(t *testing.T) {
+	vendor, other := azure.NewVendor(t), azure.NewVendor(t)
+	v := confidential.NewVerifier(vendor.Vendors(), time.Now)
+	refuses := func(v *confidential.Verifier, e azure.Evidence, words string) {
+		t.Helper()
+		_, err := v.Verify(tdx, e.JSON(), challenge)
+		wantError(t, err, words)
+	}
+	for _, form := range azure.TDForms {
+		vm, foreign := vendor.NewVM(tdx, vtpm()), other.NewVM(tdx, vtpm())
+		vm.Form, foreign.Form = form, form
+		refusesChanges(t, v, tdx, vm.Evidence(challenge), challenge)
+		refuses(v, foreign.Evidence(challenge), "Intel's root")
+		refuses(confidential.NewVerifier(nil, time.Now), vm.Evidence(challenge), "Intel's root")
+		refuses(confidential.NewVerifier(vendor.Vendors(), func() time.Time { return time.Now().AddDate(100, 0, 0) }), vm.Evidence(challenge), "expired")
+
+		for _, signer := range vendor.NoPCKs() {
+			unfit := vm
+			unfit.Chip = signer
+			refuses(v, unfit.Evidence(challenge), "Intel's root")
+		}
+		e := vm.Evidence(challenge)
+		for whole := e.TDQuote; len(e.TDQuote) > 97; {
+			e.TDQuote = whole[:len(e.TDQuote)-97]
+			refuses(v, e, "no whole TD quote")
+		}
+	}
+	vm := vendor.NewVM(tdx, vtpm())
 	for words, change := range map[string]func([]byte){
-		"only version 4": set(0, 5), "no whole TD quote": set(632, 9, 0, 0, 0), "whole TD quote": set(1218, 0xff, 0xff),
+		"of version 6": set(0, 6), "no whole TD quote": set(632, 9, 0, 0, 0), "whole TD quote": set(1218, 0xff, 0xff),
+		"body of type 4": func(q []byte) { q[0] = 5; set(48, 4, 0, 0x75, 3, 0, 0)(q) },
 	} {
 		e := vm.Evidence(challenge)
 		change(e.TDQuote)
-		wantError(t, verify(vm, e), words)
+		refuses(v, e, words)
 	}
 }
 
@@ -147,6 +183,7 @@ func TestLaunchesAreJudged(t *testing.T) {
 	least := func(tcb v1alpha1.SNPTCB) func(*vms) {
 		return func(s *vms) { s.SNP.MinimumTCB = []v1alpha1.SNPTCB{tcb} }
 	}
+	v5 := func(vm *azure.VM) { vm.Form = azure.TDQuote5Of15 }
 	vendor := azure.NewVendor(t)
 	v := confidential.NewVerifier(vendor.Vendors(), time.Now)
 	for _, c := range []struct {
@@ -170,6 +207,10 @@ func TestLaunchesAreJudged(t *testing.T) {
 		{name: "debug", kind: tdx, report: set(azure.TDAttributes, 1), want: v1alpha1.ReasonVMNotIsolated, words: "debugging"},
 		{name: "migration", kind: snp, report: set(azure.SNPPolicy+2, 0x07), want: v1alpha1.ReasonVMNotIsolated, words: "migration"},
 		{name: "migration", kind: tdx, report: set(azure.TDAttributes+3, 0x20), want: v1alpha1.ReasonVMNotIsolated, words: "migration"},
+		{name: "version 5", kind: tdx, vm: v5, want: passes},
+		{name: "version 5 with debug", kind: tdx, vm: v5, report: set(azure.TDAttributes, 1), want: v1alpha1.ReasonVMNotIsolated, words: "debugging"},
+		{name: "version 5 with an old module", kind: tdx, vm: v5, report: set(azure.TDTCB, 4), want: old, words: "OutOfDate"},
+		{name: "a service TD", kind: tdx, vm: v5, report: set(azure.TDServices+47, 1), want: v1alpha1.ReasonVMNotIsolated, words: "migration"},
 		{name: "the guest's report", kind: snp, report: set(azure.SNPVMPL, 2), want: v1alpha1.ReasonVMNotIsolated, words: "VMPL 2"},
 		{name: "stored report", kind: snp, vm: func(vm *azure.VM) { vm.Version = 1 }, want: v1alpha1.ReasonFreshReportRequired},
 		{name: "at the minimum", kind: snp, settings: least(v1alpha1.SNPTCB{Product: v1alpha1.Milan, BootLoader: 4, SNP: 24, Microcode: 219}), want: passes},
