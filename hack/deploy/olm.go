@@ -8,9 +8,11 @@ import (
 	"text/template"
 
 	appsv1ac "k8s.io/client-go/applyconfigurations/apps/v1"
+	corev1ac "k8s.io/client-go/applyconfigurations/core/v1"
 	rbacv1ac "k8s.io/client-go/applyconfigurations/rbac/v1"
 	"sigs.k8s.io/yaml"
 
+	"github.com/tecoperator/tec-operator/internal/component"
 	"github.com/tecoperator/tec-operator/internal/manifests"
 	"github.com/tecoperator/tec-operator/internal/version"
 )
@@ -111,7 +113,9 @@ func bundle(t *tree) error {
 
 func (c *csv) addOperator(operator appsv1ac.DeploymentApplyConfiguration) {
 	c.Install.Deployments = []deployment{{*operator.Name, operator.Labels, operator.Spec}}
-	container := operator.Spec.Template.Spec.Containers[0]
+	container := &operator.Spec.Template.Spec.Containers[0]
+	// The other installs leave it to the default. Here a mirror must learn of it.
+	container.WithEnv(corev1ac.EnvVar().WithName(component.TrusteeImageVariable).WithValue(component.TrusteeImage))
 	c.RelatedImages = []relatedImage{{*container.Name, *container.Image}}
 	for _, variable := range container.Env {
 		if name, ok := strings.CutPrefix(*variable.Name, "RELATED_IMAGE_"); ok {

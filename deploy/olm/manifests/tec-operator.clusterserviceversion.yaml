@@ -110,6 +110,8 @@ spec:
     name: attestation-key-register
   - image: ghcr.io/tecoperator/tec-operator:0.1.0
     name: compute-pcrs
+  - image: ghcr.io/confidential-containers/key-broker-service:built-in-as-v0.21.0
+    name: trustee
   install:
     strategy: deployment
     spec:
@@ -144,6 +146,8 @@ spec:
                   value: ghcr.io/tecoperator/tec-operator:0.1.0
                 - name: RELATED_IMAGE_COMPUTE_PCRS
                   value: ghcr.io/tecoperator/tec-operator:0.1.0
+                - name: RELATED_IMAGE_TRUSTEE
+                  value: ghcr.io/confidential-containers/key-broker-service:built-in-as-v0.21.0
                 image: ghcr.io/tecoperator/tec-operator:0.1.0
                 livenessProbe:
                   httpGet:
