@@ -77,7 +77,7 @@ type Index struct {
 	aks      *table[*v1alpha1.AttestationKey, registration]
 	secrets  *table[*corev1.Secret, secret]
 
-	byKey      map[v1alpha1.Fingerprint][]*Machine
+	byKey      machinesBy[v1alpha1.Fingerprint]
 	registered map[registration]int
 	pending    int
 	vtpms      vtpmIndex
@@ -98,7 +98,7 @@ type Index struct {
 func newIndex() *Index {
 	ix := &Index{
 		changed:    make(chan struct{}),
-		byKey:      map[v1alpha1.Fingerprint][]*Machine{},
+		byKey:      machinesBy[v1alpha1.Fingerprint]{},
 		registered: map[registration]int{},
 		vtpms:      newVTPMIndex(),
 	}
@@ -138,7 +138,7 @@ func machineRow(m *v1alpha1.Machine) (*Machine, bool) {
 	if row.VTPM = VTPMOf(m); row.VTPM.Held {
 		row.Bound = ""
 	}
-	row.Keys = Keys{m.Status.Key, m.Status.NextKey}
+	row.Keys = Keys{m.Status.Key, m.Status.NextKey, m.ConfirmedGeneration()}
 	return row, m.DeletionTimestamp == nil
 }
 
@@ -198,16 +198,22 @@ func (ix *Index) linkMachine(m *Machine, delta int) {
 	if m.Pending {
 		ix.pending += delta
 	}
-	if m.Bound == "" {
-		return
+	if m.Bound != "" {
+		ix.byKey.link(m.Bound, m, delta)
 	}
-	// Always a new slice: readers hold the old one without the lock.
-	bound := slices.DeleteFunc(slices.Clone(ix.byKey[m.Bound]), func(other *Machine) bool { return other == m })
+}
+
+// machinesBy groups Machines. Each change makes a new slice: readers hold the old
+// one without the lock.
+type machinesBy[K comparable] map[K][]*Machine
+
+func (by machinesBy[K]) link(key K, m *Machine, delta int) {
+	group := slices.DeleteFunc(slices.Clone(by[key]), func(other *Machine) bool { return other == m })
 	if delta > 0 {
-		bound = append(bound, m)
+		group = append(group, m)
 	}
-	if ix.byKey[m.Bound] = bound; len(bound) == 0 {
-		delete(ix.byKey, m.Bound)
+	if by[key] = group; len(group) == 0 {
+		delete(by, key)
 	}
 }
 

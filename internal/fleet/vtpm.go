@@ -1,7 +1,6 @@
 package fleet
 
 import (
-	"slices"
 	"strings"
 	"time"
 
@@ -55,20 +54,6 @@ func AwaitsVTPM(c *v1alpha1.TrustedExecutionCluster, m *v1alpha1.Machine, now ti
 	}
 	vms := c.Spec.BootPolicy.ConfidentialVMs
 	return len(vms.SNP.LaunchMeasurements)+len(vms.TDX.LaunchMeasurements) > 0 && VTPMOf(m).Open(c.Spec.Enrollment.Mode, now)
-}
-
-// machinesBy groups Machines. Each change makes a new slice: readers hold the old
-// one without the lock.
-type machinesBy[K comparable] map[K][]*Machine
-
-func (by machinesBy[K]) link(key K, m *Machine, delta int) {
-	group := slices.DeleteFunc(slices.Clone(by[key]), func(other *Machine) bool { return other == m })
-	if delta > 0 {
-		group = append(group, m)
-	}
-	if by[key] = group; len(group) == 0 {
-		delete(by, key)
-	}
 }
 
 // vtpmIndex is kept apart from the index of registered keys, so that neither kind of

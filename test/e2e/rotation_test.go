@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"bytes"
+	"context"
 	"encoding/json"
 	"fmt"
 	"net/http"
@@ -33,6 +34,12 @@ func (e *env) rotateOn(n *harness.Node, vars ...string) error {
 	return err
 }
 
+// wirePowerCut gives the node that cryptsetup, which counts its changes in a file.
+func (e *env) wirePowerCut(n *harness.Node, changes string) {
+	e.must(os.WriteFile(filepath.Join(n.Dir, "cryptsetup"), fmt.Appendf(nil, powerCut, must(exec.LookPath("cryptsetup"))), 0o700))
+	n.Env = append(n.Env, "CHANGES="+changes)
+}
+
 func TestK7RotationIsCutAfterEachStep(t *testing.T) {
 	e := newFleet(t)
 	d := e.desk(cp)
@@ -43,8 +50,7 @@ func TestK7RotationIsCutAfterEachStep(t *testing.T) {
 	d.set("DEVICE", n.Disk)
 	const fallback = "http://127.0.0.1:1"
 	e.patch(e.cluster, `{"spec":{"fallbackBrokers":[{"url":"`+fallback+`"}]}}`)
-	e.must(os.WriteFile(filepath.Join(n.Dir, "cryptsetup"), fmt.Appendf(nil, powerCut, must(exec.LookPath("cryptsetup"))), 0o700))
-	n.Env = append(n.Env, "CHANGES="+d.file("changes"))
+	e.wirePowerCut(n, d.file("changes"))
 
 	// The changes are: draft, slot, token; then, once confirmed: old slot, and two tokens.
 	for i, cut := range []string{"after 1", "after 2", "after 3", "before 4", "after 4", "after 5"} {
@@ -98,6 +104,43 @@ func TestK7RotationIsCutAfterEachStep(t *testing.T) {
 	e.await(func() error { return e.boots(n) })
 }
 
+func TestNodeBootsPastTheSlotOfAStagedKeyThatIsLost(t *testing.T) {
+	e := newFleet(t)
+	n, m := e.provisioned()
+	e.wirePowerCut(n, filepath.Join(n.Dir, "changes"))
+	e.patch(m, `{"spec":{"keyGeneration":1}}`)
+	e.await(func() error {
+		return unless(strings.Contains(fmt.Sprint(e.rotateOn(n, "CUT=after 3")), "killed"), "it was not cut")
+	})
+	tokens := e.header(n).Tokens
+	staged := tokens[len(tokens)-1]
+	if staged.Path != kbs.KeyPath(m.Spec.ID, 1) || len(staged.Slots) != 1 {
+		t.Fatalf("the last token is %+v", staged)
+	}
+	e.delete(e.secret(m.Spec.ID + ".key-1"))
+	// Whichever slot clevis tries first, this one must end by itself.
+	givesUp := func() error {
+		ctx, cancel := context.WithTimeout(e.ctx, *patience)
+		defer cancel()
+		_, err := harness.Run(ctx, append(n.Env, "TEC_ROUNDS=infinity"), []byte(staged.JWE), "clevis", "decrypt")
+		return unless(strings.Contains(fmt.Sprint(err), "still opens with key 0"), fmt.Sprint(err))
+	}
+	e.await(givesUp)
+	e.must(e.boots(n))
+
+	e.patch(m, `{"spec":{"keyGeneration":2}}`)
+	e.until(m, "staged again", func() bool { return m.Status.NextKey.Generation == 2 })
+	e.await(givesUp)
+	e.await(func() error {
+		err := e.rotateOn(n)
+		return unless(err == nil && get(e, m).ConfirmedGeneration() == 2, fmt.Sprint("not confirmed: ", err))
+	})
+	if h := e.header(n); len(h.Slots) != 1 || len(h.Tokens) != 1 {
+		t.Fatalf("the header has %+v", h)
+	}
+	e.must(e.boots(n))
+}
+
 func TestRotationNeedsProofOfTheKeyFromBothSides(t *testing.T) {
 	e := newFleet(t)
 	n := e.enrol()
@@ -122,6 +165,10 @@ func TestRotationNeedsProofOfTheKeyFromBothSides(t *testing.T) {
 	e.awaitReason(m, v1alpha1.KeyRotated, v1alpha1.ReasonNextKeyLost)
 	e.patch(m, `{"metadata":{"annotations":{"`+v1alpha1.KeyConfirmedAnnotation+`":"1"}}}`)
 	e.awaitReason(m, v1alpha1.KeyReady, v1alpha1.ReasonKeyLost)
+	e.await(func() error { // once confirmed it is the only way in, so the node must go on asking
+		_, err := c.Unlock(e.ctx, n.tpm, staged)
+		return unless(strings.Contains(fmt.Sprint(err), "refused (503)"), fmt.Sprint(err))
+	})
 	if e.unlocks(n).Checksum() != key.Checksum() {
 		t.Fatal("the key changed")
 	}
