@@ -2,6 +2,8 @@ package serve
 
 import (
 	"cmp"
+	"context"
+	"crypto/tls"
 	"fmt"
 	"log/slog"
 	"maps"
@@ -9,6 +11,7 @@ import (
 	"net/http"
 	"net/netip"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/time/rate"
@@ -59,9 +62,9 @@ func newLimiter(listener net.Listener, limits Limits, log *slog.Logger) *limiter
 	}
 }
 
-func sourceOf(remote string) netip.Prefix {
-	parsed, _ := netip.ParseAddrPort(remote) // all that is not TCP counts as one
-	address := parsed.Addr().Unmap().WithZone("")
+func sourceOf(remote net.Addr) netip.Prefix {
+	tcp, _ := remote.(*net.TCPAddr) // all that is not TCP counts as one
+	address := tcp.AddrPort().Addr().Unmap().WithZone("")
 	prefix, _ := address.Prefix(min(address.BitLen(), 64))
 	return prefix
 }
@@ -72,8 +75,8 @@ func (l *limiter) Accept() (net.Conn, error) {
 		if err != nil {
 			return nil, err
 		}
-		if from := l.admit(sourceOf(conn.RemoteAddr().String())); from != nil {
-			return &countedConn{Conn: conn, release: sync.OnceFunc(func() { l.release(from) })}, nil
+		if from := l.admit(sourceOf(conn.RemoteAddr())); from != nil {
+			return &countedConn{Conn: conn, limiter: l, from: from}, nil
 		}
 		l.complain.Do(func() {
 			l.log.Warn("closing connections over the limit", "limit", l.Connections, "remote", conn.RemoteAddr().String())
@@ -112,15 +115,22 @@ func (l *limiter) release(from *source) {
 	from.open--
 }
 
+type sourceKey struct{}
+
+// withSource tells a connection's requests where they are from.
+func withSource(ctx context.Context, conn net.Conn) context.Context {
+	if secure, ok := conn.(*tls.Conn); ok {
+		conn = secure.NetConn()
+	}
+	return context.WithValue(ctx, sourceKey{}, conn.(*countedConn).from) //nolint:forcetypeassert // as Accept made it
+}
+
 // handler says 503 and not 429, on which Ignition would give up for good.
 func (l *limiter) handler(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		growStack(0)
-		prefix := sourceOf(r.RemoteAddr)
-		l.mu.Lock()
-		from := l.sources[prefix]
-		l.mu.Unlock()
-		if from == nil || r.URL.Path == "/healthz" || r.URL.Path == "/readyz" || from.requests.Allow() {
+		from, _ := r.Context().Value(sourceKey{}).(*source)
+		if r.URL.Path == "/healthz" || r.URL.Path == "/readyz" || from.requests.Allow() {
 			next.ServeHTTP(w, r)
 			return
 		}
@@ -132,11 +142,15 @@ func (l *limiter) handler(next http.Handler) http.Handler {
 
 type countedConn struct {
 	net.Conn
-	release func()
+	limiter *limiter
+	from    *source
+	closed  atomic.Bool
 }
 
 func (c *countedConn) Close() error {
-	c.release()
+	if !c.closed.Swap(true) {
+		c.limiter.release(c.from)
+	}
 	return c.Conn.Close()
 }
 

@@ -29,6 +29,7 @@ func Run(ctx context.Context, listener net.Listener, handler http.Handler, certi
 	listener = limited
 	server := &http.Server{
 		Handler:           limited.handler(handler),
+		ConnContext:       withSource,
 		ReadHeaderTimeout: headerTimeout,
 		ReadTimeout:       requestTimeout,
 		WriteTimeout:      requestTimeout,
