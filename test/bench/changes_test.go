@@ -93,7 +93,7 @@ func changedOutcome(s *site) {
 			s.b.Fatal("want a refusal; got:", err)
 		}
 		start, m := time.Now(), s.machine(&n)
-		await(s.b, func() error {
+		patience.Await(s.b, func() error {
 			if err := s.read(m); err != nil || fleet.StateOfMachine(m) != fleet.Refused {
 				return errors.Join(err, errors.New("the refusal is not on the Machine"))
 			}
@@ -125,7 +125,7 @@ func revocation(s *site) {
 		times, start := make([]time.Duration, len(asks)), time.Now()
 		check(s.b, cp.Client.Delete(s.b.Context(), obj))
 		s.each(len(asks), func(i int) error {
-			for ; time.Since(start) < patience; time.Sleep(time.Millisecond) {
+			for ; time.Since(start) < time.Duration(patience); time.Sleep(time.Millisecond) {
 				if err := asks[i](); refused(err) {
 					times[i] = time.Since(start)
 					return nil

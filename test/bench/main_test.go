@@ -5,17 +5,12 @@
 package bench
 
 import (
-	"context"
+	"errors"
 	"flag"
-	"fmt"
 	"os"
 	"path/filepath"
 	"testing"
 	"time"
-
-	"github.com/go-logr/logr"
-	"k8s.io/klog/v2"
-	ctrllog "sigs.k8s.io/controller-runtime/pkg/log"
 
 	"github.com/tecoperator/tec-operator/test/fixture"
 	"github.com/tecoperator/tec-operator/test/harness"
@@ -25,7 +20,7 @@ const (
 	host = "127.0.0.1"
 	// atOnce is how many nodes are at work at any time.
 	atOnce   = 32
-	patience = 3 * time.Minute
+	patience = harness.Patience(3 * time.Minute)
 )
 
 var (
@@ -41,32 +36,11 @@ var (
 func must[T any](value T, err error) T { return fixture.Must(value, err) }
 
 func TestMain(m *testing.M) {
-	ctrllog.SetLogger(logr.Discard())
-	klog.SetLogger(logr.Discard())
-	if err := run(m); err != nil {
-		fmt.Fprintln(os.Stderr, err)
-		os.Exit(1)
-	}
-}
-
-func run(m *testing.M) (err error) {
-	if workDir, err = os.MkdirTemp("", "tec"); err != nil {
-		return err
-	}
-	defer os.RemoveAll(workDir)
-	// tec keeps its symbols, for a profiler.
-	for _, build := range [][]string{{"./cmd/tec"}, {"-ldflags=-s -w", "./cmd/tec-agent"}} {
-		if _, err := harness.Run(context.Background(), nil, nil, "go", append([]string{"build", "-C", fixture.Root(), "-o", workDir}, build...)...); err != nil {
-			return err
-		}
-	}
-	if cp, err = harness.StartControlPlane(workDir); err != nil {
-		return err
-	}
-	registry = fixture.StartRegistry()
-	defer registry.Close()
-	m.Run()
-	return cp.Stop()
+	harness.Main(m, func(s harness.Suite) error {
+		cp, registry, workDir = s.ControlPlane, s.Registry, s.Dir
+		// tec keeps its symbols, for a profiler.
+		return errors.Join(harness.Build(workDir, "./cmd/tec"), harness.Build(workDir, "-ldflags=-s -w", "./cmd/tec-agent"))
+	})
 }
 
 func check(b *testing.B, err error) {
@@ -74,13 +48,6 @@ func check(b *testing.B, err error) {
 	if err != nil {
 		b.Fatal(err)
 	}
-}
-
-func await(b *testing.B, done func() error) {
-	b.Helper()
-	ctx, cancel := context.WithTimeout(b.Context(), patience)
-	defer cancel()
-	check(b, harness.Await(ctx, done))
 }
 
 func BenchmarkAgentSize(b *testing.B) {

@@ -50,7 +50,7 @@ func peakMiB(p *harness.Process) float64 { return procField(p, "status", "VmHWM"
 func settle(processes ...*harness.Process) {
 	const look = 100 * time.Millisecond
 	for quiet, start := 0, time.Now(); quiet < 2; quiet++ {
-		if time.Since(start) > patience {
+		if time.Since(start) > time.Duration(patience) {
 			panic("the programs never went idle")
 		}
 		before := cpu(processes...)

@@ -62,7 +62,7 @@ func newSite(b *testing.B, name string) *site {
 func (s *site) install(images int, broker v1alpha1.KeyBroker) *site {
 	s.cluster.Spec.KeyBroker = broker
 	check(s.b, cp.Client.Create(s.b.Context(), s.cluster))
-	s.awaitTrue(s.cluster, &s.cluster.Status.Conditions, v1alpha1.Installed)
+	patience.AwaitTrue(s.b, cp.Client, s.cluster, &s.cluster.Status.Conditions, v1alpha1.Installed)
 	debian := fixture.Debian()
 	s.approve(0, debian.Image(debian.Kernel), debian.Boot(debian.Kernel))
 	for i := 1; i < images; i++ {
@@ -84,17 +84,6 @@ func (s *site) read(obj client.Object) error {
 	return cp.Client.Get(s.b.Context(), client.ObjectKeyFromObject(obj), obj)
 }
 
-// awaitTrue waits for a condition. conditions points into obj.
-func (s *site) awaitTrue(obj client.Object, conditions *[]metav1.Condition, kind v1alpha1.ConditionType) {
-	await(s.b, func() error {
-		err := s.read(obj)
-		if c := kube.FindCondition(*conditions, kind); err == nil && (c == nil || c.Status != metav1.ConditionTrue) {
-			return fmt.Errorf("%s of %s is %+v", kind, obj.GetName(), c)
-		}
-		return err
-	})
-}
-
 func (s *site) image(number int) *v1alpha1.ApprovedImage {
 	return &v1alpha1.ApprovedImage{ObjectMeta: s.meta(fmt.Sprint("image-", number))}
 }
@@ -109,7 +98,7 @@ func (s *site) measure(number int, reference string) *v1alpha1.ApprovedImage {
 	approved := s.image(number)
 	approved.Spec.Image = reference
 	check(s.b, cp.Client.Create(s.b.Context(), approved))
-	await(s.b, func() error {
+	patience.Await(s.b, func() error {
 		if err := s.read(approved); err != nil || !approved.Approves() || approved.Status.Layers != v1alpha1.LayersRead {
 			return fmt.Errorf("%s is not measured: %v: %w", approved.Name, approved.Status.Conditions, err)
 		}
@@ -151,7 +140,7 @@ func (s *site) startOperator() {
 	metrics := harness.Address(host, freePort())
 	s.operator = s.tec(component.OperatorName, metrics, "operator", "--leader-elect=false")
 	for _, controller := range []string{"machine", "attestationkey"} {
-		await(s.b, func() error {
+		patience.Await(s.b, func() error {
 			page, err := harness.Get(s.b.Context(), "http://"+metrics+"/metrics")
 			_, rest, _ := strings.Cut(string(page), `controller_runtime_reconcile_total{controller="`+controller+`",result="success"}`)
 			var done int
@@ -179,7 +168,7 @@ func (s *site) serve(which *component.Server, withTLS bool) server {
 	p := s.tec(which.ServiceAccount, harness.Address(host, freePort()), args...)
 	c := must(agent.NewClient(at))
 	defer c.Close()
-	await(s.b, func() error { _, err := harness.GetWith(s.b.Context(), c.HTTP, at.URL+"/readyz"); return err })
+	patience.Await(s.b, func() error { _, err := harness.GetWith(s.b.Context(), c.HTTP, at.URL+"/readyz"); return err })
 	return server{p, at}
 }
 

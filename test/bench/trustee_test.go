@@ -39,7 +39,7 @@ func trusteeReboots(b *testing.B) *reboots {
 	s.broker = server{s.launch(env, kbs, args...), pin.Server{URL: "http://" + pod.Address}}
 	s.grow(*smallSize)
 	for i := range s.nodes {
-		await(b, func() error { return s.unlock(&s.nodes[i], s.broker, true) })
+		patience.Await(b, func() error { return s.unlock(&s.nodes[i], s.broker, true) })
 	}
 	s.checkKeys()
 	return &reboots{site: s, at: s.broker, keepAlive: true}

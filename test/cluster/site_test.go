@@ -92,9 +92,7 @@ func (s *site) must(err error) {
 
 func (s *site) await(check func() error) {
 	s.Helper()
-	ctx, cancel := context.WithTimeout(s.Context(), patience)
-	defer cancel()
-	s.must(harness.Await(ctx, check))
+	harness.Patience(patience).Await(s.T, check)
 }
 
 // try runs commands with the variables that the docs have the reader set.

@@ -5,16 +5,11 @@ package e2e
 import (
 	"context"
 	"flag"
-	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"sync"
 	"testing"
-
-	"github.com/go-logr/logr"
-	"k8s.io/klog/v2"
-	ctrllog "sigs.k8s.io/controller-runtime/pkg/log"
 
 	"github.com/tecoperator/tec-operator/test/fixture"
 	"github.com/tecoperator/tec-operator/test/harness"
@@ -29,27 +24,10 @@ var (
 func TestMain(m *testing.M) {
 	// These tests mostly wait, so run more at once than there are cores.
 	_ = flag.Set("test.parallel", "6")
-	flag.Parse()
-	ctrllog.SetLogger(logr.Discard())
-	klog.SetLogger(logr.Discard())
-	if err := run(m); err != nil {
-		fmt.Fprintln(os.Stderr, err)
-		os.Exit(1)
-	}
-}
-
-func run(m *testing.M) (err error) {
-	if workDir, err = os.MkdirTemp("", "tec"); err != nil {
-		return err
-	}
-	defer os.RemoveAll(workDir)
-	if cp, err = harness.StartControlPlane(workDir); err != nil {
-		return err
-	}
-	registry = fixture.StartRegistry()
-	defer registry.Close()
-	m.Run()
-	return cp.Stop()
+	harness.Main(m, func(s harness.Suite) error {
+		cp, registry, workDir = s.ControlPlane, s.Registry, s.Dir
+		return nil
+	})
 }
 
 // installed builds the two programs as a user would, and returns their directory.

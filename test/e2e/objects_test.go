@@ -1,7 +1,6 @@
 package e2e
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"reflect"
@@ -31,9 +30,7 @@ func (e *env) must(err error) {
 
 func (e *env) await(check func() error) {
 	e.Helper()
-	ctx, cancel := context.WithTimeout(e.ctx, *patience)
-	defer cancel()
-	e.must(harness.Await(ctx, check))
+	harness.Patience(*patience).Await(e.T, check)
 }
 
 func (e *env) contains(s string, words ...string) {

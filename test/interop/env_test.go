@@ -38,9 +38,8 @@ import (
 )
 
 const (
-	host = "127.0.0.1"
-	// patience is long because it measures nothing.
-	patience = 3 * time.Minute
+	host     = "127.0.0.1"
+	patience = harness.Patience(3 * time.Minute)
 )
 
 var goodBoot = fixture.MadeUpBoot("a", "a")
@@ -96,15 +95,6 @@ func (e *env) must(err error) {
 	}
 }
 
-func await(t *testing.T, check func() error) {
-	t.Helper()
-	ctx, cancel := context.WithTimeout(t.Context(), patience)
-	defer cancel()
-	if err := harness.Await(ctx, check); err != nil {
-		t.Fatal(err)
-	}
-}
-
 func (e *env) meta(name string) metav1.ObjectMeta {
 	return metav1.ObjectMeta{Name: name, Namespace: e.target.Namespace}
 }
@@ -116,20 +106,14 @@ func (e *env) read(obj client.Object) error {
 // awaitTrue waits for a condition about obj's present spec. conditions points into obj.
 func (e *env) awaitTrue(obj client.Object, conditions *[]metav1.Condition, kind v1alpha1.ConditionType) {
 	e.Helper()
-	await(e.T, func() error {
-		err := e.read(obj)
-		if c := kube.FindCondition(*conditions, kind); err == nil && (c == nil || c.Status != metav1.ConditionTrue || c.ObservedGeneration != obj.GetGeneration()) {
-			return fmt.Errorf("%s of %s is %+v", kind, obj.GetName(), c)
-		}
-		return err
-	})
+	patience.AwaitTrue(e.T, cp.Client, obj, conditions, kind)
 }
 
 // remove returns once the finalizers have gone.
 func (e *env) remove(obj client.Object) {
 	e.Helper()
 	e.must(cp.Client.Delete(e.ctx, obj))
-	await(e.T, func() error {
+	patience.Await(e.T, func() error {
 		if err := e.read(obj); err != nil {
 			return client.IgnoreNotFound(err)
 		}
@@ -182,7 +166,7 @@ func (e *env) serve(which *component.Server) (stop func()) {
 	stop = e.background(func(ctx context.Context) error {
 		return server.Run(ctx, which, listener, server.Options{Target: e.target, Log: e.log, MaxStale: fleet.DefaultMaxStale})
 	})
-	await(e.T, func() error { _, err := harness.Get(e.ctx, e.url(which)+"/readyz"); return err })
+	patience.Await(e.T, func() error { _, err := harness.Get(e.ctx, e.url(which)+"/readyz"); return err })
 	return stop
 }
 
@@ -218,7 +202,7 @@ func (e *env) restartTrustee() {
 	}
 	e.stopBroker = startKBS(e.T, e.pod.Address, environment, args...)
 	e.must(e.pod.Live(e.ctx))
-	await(e.T, func() error { return e.pod.Ready(e.ctx) })
+	patience.Await(e.T, func() error { return e.pod.Ready(e.ctx) })
 }
 
 func startKBS(t *testing.T, address string, environment []string, args ...string) (kill func()) {
@@ -226,7 +210,7 @@ func startKBS(t *testing.T, address string, environment []string, args ...string
 	logFile := filepath.Join(t.TempDir(), "kbs.log")
 	process := must(harness.StartProcess(logFile, environment, filepath.Join(peerDir, "kbs"), args...))
 	t.Cleanup(func() { process.Kill(); showOnFailure(t, logFile) })
-	await(t, func() error {
+	patience.Await(t, func() error {
 		conn, err := (&net.Dialer{}).DialContext(t.Context(), "tcp", address)
 		if err != nil {
 			return err
@@ -262,8 +246,8 @@ func (e *env) register(id, akPEM string) error {
 func (e *env) enrol(tpm *fixture.SoftTPM) node {
 	e.Helper()
 	var enrolment harness.Enrolment
-	await(e.T, func() (err error) { enrolment, err = harness.Enrol(e.ctx, e.url(component.Register)); return err })
-	await(e.T, func() error { return e.register(enrolment.ID, tpm.PEM()) })
+	patience.Await(e.T, func() (err error) { enrolment, err = harness.Enrol(e.ctx, e.url(component.Register)); return err })
+	patience.Await(e.T, func() error { return e.register(enrolment.ID, tpm.PEM()) })
 	return node{enrolment.ID, tpm}
 }
 
@@ -285,7 +269,7 @@ func (e *env) unlock(n node) error {
 func (e *env) unlocks(nodes ...node) {
 	e.Helper()
 	for _, n := range nodes {
-		await(e.T, func() error { return e.unlock(n) })
+		patience.Await(e.T, func() error { return e.unlock(n) })
 	}
 }
 

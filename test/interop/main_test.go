@@ -5,17 +5,12 @@
 package interop
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"testing"
-
-	"github.com/go-logr/logr"
-	"k8s.io/klog/v2"
-	ctrllog "sigs.k8s.io/controller-runtime/pkg/log"
 
 	"github.com/tecoperator/tec-operator/test/fixture"
 	"github.com/tecoperator/tec-operator/test/harness"
@@ -31,12 +26,14 @@ var (
 func must[T any](value T, err error) T { return fixture.Must(value, err) }
 
 func TestMain(m *testing.M) {
-	ctrllog.SetLogger(logr.Discard())
-	klog.SetLogger(logr.Discard())
-	if err := run(m); err != nil {
+	if err := findPeers(); err != nil {
 		fmt.Fprintln(os.Stderr, err)
 		os.Exit(1)
 	}
+	harness.Main(m, func(s harness.Suite) error {
+		cp, registry, workDir = s.ControlPlane, s.Registry, s.Dir
+		return harness.Build(workDir, "./cmd/tec-agent")
+	})
 }
 
 // findPeers names everything that is missing.
@@ -62,24 +59,4 @@ func findPeers() error {
 		}
 	}
 	return errors.Join(missing...)
-}
-
-func run(m *testing.M) (err error) {
-	if err := findPeers(); err != nil {
-		return err
-	}
-	if workDir, err = os.MkdirTemp("", "tec"); err != nil {
-		return err
-	}
-	defer os.RemoveAll(workDir)
-	if _, err := harness.Run(context.Background(), nil, nil, "go", "build", "-C", fixture.Root(), "-o", workDir, "./cmd/tec-agent"); err != nil {
-		return err
-	}
-	if cp, err = harness.StartControlPlane(workDir); err != nil {
-		return err
-	}
-	registry = fixture.StartRegistry()
-	defer registry.Close()
-	m.Run()
-	return cp.Stop()
 }

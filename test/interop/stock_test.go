@@ -63,7 +63,7 @@ func (m *machine) bootStock(boot fixture.Boot) *machine {
 	dir := m.e.TempDir()
 	device := filepath.Join(dir, "tpm0")
 	m.stopPTY = must(harness.StartProcess(filepath.Join(dir, "socat.log"), nil, "socat", "PTY,link="+device+",rawer", "UNIX-CONNECT:"+m.Socket)).Kill
-	await(m.e.T, func() error { _, err := os.Stat(device); return err })
+	patience.Await(m.e.T, func() error { _, err := os.Stat(device); return err })
 	// The pin takes the config alone, and not the -y that "clevis luks bind -y" hands on.
 	for verb, args := range map[string]string{"encrypt": `encrypt "$1"`, "decrypt": "decrypt"} {
 		m.e.must(os.WriteFile(filepath.Join(dir, "clevis-"+verb+"-trustee"), []byte("#!/bin/sh\nexec clevis-pin-trustee "+args+"\n"), 0o700))

@@ -3,12 +3,10 @@
 package vm
 
 import (
-	"context"
 	"fmt"
 	"path/filepath"
 	"strings"
 	"testing"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -51,7 +49,7 @@ func newCluster(t *testing.T) *cluster {
 	})
 	c := &cluster{namespace.Name, object.Spec}
 	for _, port := range c.ports() {
-		await(t, func() error {
+		patience.Await(t, func() error {
 			_, err := harness.Get(t.Context(), "http://"+harness.Address(loopback, port)+"/readyz")
 			return err
 		})
@@ -70,7 +68,7 @@ func (c *cluster) approve(t *testing.T, name, reference string) {
 		Spec:       v1alpha1.ApprovedImageSpec{Image: reference},
 	}
 	fixture.Check(cp.Client.Create(t.Context(), image))
-	await(t, func() error {
+	patience.Await(t, func() error {
 		fixture.Check(cp.Client.Get(t.Context(), client.ObjectKeyFromObject(image), image))
 		return hasReason(image.Status.Conditions, v1alpha1.Committed, v1alpha1.ReasonImageCommitted)
 	})
@@ -79,7 +77,7 @@ func (c *cluster) approve(t *testing.T, name, reference string) {
 // awaitMachine waits until the cluster's one Machine passes a check.
 func (c *cluster) awaitMachine(t *testing.T, check func(v1alpha1.MachineStatus) error) {
 	t.Helper()
-	await(t, func() error {
+	patience.Await(t, func() error {
 		var machines v1alpha1.MachineList
 		fixture.Check(cp.Client.List(t.Context(), &machines, client.InNamespace(c.namespace)))
 		if len(machines.Items) != 1 {
@@ -120,13 +118,4 @@ func hasReason(conditions []metav1.Condition, kind v1alpha1.ConditionType, reaso
 		return fmt.Errorf("%s is %+v, not %s", kind, found, reason)
 	}
 	return nil
-}
-
-func await(t *testing.T, check func() error) {
-	t.Helper()
-	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
-	defer cancel()
-	if err := harness.Await(ctx, check); err != nil {
-		t.Fatal(err)
-	}
 }

@@ -6,16 +6,13 @@ package vm
 
 import (
 	"context"
-	"flag"
 	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
-
-	"github.com/go-logr/logr"
-	ctrllog "sigs.k8s.io/controller-runtime/pkg/log"
+	"time"
 
 	"github.com/tecoperator/tec-operator/test/fixture"
 	"github.com/tecoperator/tec-operator/test/harness"
@@ -31,16 +28,12 @@ var (
 	guestRoot string
 )
 
-func TestMain(m *testing.M) {
-	flag.Parse()
-	ctrllog.SetLogger(logr.Discard())
-	if err := run(m); err != nil {
-		fmt.Fprintln(os.Stderr, err)
-		os.Exit(1)
-	}
-}
+const patience = harness.Patience(time.Minute)
 
-func run(m *testing.M) (err error) {
+func TestMain(m *testing.M) { harness.Main(m, prepare) }
+
+func prepare(s harness.Suite) error {
+	cp, registry, workDir = s.ControlPlane, s.Registry, s.Dir
 	setup := exec.CommandContext(context.Background(), filepath.Join(fixture.Root(), "hack", "setup.sh"), "vm")
 	setup.Stderr = os.Stderr
 	out, err := setup.Output()
@@ -48,24 +41,8 @@ func run(m *testing.M) (err error) {
 		return fmt.Errorf("hack/setup.sh vm: %w", err)
 	}
 	guestRoot = strings.TrimPrefix(strings.TrimSpace(string(out)), "GUEST_ROOT=")
-
-	if workDir, err = os.MkdirTemp("", "tec-vm"); err != nil {
-		return err
-	}
-	defer os.RemoveAll(workDir)
 	binDir = filepath.Join(workDir, "bin")
-	_, err = harness.Run(context.Background(), []string{"CGO_ENABLED=0"}, nil,
-		"go", "build", "-C", fixture.Root(), "-ldflags=-s -w", "-o", binDir+"/", "./cmd/...")
-	if err != nil {
-		return err
-	}
-	if cp, err = harness.StartControlPlane(workDir); err != nil {
-		return err
-	}
-	registry = fixture.StartRegistry()
-	defer registry.Close()
-	m.Run()
-	return cp.Stop()
+	return harness.Build(binDir, "-ldflags=-s -w", "./cmd/...")
 }
 
 // command runs a tool that only a broken set-up can fail.

@@ -42,7 +42,7 @@ func (n *node) boot(t *testing.T, esp files, given settings) *console {
 		swtpm.Kill()
 		_ = os.Remove(socket)
 	})
-	await(t, func() error { _, err := os.Stat(socket); return err })
+	patience.Await(t, func() error { _, err := os.Stat(socket); return err })
 
 	network := "user,id=net,restrict=on,ipv6=off"
 	for _, port := range n.ports {
