@@ -15,8 +15,9 @@ import (
 )
 
 // MachineWithID returns the Machine that an id stands for, or nil. Of several,
-// that is the one that has the key, else the oldest.
-func (p *Pass) MachineWithID(ctx context.Context, id string) (*v1alpha1.Machine, error) {
+// that is the one that has the key, else the oldest. read, unless nil, is one that this
+// pass has read already.
+func (p *Pass) MachineWithID(ctx context.Context, id string, read *v1alpha1.Machine) (*v1alpha1.Machine, error) {
 	if !ValidID(id) {
 		return nil, nil
 	}
@@ -33,7 +34,9 @@ func (p *Pass) MachineWithID(ctx context.Context, id string) (*v1alpha1.Machine,
 	var machines []*v1alpha1.Machine
 	for _, name := range names {
 		m := &v1alpha1.Machine{}
-		if found, err := p.Get(ctx, name, m); err != nil {
+		if read != nil && read.Name == name {
+			machines = append(machines, read)
+		} else if found, err := p.Get(ctx, name, m); err != nil {
 			return nil, err
 		} else if found && m.Spec.ID == id {
 			machines = append(machines, m)

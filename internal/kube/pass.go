@@ -11,6 +11,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
@@ -40,7 +41,13 @@ type Store struct {
 	Hold func(context.Context, types.UID) bool
 
 	// gate is held by each live pass; see Pass.Barrier.
-	gate sync.RWMutex
+	gate    sync.RWMutex
+	written ownWrites
+}
+
+// NewStore makes one with no Hold.
+func NewStore(cached client.Reader, live *Client) *Store {
+	return &Store{Cache: cached, Live: live, written: ownWrites{cache.NewExpiring()}}
 }
 
 // Steps bring one object to its desired state. They return how soon to run again
@@ -52,8 +59,12 @@ func (s *Store) Reconciler(steps Steps) reconcile.Reconciler {
 	return reconcile.Func(func(ctx context.Context, req reconcile.Request) (reconcile.Result, error) {
 		ctx, cancel := context.WithTimeout(ctx, passTimeout)
 		defer cancel()
-		after, err := steps(ctx, &Pass{store: s}, req.Name)
+		cached := &Pass{store: s}
+		after, err := steps(ctx, cached, req.Name)
 		if errors.Is(err, errNeedsLive) {
+			if cached.lagging {
+				return reconcile.Result{RequeueAfter: conflictRetry}, nil
+			}
 			s.gate.RLock()
 			defer s.gate.RUnlock()
 			after, err = steps(ctx, &Pass{store: s, live: true}, req.Name)
@@ -84,6 +95,8 @@ func Retrying(err error) bool { return Raced(err) || errors.Is(err, errNeedsLive
 type Pass struct {
 	store *Store
 	live  bool
+	// lagging is set once it has read an object from before a write of ours.
+	lagging bool
 }
 
 // Namespace is the one that we work in.
@@ -96,6 +109,15 @@ func (p *Pass) Live() (*Client, error) {
 		return nil, errNeedsLive
 	}
 	return p.store.Live, nil
+}
+
+// Step gives one step of a live pass the chance that a whole reconcile gets: it reads the API
+// server only if the cache shows that it has something to write.
+func (p *Pass) Step(step func(*Pass) error) error {
+	if err := step(&Pass{store: p.store}); !p.live || !errors.Is(err, errNeedsLive) {
+		return err
+	}
+	return step(p)
 }
 
 // Get reads an object, and reports whether it exists.
@@ -114,6 +136,7 @@ func (p *Pass) Get(ctx context.Context, name string, obj client.Object) (bool, e
 	} else if err != nil {
 		return false, fmt.Errorf("reading %s: %w", describe(obj, name), err)
 	}
+	p.lagging = p.lagging || p.store.written.missedBy(obj)
 	return true, nil
 }
 

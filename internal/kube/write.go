@@ -93,6 +93,8 @@ func SetStatus[S any](ctx context.Context, p *Pass, obj client.Object, have, wan
 	}
 	if err = ApplyStatus(ctx, c, OperatorManager, obj, want); apierrors.IsNotFound(err) {
 		return errGone
+	} else if err == nil {
+		p.store.written.note(obj)
 	}
 	return err
 }

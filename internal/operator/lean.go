@@ -10,7 +10,7 @@ import (
 )
 
 // lean shrinks the objects that the cache holds for each node. Only server-side apply reads
-// managedFields, and of these kinds only the Secrets that hold no disk key are applied.
+// managedFields, and of these kinds only the Secrets that belong to no node need them there.
 func lean() toolscache.TransformFunc {
 	var events fleet.SharedEvents
 	return func(item any) (any, error) {
@@ -20,7 +20,7 @@ func lean() toolscache.TransformFunc {
 		}
 		switch o := obj.(type) {
 		case *corev1.Secret:
-			if o.Labels[v1alpha1.RoleLabel] != string(v1alpha1.RoleDiskKey) {
+			if role := v1alpha1.Role(o.Labels[v1alpha1.RoleLabel]); role != v1alpha1.RoleDiskKey && role != v1alpha1.RoleAttestationKey {
 				return item, nil
 			}
 		case *v1alpha1.Machine:

@@ -73,7 +73,7 @@ func Run(ctx context.Context, o Options) error {
 	if err != nil {
 		return err
 	}
-	store := &kube.Store{Cache: mgr.GetCache(), Live: live}
+	store := kube.NewStore(mgr.GetCache(), live)
 	imageOf := func(s *component.Server) string { return cmp.Or(o.Getenv(s.ImageVariable), version.Image()) }
 	err = errors.Join(
 		kube.AddIndexes(ctx, mgr.GetFieldIndexer()),
@@ -139,8 +139,9 @@ func newManager(ctx context.Context, o Options) (manager.Manager, error) {
 	perNode := cache.ByObject{Transform: lean()}
 	measuring := cache.ByObject{Label: labels.SelectorFromSet(labels.Set{"app": component.Measure})}
 	return manager.New(o.Target.Config, manager.Options{
-		Scheme: kube.Scheme,
-		Logger: logr.FromSlogHandler(o.Log.Handler()),
+		Scheme:         kube.Scheme,
+		MapperProvider: newMapper,
+		Logger:         logr.FromSlogHandler(o.Log.Handler()),
 		NewCache: func(config *rest.Config, options cache.Options) (cache.Cache, error) {
 			c, err := cache.New(config, options)
 			return interruptible{c, ctx}, err

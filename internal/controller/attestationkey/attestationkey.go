@@ -76,7 +76,7 @@ func (r *reconciler) reconcile(ctx context.Context, p *kube.Pass, name string) (
 		return 0, err
 	}
 	// Asked after deciding: if the Machine's deletion caused the verdict, this sees it too.
-	if going, err := goingWithItsMachine(ctx, p, ak); err != nil || going {
+	if going, err := goingWithItsMachine(ctx, p, ak, v); err != nil || going {
 		return 0, err
 	}
 	if err := setOwner(ctx, p, ak, v); err != nil {
@@ -104,9 +104,9 @@ func (r *reconciler) reconcile(ctx context.Context, p *kube.Pass, name string) (
 }
 
 // goingWithItsMachine keeps us from rescuing a key from the garbage collector.
-func goingWithItsMachine(ctx context.Context, p *kube.Pass, ak *v1alpha1.AttestationKey) (bool, error) {
+func goingWithItsMachine(ctx context.Context, p *kube.Pass, ak *v1alpha1.AttestationKey, v verdict) (bool, error) {
 	i := slices.IndexFunc(ak.OwnerReferences, func(ref metav1.OwnerReference) bool { return kube.IsKind(&ref, v1alpha1.MachineKind) })
-	if i < 0 {
+	if i < 0 || (v.machine != nil && v.machine.UID == ak.OwnerReferences[i].UID) {
 		return false, nil
 	}
 	var m v1alpha1.Machine

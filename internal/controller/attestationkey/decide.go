@@ -43,7 +43,7 @@ func decide(ctx context.Context, p *kube.Pass, ak *v1alpha1.AttestationKey) (ver
 		v.stray = true
 		return wait(v1alpha1.ReasonRegistration, "The key names no Machine. Set spec.uuid to its Machine's id.")
 	}
-	m, err := p.MachineWithID(ctx, kube.MachineID(ak.Spec.UUID))
+	m, err := p.MachineWithID(ctx, kube.MachineID(ak.Spec.UUID), nil)
 	if err != nil {
 		return v, err
 	} else if m == nil || m.DeletionTimestamp != nil {

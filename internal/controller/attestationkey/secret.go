@@ -3,6 +3,7 @@ package attestationkey
 import (
 	"context"
 	"fmt"
+	"reflect"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -43,7 +44,9 @@ func syncSecret(ctx context.Context, p *kube.Pass, ak *v1alpha1.AttestationKey, 
 	if secret.DeletionTimestamp != nil || (exists && !ours && !orphan) {
 		return nil // only a controller reference makes a Secret this key's
 	}
-	if approved {
+	if approved && ours && complete(secret, ak) {
+		return nil
+	} else if approved {
 		want := corev1ac.Secret(ak.Name, ak.Namespace).
 			WithLabels(kube.RoleLabels(v1alpha1.RoleAttestationKey)).
 			WithFinalizers(v1alpha1.AttestationKeySecretFinalizer).
@@ -67,6 +70,12 @@ func syncSecret(ctx context.Context, p *kube.Pass, ak *v1alpha1.AttestationKey, 
 		return err
 	}
 	return client.IgnoreNotFound(c.Delete(ctx, secret, client.Preconditions{UID: &secret.UID}))
+}
+
+// complete spares each look at a key the cost of reading its Secret's managedFields.
+func complete(secret *corev1.Secret, ak *v1alpha1.AttestationKey) bool {
+	return hasRole(secret) && holdsFinalizer(secret) && string(secret.Data[publicKeyField]) == ak.Spec.PublicKey &&
+		reflect.DeepEqual(*metav1.GetControllerOfNoCopy(secret), kube.RefTo(ak, secret))
 }
 
 // inheritedSecrets labels, once at start-up, the Secrets that hold our finalizer

@@ -54,7 +54,7 @@ func ensureKey(ctx context.Context, p *kube.Pass, m *v1alpha1.Machine) (keyState
 			"The id %.64q cannot name a key Secret. Create the Machine again with an id of lower-case letters, digits, hyphens and dots.", m.Spec.ID), nil
 	}
 	if m.Status.Key == nil {
-		if holder, err := p.MachineWithID(ctx, m.Spec.ID); err != nil {
+		if holder, err := p.MachineWithID(ctx, m.Spec.ID, m); err != nil {
 			return keyState{}, err
 		} else if holder != nil && holder.UID != m.UID {
 			return noKey(m, v1alpha1.ReasonKeyConflict, "The Machine %s has the same id. Delete this one.", holder.Name), nil

@@ -72,7 +72,7 @@ func (r *reconciler) reconcile(ctx context.Context, p *kube.Pass, name string) (
 	}
 	r.lost.set(name, key.Reason == v1alpha1.ReasonKeyLost)
 	// A key goes on record only after the finalizer. A loss is reported regardless.
-	if err = adopt(ctx, p, m, key.OK); err == nil || !key.OK {
+	if err = p.Step(func(p *kube.Pass) error { return adopt(ctx, p, m, key.OK) }); err == nil || !key.OK {
 		err = errors.Join(err, report(ctx, p, m, key))
 	}
 	if err != nil {
