@@ -94,11 +94,6 @@ func keyUnavailable(m *fleet.Machine, ak v1alpha1.Fingerprint, generation v1alph
 		return (&refusal{status: http.StatusGone, kind: kbs.Retired, detail: fmt.Sprintf(
 			"A rotation has retired key %d of %s. If this disk is an old copy, open it with \"tec rescue\" and a backup of its time.", generation, m.Name)}).by(ak, "")
 	}
-	if m.Keys.Unconfirmed(generation) {
-		// Likewise. Its slot may come before the old one, and a node that retries for ever would never get there.
-		return (&refusal{status: http.StatusGone, kind: kbs.Retired, detail: fmt.Sprintf(
-			"Key %d of %s was staged and is lost. The disk still opens with key %d.", generation, m.Name, m.Keys.Current.Generation)}).by(ak, "")
-	}
 	if m.Pending && m.Keys.Current == nil {
 		return unavailable("The boot is approved, but the operator has not yet made this Machine's key; try again. "+
 			"If this goes on, check that the operator is running, and the Machine's KeyReady condition.").by(ak, v1alpha1.ReasonKeyUnavailable, m)

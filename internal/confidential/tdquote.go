@@ -28,9 +28,9 @@ const (
 	tdHeader     = 48
 	tdDescriptor = 6
 	tdBody10     = 584
-	// TDX 1.5 appends the module's present version and the hash of the service TDs.
-	tdServices = tdBody10 + 16
-	tdBody15   = tdServices + 48
+	// TDX 1.5 appends the module's present version, and a hash of the service TDs. Neither is
+	// judged: hosts bind a migration service to TDs whose attributes forbid migration too.
+	tdBody15 = tdBody10 + 16 + 48
 )
 
 var errShortTDQuote = errors.New("the evidence has no whole TD quote")
@@ -38,8 +38,8 @@ var errShortTDQuote = errors.New("the evidence has no whole TD quote")
 // tdFrame is an unverified quote.
 type tdFrame struct {
 	asV4 []byte
-	// signedV5 is what a quote of version 5 signs, and services is a part of that.
-	signedV5, services []byte
+	// signedV5 is what a quote of version 5 signs.
+	signedV5 []byte
 }
 
 func frameTDQuote(raw []byte) (tdFrame, error) {
@@ -63,7 +63,7 @@ func frameTDQuote(raw []byte) (tdFrame, error) {
 	body := raw[tdHeader+tdDescriptor : end]
 	f := tdFrame{
 		asV4:     slices.Concat([]byte{4, 0}, raw[2:tdHeader], body[:tdBody10], raw[end:]),
-		signedV5: raw[:end], services: body[min(tdServices, len(body)):],
+		signedV5: raw[:end],
 	}
 	return f, checkTDLengths(f.asV4)
 }
@@ -100,10 +100,7 @@ func (v *Verifier) verifyTDQuote(raw []byte) (*tdPlatform, error) {
 		return nil, errors.New("the TD quote is malformed")
 	}
 	certification := quote.GetSignedData().GetCertificationData().GetQeReportCertificationData()
-	p := &tdPlatform{
-		body: quote.GetTdQuoteBody(), enclave: certification.GetQeReport(),
-		serviced: len(bytes.Trim(frame.services, "\x00")) > 0,
-	}
+	p := &tdPlatform{body: quote.GetTdQuoteBody(), enclave: certification.GetQeReport()}
 	var rest []byte
 	if p.pck, rest, err = nextCertificate(certification.GetPckCertificateChainData().GetPckCertChain()); err != nil {
 		return nil, err

@@ -24,8 +24,6 @@ type tdPlatform struct {
 	enclave     *pb.EnclaveReport
 	pck, issuer *x509.Certificate
 	certified   *pcs.PckExtensions
-	// serviced is set if a service TD is bound to this one. That is how a TD is migrated.
-	serviced bool
 }
 
 func (v *Verifier) verifyTDX(raw []byte, claims claimsDigest) (*VM, error) {
@@ -40,7 +38,7 @@ func (v *Verifier) verifyTDX(raw []byte, claims claimsDigest) (*VM, error) {
 	return &VM{
 		Launch: &v1alpha1.Launch{
 			Measurement: v1alpha1.LaunchMeasurement(hex.EncodeToString(p.body.GetMrTd())),
-			Debug:       attributes&tdUnderDebug != 0, Migratable: attributes&tdMigratable != 0 || p.serviced,
+			Debug:       attributes&tdUnderDebug != 0, Migratable: attributes&tdMigratable != 0,
 			TDXTCB: v1alpha1.TDXTCB(hex.EncodeToString(p.body.GetTeeTcbSvn())),
 		},
 		statuses: func(ctx context.Context, settings v1alpha1.Collateral) ([]v1alpha1.VendorStatus, error) {

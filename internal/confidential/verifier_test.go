@@ -159,6 +159,7 @@ func TestEachFormOfTDQuote(t *testing.T) {
 			unfit.Chip = signer
 			refuses(v, unfit.Evidence(challenge), "Intel's root")
 		}
+		refuses(v, vm.UnderProcessorCA().Evidence(challenge), "Intel's root")
 		e := vm.Evidence(challenge)
 		for whole := e.TDQuote; len(e.TDQuote) > 97; {
 			e.TDQuote = whole[:len(e.TDQuote)-97]
@@ -210,7 +211,8 @@ func TestLaunchesAreJudged(t *testing.T) {
 		{name: "version 5", kind: tdx, vm: v5, want: passes},
 		{name: "version 5 with debug", kind: tdx, vm: v5, report: set(azure.TDAttributes, 1), want: v1alpha1.ReasonVMNotIsolated, words: "debugging"},
 		{name: "version 5 with an old module", kind: tdx, vm: v5, report: set(azure.TDTCB, 4), want: old, words: "OutOfDate"},
-		{name: "a service TD", kind: tdx, vm: v5, report: set(azure.TDServices+47, 1), want: v1alpha1.ReasonVMNotIsolated, words: "migration"},
+		{name: "a service TD", kind: tdx, vm: v5, report: set(azure.TDServices, 0x38), want: passes},
+		{name: "version 5 with migration", kind: tdx, vm: v5, report: set(azure.TDAttributes+3, 0x20), want: v1alpha1.ReasonVMNotIsolated, words: "migration"},
 		{name: "the guest's report", kind: snp, report: set(azure.SNPVMPL, 2), want: v1alpha1.ReasonVMNotIsolated, words: "VMPL 2"},
 		{name: "stored report", kind: snp, vm: func(vm *azure.VM) { vm.Version = 1 }, want: v1alpha1.ReasonFreshReportRequired},
 		{name: "at the minimum", kind: snp, settings: least(v1alpha1.SNPTCB{Product: v1alpha1.Milan, BootLoader: 4, SNP: 24, Microcode: 219}), want: passes},

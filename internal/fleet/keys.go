@@ -6,21 +6,11 @@ import (
 )
 
 // Keys are a Machine's records of its current key and of a staged one. Either may be nil.
-type Keys struct {
-	Current, Next *v1alpha1.KeyRecord
-	// Confirmed is the last key that the node has taken up.
-	Confirmed v1alpha1.KeyGeneration
-}
+type Keys struct{ Current, Next *v1alpha1.KeyRecord }
 
 // Retired reports whether a rotation has replaced that key.
 func (k Keys) Retired(generation v1alpha1.KeyGeneration) bool {
 	return k.Current != nil && generation < k.Current.Generation
-}
-
-// Unconfirmed reports whether that key was staged and the node has not taken it up, so that its
-// disk still has a slot for the current one.
-func (k Keys) Unconfirmed(generation v1alpha1.KeyGeneration) bool {
-	return k.Current != nil && k.Next != nil && generation > max(k.Current.Generation, k.Confirmed) && generation <= k.Next.Generation
 }
 
 // DiskKey returns one of a Machine's keys, if its Secret holds the key on record.

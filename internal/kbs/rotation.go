@@ -14,7 +14,7 @@ import (
 // attested session that could fetch that key.
 const RotationPath = BasePath + "/rotation/"
 
-// Retired is the kind of Problem, with the status 410, for a key that a rotation has replaced or given up.
+// Retired is the kind of Problem, with the status 410, for a key that a rotation has replaced.
 const Retired ProblemKind = "KeyRetired"
 
 // KeyPath is where a Machine's key of some generation is served.
