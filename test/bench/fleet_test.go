@@ -64,7 +64,7 @@ func enrolment(small, large *site) {
 	countAtMost(large.b, "API writes per node", float64(made.writes-made.shared)/nodes, 9)
 	countAtMost(large.b, "API writes to the cluster object, in all", float64(made.shared), 2)
 	countAtMost(large.b, "API lists", float64(made.lists), 0)
-	show("API gets per node", float64(made.gets)/nodes, "")
+	countAtMost(large.b, "API gets per node", float64(made.gets)/nodes, 13)
 	show("API watches per node", float64(made.watches)/nodes, "")
 	show("CPU per node, all four programs, small fleet", first.ms(), "ms")
 	atMost("The large fleet's last nodes, against that", last.ms()/first.ms(), "x", 1.2)

@@ -80,6 +80,25 @@ func TestChildrenAreRepairedAndOthersFieldsKept(t *testing.T) {
 	}
 }
 
+func TestEditsToAnAttestationKeysSecretAreUndone(t *testing.T) {
+	e := newFleet(t)
+	ak := e.keyOf(e.enrol())
+	e.awaitReason(ak, v1alpha1.Approved, v1alpha1.ReasonMachineCreated)
+	secret := get(e, e.secret(ak.Name))
+	want := secret.DeepCopy()
+	for _, edit := range []string{
+		`{"stringData":{"public_key":"another"}}`, `{"metadata":{"finalizers":null}}`, `{"metadata":{"labels":null}}`,
+		fmt.Sprintf(`{"metadata":{"ownerReferences":[{"apiVersion":%q,"kind":"AttestationKey","name":%q,"uid":%q,"controller":true}]}}`, v1alpha1.GroupVersion, ak.Name, ak.UID),
+	} {
+		e.patch(secret, edit)
+		e.until(secret, "as it was before "+edit, func() bool {
+			same := equality.Semantic.DeepEqual
+			return same(secret.Data, want.Data) && same(secret.Labels, want.Labels) &&
+				same(secret.Finalizers, want.Finalizers) && same(secret.OwnerReferences, want.OwnerReferences)
+		})
+	}
+}
+
 func TestRestartWithNothingToDoWritesNothing(t *testing.T) {
 	e := newEnv(t)
 	e.startOperator()
