@@ -249,7 +249,9 @@ func (r *rotator) bind(ctx context.Context, device luks.Device, old opening, pla
 		}
 	}
 	if !added {
-		if slot, err = header.FreeSlot(); err != nil {
+		// clevis tries slots in order. If the new one came first and its key were lost before
+		// we confirm, a node that retries for ever would never reach the old one.
+		if slot, err = header.FreeSlot(old.Slots[0]); err != nil {
 			return opening{}, fmt.Errorf("%s: %w", device, err)
 		} else if err := device.AddSlot(ctx, slot, old.passphrase, passphrase); err != nil {
 			return opening{}, err

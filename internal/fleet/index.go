@@ -138,7 +138,7 @@ func machineRow(m *v1alpha1.Machine) (*Machine, bool) {
 	if row.VTPM = VTPMOf(m); row.VTPM.Held {
 		row.Bound = ""
 	}
-	row.Keys = Keys{m.Status.Key, m.Status.NextKey, m.ConfirmedGeneration()}
+	row.Keys = Keys{m.Status.Key, m.Status.NextKey}
 	return row, m.DeletionTimestamp == nil
 }
 

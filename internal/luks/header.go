@@ -99,9 +99,10 @@ func usesOurPin(protected string) bool {
 	})
 }
 
-// FreeSlot returns the first that is empty.
-func (h *Header) FreeSlot() (Slot, error) {
-	for slot := range Slot(maxSlots) {
+// FreeSlot returns the next that is empty after the given one, or failing that the first.
+func (h *Header) FreeSlot(after Slot) (Slot, error) {
+	for i := range Slot(maxSlots) {
+		slot := (after + 1 + i) % maxSlots
 		if !slices.Contains(h.Slots, slot) {
 			return slot, nil
 		}

@@ -7,6 +7,15 @@ import (
 	"testing"
 )
 
+func TestFreeSlotComesAfterTheOldOneUntilNoneIsLeftThere(t *testing.T) {
+	h := &Header{Slots: []Slot{0, 4, 5, 30, 31}}
+	for after, want := range map[Slot]Slot{0: 1, 4: 6, 30: 1, 31: 1} {
+		if got, err := h.FreeSlot(after); got != want || err != nil {
+			t.Errorf("after %d: %d, %v; want %d", after, got, err, want)
+		}
+	}
+}
+
 func TestOurPinIsFoundInsideSSS(t *testing.T) {
 	protected := func(header string) string { return base64.RawURLEncoding.EncodeToString([]byte(header)) }
 	for share, want := range map[string]bool{"trustee": true, "tang": false} {
@@ -27,7 +36,7 @@ func FuzzParseHeader(f *testing.F) {
 	f.Fuzz(func(_ *testing.T, metadata []byte) {
 		if h, err := ParseHeader(metadata); err == nil {
 			h.Unclaimed()
-			_, _ = h.FreeSlot()
+			_, _ = h.FreeSlot(0)
 		}
 	})
 }

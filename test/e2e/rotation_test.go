@@ -2,7 +2,6 @@ package e2e
 
 import (
 	"bytes"
-	"context"
 	"encoding/json"
 	"fmt"
 	"net/http"
@@ -10,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -104,39 +104,34 @@ func TestK7RotationIsCutAfterEachStep(t *testing.T) {
 	e.await(func() error { return e.boots(n) })
 }
 
-func TestNodeBootsPastTheSlotOfAStagedKeyThatIsLost(t *testing.T) {
+func TestNodeThatRetriesForEverBootsThoughItsStagedKeyIsLost(t *testing.T) {
 	e := newFleet(t)
 	n, m := e.provisioned()
-	e.wirePowerCut(n, filepath.Join(n.Dir, "changes"))
-	e.patch(m, `{"spec":{"keyGeneration":1}}`)
-	e.await(func() error {
-		return unless(strings.Contains(fmt.Sprint(e.rotateOn(n, "CUT=after 3")), "killed"), "it was not cut")
-	})
-	tokens := e.header(n).Tokens
-	staged := tokens[len(tokens)-1]
-	if staged.Path != kbs.KeyPath(m.Spec.ID, 1) || len(staged.Slots) != 1 {
-		t.Fatalf("the last token is %+v", staged)
-	}
-	e.delete(e.secret(m.Spec.ID + ".key-1"))
-	// Whichever slot clevis tries first, this one must end by itself.
-	givesUp := func() error {
-		ctx, cancel := context.WithTimeout(e.ctx, *patience)
-		defer cancel()
-		_, err := harness.Run(ctx, append(n.Env, "TEC_ROUNDS=infinity"), []byte(staged.JWE), "clevis", "decrypt")
-		return unless(strings.Contains(fmt.Sprint(err), "still opens with key 0"), fmt.Sprint(err))
-	}
-	e.await(givesUp)
-	e.must(e.boots(n))
+	changes := filepath.Join(n.Dir, "changes")
+	e.wirePowerCut(n, changes)
+	tireless := *n
+	tireless.Env = append(slices.Clone(n.Env), "TEC_ROUNDS=infinity")
+	// Twice, so that at least once there is a free slot before the one in use.
+	for _, lost := range []v1alpha1.KeyGeneration{1, 3} {
+		e.must(os.RemoveAll(changes))
+		e.patch(m, fmt.Sprintf(`{"spec":{"keyGeneration":%d}}`, lost))
+		e.await(func() error {
+			return unless(strings.Contains(fmt.Sprint(e.rotateOn(n, "CUT=after 3")), "killed"), "it was not cut")
+		})
+		e.delete(e.secret(lost.Secret(m.Spec.ID)))
+		e.awaitReason(m, v1alpha1.KeyRotated, v1alpha1.ReasonNextKeyLost)
+		e.settle()
+		e.must(e.boots(&tireless))
 
-	e.patch(m, `{"spec":{"keyGeneration":2}}`)
-	e.until(m, "staged again", func() bool { return m.Status.NextKey.Generation == 2 })
-	e.await(givesUp)
-	e.await(func() error {
-		err := e.rotateOn(n)
-		return unless(err == nil && get(e, m).ConfirmedGeneration() == 2, fmt.Sprint("not confirmed: ", err))
-	})
-	if h := e.header(n); len(h.Slots) != 1 || len(h.Tokens) != 1 {
-		t.Fatalf("the header has %+v", h)
+		e.patch(m, fmt.Sprintf(`{"spec":{"keyGeneration":%d}}`, lost+1))
+		e.await(func() error {
+			err := e.rotateOn(n)
+			return unless(err == nil && get(e, m).ConfirmedGeneration() == lost+1, fmt.Sprint("not confirmed: ", err))
+		})
+		e.until(m, "rotated", func() bool { return m.Status.Key.Generation == lost+1 })
+		if h := e.header(n); len(h.Slots) != 1 || len(h.Tokens) != 1 {
+			t.Fatalf("the header has %+v", h)
+		}
 	}
 	e.must(e.boots(n))
 }

@@ -112,7 +112,9 @@ func (d *desk) firstBackup() {
 
 // boots has clevis try each slot in turn, as it does in an initramfs.
 func (e *env) boots(n *harness.Node) error {
-	_, err := harness.Run(e.ctx, n.Env, nil, "bash", "-o", "pipefail", "-c",
+	ctx, cancel := context.WithTimeout(e.ctx, *patience)
+	defer cancel()
+	_, err := harness.Run(ctx, n.Env, nil, "bash", "-o", "pipefail", "-c",
 		`. clevis-luks-common-functions; clevis_luks_unlock_device "$0" | cryptsetup open --test-passphrase --key-file - "$0"`, n.Disk)
 	return err
 }

@@ -73,8 +73,8 @@ func stage(ctx context.Context, p *kube.Pass, m *v1alpha1.Machine, key keyState,
 	case next == nil && want <= m.CurrentGeneration():
 		return rotated(m.CurrentGeneration()), nil
 	case next != nil && !present && want <= next.Generation:
-		return rotating(next, v1alpha1.ReasonNextKeyLost, "The Secret %s does not hold the staged key. The node has not confirmed it, and keeps its old one. "+
-			"Restore it from a backup, or run \"tec rotate\" again.", next.Generation.Secret(m.Spec.ID)), nil
+		return rotating(next, v1alpha1.ReasonNextKeyLost, "The Secret %s does not hold the staged key. No confirmation of it is on record. "+
+			"Restore it from a backup or, if the node still boots, run \"tec rotate\" again.", next.Generation.Secret(m.Spec.ID)), nil
 	case !present && (!key.OK || !m.Released()):
 		return rotating(next, v1alpha1.ReasonAwaitingNode, "No key is staged while the node cannot get, or has never had, its current one."), nil
 	}
