@@ -119,6 +119,8 @@ func (m *model) checkObject(s snapshot, obj client.Object) error {
 		secret := s.all["Secret/"+o.Name]
 		hasSecret := secret != nil && controls(o, secret)
 		switch {
+		case machine == nil && kube.FromNode(o) && o.Name == kube.FiledName(o.Spec.UUID, o.Status.Fingerprint):
+			return errors.New("it has not expired")
 		case machine == nil:
 			return errors.Join(adopted, unless(!hasSecret, "it has a Secret"), reason(v1alpha1.Approved, v1alpha1.ReasonRegistration))
 		case machine.BoundTo(o.Status.Fingerprint):
