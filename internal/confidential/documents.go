@@ -12,7 +12,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/google/go-tdx-guest/abi"
 	"github.com/google/go-tdx-guest/pcs"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
@@ -102,8 +101,7 @@ func readSigned[T any](v *Verifier, d v1alpha1.CollateralDocument, member string
 	if json.Unmarshal(bytes.TrimPrefix(d.Body, []byte("\ufeff")), &members) != nil || json.Unmarshal(members["signature"], &signature) != nil {
 		return s, errors.New("it is not signed JSON")
 	}
-	der, err := abi.SignatureToDER(signature)
-	if err != nil || s.signer.CheckSignature(x509.ECDSAWithSHA256, members[member], der) != nil {
+	if !signedBy(s.signer.PublicKey, members[member], signature) {
 		return s, errors.New("its signature does not verify, as after any change to the JSON, even of its white space")
 	}
 	err = json.Unmarshal(members[member], &s.content)

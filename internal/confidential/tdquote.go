@@ -2,6 +2,7 @@ package confidential
 
 import (
 	"bytes"
+	"crypto"
 	"crypto/ecdsa"
 	"crypto/elliptic"
 	"crypto/sha256"
@@ -139,7 +140,7 @@ func (v *Verifier) verifyV5(signed []byte, proof *pb.Ecdsa256BitQuoteV4AuthData,
 	if err != nil {
 		return err
 	}
-	if platform, ok := p.pck.PublicKey.(*ecdsa.PublicKey); !ok || !signedBy(platform, report, certification.GetQeReportSignature()) {
+	if !signedBy(p.pck.PublicKey, report, certification.GetQeReportSignature()) {
 		return errors.New("the platform did not sign the quoting enclave's report")
 	}
 	named := sha256.Sum256(slices.Concat(proof.GetEcdsaAttestationKey(), certification.GetQeAuthData().GetData()))
@@ -153,10 +154,12 @@ func (v *Verifier) verifyV5(signed []byte, proof *pb.Ecdsa256BitQuoteV4AuthData,
 	return nil
 }
 
-func signedBy(key *ecdsa.PublicKey, message, signature []byte) bool {
+// signedBy checks a signature as Intel spells one: ECDSA over SHA-256, as two bare numbers.
+func signedBy(signer crypto.PublicKey, message, signature []byte) bool {
+	key, ok := signer.(*ecdsa.PublicKey)
 	der, err := abi.SignatureToDER(signature)
 	digest := sha256.Sum256(message)
-	return err == nil && ecdsa.VerifyASN1(key, digest[:], der)
+	return ok && err == nil && ecdsa.VerifyASN1(key, digest[:], der)
 }
 
 func nextCertificate(chain []byte) (cert *x509.Certificate, rest []byte, err error) {

@@ -3,10 +3,7 @@
 package e2e
 
 import (
-	"context"
 	"flag"
-	"os"
-	"os/exec"
 	"path/filepath"
 	"sync"
 	"testing"
@@ -33,9 +30,7 @@ func TestMain(m *testing.M) {
 // installed builds the two programs as a user would, and returns their directory.
 var installed = sync.OnceValue(func() string {
 	dir := filepath.Join(workDir, "bin")
-	cmd := exec.CommandContext(context.Background(), "go", "install", "-ldflags=-s -w", "./cmd/...")
-	cmd.Dir, cmd.Env, cmd.Stderr = fixture.Root(), append(os.Environ(), "GOBIN="+dir), os.Stderr
-	fixture.Check(cmd.Run())
+	fixture.Check(harness.Build(dir, "-ldflags=-s -w", "./cmd/..."))
 	return dir
 })
 
