@@ -29,7 +29,7 @@ bench: setup ## Measure speed, memory and API requests; Trustee too, if PEER_BIN
 	go test -tags bench -count=1 -timeout 60m -run '^$$' -bench '$(or $(BENCH),.)' -benchtime 1x ./test/bench $(BENCH_FLAGS)
 
 generate: ## Rewrite the generated files
-	$(GEN) object crd paths=./api/... output:crd:dir=internal/manifests/crds
+	$(GEN) object crd paths=./api/... output:crd:dir=internal/install/manifests/crds
 	go run ./hack/deploy
 	go run ./hack/gendocs
 

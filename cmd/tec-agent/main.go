@@ -5,7 +5,7 @@ import (
 	"context"
 	"os"
 
-	"github.com/tecoperator/tec-operator/internal/agent"
+	"github.com/tecoperator/tec-operator/internal/node/agent"
 )
 
 func main() {

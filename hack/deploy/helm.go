@@ -5,8 +5,8 @@ import (
 	"os"
 	"strings"
 
-	"github.com/tecoperator/tec-operator/internal/component"
-	"github.com/tecoperator/tec-operator/internal/manifests"
+	"github.com/tecoperator/tec-operator/internal/install/component"
+	"github.com/tecoperator/tec-operator/internal/install/manifests"
 	"github.com/tecoperator/tec-operator/internal/version"
 )
 

@@ -4,7 +4,7 @@ import (
 	"slices"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
-	"github.com/tecoperator/tec-operator/internal/manifests"
+	"github.com/tecoperator/tec-operator/internal/install/manifests"
 	"github.com/tecoperator/tec-operator/internal/version"
 )
 

@@ -1,4 +1,4 @@
-// Command deploy writes the generated files under deploy/ from internal/manifests.
+// Command deploy writes the generated files under deploy/ from internal/install/manifests.
 // Run it from the root of the checkout.
 package main
 
@@ -8,7 +8,7 @@ import (
 	"os"
 	"path/filepath"
 
-	"github.com/tecoperator/tec-operator/internal/manifests"
+	"github.com/tecoperator/tec-operator/internal/install/manifests"
 )
 
 const (

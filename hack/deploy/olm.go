@@ -12,8 +12,8 @@ import (
 	rbacv1ac "k8s.io/client-go/applyconfigurations/rbac/v1"
 	"sigs.k8s.io/yaml"
 
-	"github.com/tecoperator/tec-operator/internal/component"
-	"github.com/tecoperator/tec-operator/internal/manifests"
+	"github.com/tecoperator/tec-operator/internal/install/component"
+	"github.com/tecoperator/tec-operator/internal/install/manifests"
 	"github.com/tecoperator/tec-operator/internal/version"
 )
 

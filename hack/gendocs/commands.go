@@ -6,8 +6,8 @@ import (
 	"io"
 	"strings"
 
-	"github.com/tecoperator/tec-operator/internal/agent"
 	"github.com/tecoperator/tec-operator/internal/cli"
+	"github.com/tecoperator/tec-operator/internal/node/agent"
 )
 
 func writeCommands(w io.Writer) {

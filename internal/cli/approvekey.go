@@ -11,8 +11,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
-	"github.com/tecoperator/tec-operator/internal/endorse"
-	"github.com/tecoperator/tec-operator/internal/evidence"
+	"github.com/tecoperator/tec-operator/internal/attest/ek"
+	"github.com/tecoperator/tec-operator/internal/attest/evidence"
 	"github.com/tecoperator/tec-operator/internal/kube"
 )
 
@@ -67,7 +67,7 @@ func mayApprove(ctx context.Context, c *kube.Client, ak *v1alpha1.AttestationKey
 		return err
 	}
 	if all.cluster != nil {
-		if banned := endorse.BanKey(all.cluster.Spec.Enrollment, m, key, ak.Spec.Endorsement); banned != nil {
+		if banned := ek.BanKey(all.cluster.Spec.Enrollment, m, key, ak.Spec.Endorsement); banned != nil {
 			return fmt.Errorf("%s cannot be approved. %s", ak.Name, banned.Message)
 		}
 	}

@@ -10,7 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
-	"github.com/tecoperator/tec-operator/internal/backup"
+	"github.com/tecoperator/tec-operator/internal/keys/backup"
 )
 
 func backupCommand() *cobra.Command {

@@ -10,8 +10,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
-	"github.com/tecoperator/tec-operator/internal/boot"
-	"github.com/tecoperator/tec-operator/internal/endorse"
+	"github.com/tecoperator/tec-operator/internal/attest/boot"
+	"github.com/tecoperator/tec-operator/internal/attest/ek"
 	"github.com/tecoperator/tec-operator/internal/kube"
 )
 
@@ -24,11 +24,11 @@ type ban struct {
 func banEKs(cmd *cobra.Command, c *kube.Client, typed []string, format *choice, dryRun bool) error {
 	ctx, b := cmd.Context(), ban{Stranded: []string{}}
 	for _, one := range typed {
-		ek, err := findEK(ctx, c, one)
+		banned, err := findEK(ctx, c, one)
 		if err != nil {
 			return err
 		}
-		b.EKs = append(b.EKs, ek)
+		b.EKs = append(b.EKs, banned)
 	}
 	all, err := readFleet(ctx, c)
 	if err != nil {
@@ -48,9 +48,9 @@ func banEKs(cmd *cobra.Command, c *kube.Client, typed []string, format *choice, 
 		return err
 	}
 	return editCluster(ctx, c, func(spec *v1alpha1.TrustedExecutionClusterSpec) error {
-		for _, ek := range b.EKs {
-			if !endorse.Fingerprints(spec.Enrollment.BannedEKs).Has(ek) {
-				spec.Enrollment.BannedEKs = append(spec.Enrollment.BannedEKs, v1alpha1.TypedDigest(ek))
+		for _, banned := range b.EKs {
+			if !ek.Fingerprints(spec.Enrollment.BannedEKs).Has(banned) {
+				spec.Enrollment.BannedEKs = append(spec.Enrollment.BannedEKs, v1alpha1.TypedDigest(banned))
 			}
 		}
 		return nil

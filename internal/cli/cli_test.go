@@ -9,8 +9,8 @@ import (
 
 	"github.com/rogpeppe/go-internal/testscript"
 
-	"github.com/tecoperator/tec-operator/internal/agent"
 	"github.com/tecoperator/tec-operator/internal/cli"
+	"github.com/tecoperator/tec-operator/internal/node/agent"
 	"github.com/tecoperator/tec-operator/test/fixture"
 )
 

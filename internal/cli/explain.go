@@ -13,12 +13,12 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
-	"github.com/tecoperator/tec-operator/internal/evidence"
+	"github.com/tecoperator/tec-operator/internal/attest/evidence"
 	"github.com/tecoperator/tec-operator/internal/fleet"
-	"github.com/tecoperator/tec-operator/internal/kbs"
 	"github.com/tecoperator/tec-operator/internal/kube"
-	"github.com/tecoperator/tec-operator/internal/policy"
+	bootpolicy "github.com/tecoperator/tec-operator/internal/policy/boot"
 	"github.com/tecoperator/tec-operator/internal/text"
+	"github.com/tecoperator/tec-operator/internal/wire/kbs"
 )
 
 // explanation is the output of tec explain.
@@ -26,7 +26,7 @@ type explanation struct {
 	Machine string `json:"machine,omitempty"`
 	// LastOutcome is what the broker said then. The rest is judged now.
 	LastOutcome *outcome `json:"lastOutcome,omitempty"`
-	policy.Explanation
+	bootpolicy.Explanation
 }
 
 type outcome struct {
@@ -102,8 +102,8 @@ func explainLog(cmd *cobra.Command, logFile, policyFile string, source *imageFla
 	if err != nil {
 		return explanation{}, err
 	}
-	p := policy.New([]policy.Image{{Name: source.name(), Measurements: measured.Measurements}}, spec)
-	return explanation{Explanation: p.Explain(evidence.Record(log, raw), policy.History{}, time.Now())}, nil
+	p := bootpolicy.New([]bootpolicy.Image{{Name: source.name(), Measurements: measured.Measurements}}, spec)
+	return explanation{Explanation: p.Explain(evidence.Record(log, raw), bootpolicy.History{}, time.Now())}, nil
 }
 
 func explainMachine(ctx context.Context, where *clusterFlags, name string) (explanation, error) {
@@ -127,7 +127,7 @@ func explainMachine(ctx context.Context, where *clusterFlags, name string) (expl
 	if err := c.List(ctx, &images, client.InNamespace(c.Namespace)); err != nil {
 		return explanation{}, err
 	}
-	e := explanation{Machine: m.Name, Explanation: fleet.PolicyOf(images.Items, cluster.Spec.BootPolicy).Explain(booted, policy.HistoryOf(m), time.Now())}
+	e := explanation{Machine: m.Name, Explanation: fleet.PolicyOf(images.Items, cluster.Spec.BootPolicy).Explain(booted, bootpolicy.HistoryOf(m), time.Now())}
 	if last := kube.FindCondition(m.Status.Conditions, v1alpha1.Attested); last != nil {
 		e.LastOutcome = &outcome{last.Reason, last.Message}
 	}

@@ -8,15 +8,15 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/tecoperator/tec-operator/internal/controller"
 	"github.com/tecoperator/tec-operator/internal/controller/approvedimage"
 	"github.com/tecoperator/tec-operator/internal/controller/machine"
 	"github.com/tecoperator/tec-operator/internal/fleet"
-	"github.com/tecoperator/tec-operator/internal/operator"
 )
 
 func operatorCommand() *cobra.Command {
 	var where clusterFlags
-	o := operator.Options{Getenv: os.Getenv}
+	o := controller.Options{Getenv: os.Getenv}
 	cmd := &cobra.Command{
 		Use:   "operator",
 		Short: "Run the controllers",
@@ -69,7 +69,7 @@ func operatorCommand() *cobra.Command {
 		if o.Target, err = where.connect(); err != nil {
 			return err
 		}
-		return operator.Run(cmd.Context(), o)
+		return controller.Run(cmd.Context(), o)
 	})
 	return cmd
 }

@@ -7,7 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/tecoperator/tec-operator/internal/boot"
+	"github.com/tecoperator/tec-operator/internal/attest/boot"
 	"github.com/tecoperator/tec-operator/internal/image"
 	"github.com/tecoperator/tec-operator/internal/text"
 )

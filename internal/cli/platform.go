@@ -10,7 +10,7 @@ import (
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
 	"github.com/tecoperator/tec-operator/internal/image"
 	"github.com/tecoperator/tec-operator/internal/kube"
-	"github.com/tecoperator/tec-operator/internal/policy"
+	bootpolicy "github.com/tecoperator/tec-operator/internal/policy/boot"
 )
 
 // approvePlatform pins the keys in a directory, or those of a Machine's last boot.
@@ -51,7 +51,7 @@ func platformOfMachine(cmd *cobra.Command, c *kube.Client, name, machine string)
 	if err != nil {
 		return v1alpha1.Platform{}, err
 	}
-	platform, err := policy.PlatformOf(name, booted)
+	platform, err := bootpolicy.PlatformOf(name, booted)
 	if err != nil {
 		return platform, fmt.Errorf("%s cannot stand for a platform: %w", m.Name, err)
 	}

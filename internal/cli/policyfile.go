@@ -7,7 +7,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
-	"github.com/tecoperator/tec-operator/internal/boot"
+	"github.com/tecoperator/tec-operator/internal/attest/boot"
 	"github.com/tecoperator/tec-operator/internal/kube"
 	"github.com/tecoperator/tec-operator/internal/text"
 )

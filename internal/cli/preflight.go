@@ -13,12 +13,12 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
-	"github.com/tecoperator/tec-operator/internal/boot"
-	"github.com/tecoperator/tec-operator/internal/evidence"
-	"github.com/tecoperator/tec-operator/internal/kbs"
+	"github.com/tecoperator/tec-operator/internal/attest/boot"
+	"github.com/tecoperator/tec-operator/internal/attest/evidence"
 	"github.com/tecoperator/tec-operator/internal/kube"
-	"github.com/tecoperator/tec-operator/internal/projection"
 	"github.com/tecoperator/tec-operator/internal/text"
+	"github.com/tecoperator/tec-operator/internal/upstream"
+	"github.com/tecoperator/tec-operator/internal/wire/kbs"
 )
 
 // preflight is the output of tec preflight.
@@ -74,12 +74,12 @@ func runPreflight(ctx context.Context, c *kube.Client) (*preflight, error) {
 		return nil, err
 	}
 	var pcrs corev1.ConfigMap
-	if err := c.Get(ctx, c.Key(projection.ImagePCRsName), &pcrs); client.IgnoreNotFound(err) != nil {
+	if err := c.Get(ctx, c.Key(upstream.ImagePCRsName), &pcrs); client.IgnoreNotFound(err) != nil {
 		return nil, err
 	}
 	p := &preflight{Findings: []finding{}}
 	p.checkMachines(all.machines, p.checkKeys(all), secrets.Items)
-	p.checkImages(all.images, pcrs.Data[projection.ImagePCRsKey])
+	p.checkImages(all.images, pcrs.Data[upstream.ImagePCRsKey])
 	return p, nil
 }
 
@@ -140,7 +140,7 @@ func (p *preflight) checkImages(images []v1alpha1.ApprovedImage, stored string) 
 		var entry struct{ Reference string }
 		_, err := boot.ParseLabel(entries[img.Name])
 		if !img.Approves() && (err != nil || json.Unmarshal(entries[img.Name], &entry) != nil || entry.Reference != img.Spec.Image) {
-			p.add(img.Name, "NotMeasured", "It has no usable entry in %s, so it is approved only once its registry has been read.", projection.ImagePCRsName)
+			p.add(img.Name, "NotMeasured", "It has no usable entry in %s, so it is approved only once its registry has been read.", upstream.ImagePCRsName)
 		}
 	}
 }

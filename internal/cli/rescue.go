@@ -8,9 +8,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/tecoperator/tec-operator/internal/backup"
-	"github.com/tecoperator/tec-operator/internal/kbs"
-	"github.com/tecoperator/tec-operator/internal/luks"
+	"github.com/tecoperator/tec-operator/internal/keys/backup"
+	"github.com/tecoperator/tec-operator/internal/node/luks"
+	"github.com/tecoperator/tec-operator/internal/wire/kbs"
 )
 
 func rescueCommand() *cobra.Command {

@@ -9,7 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/tecoperator/tec-operator/internal/backup"
+	"github.com/tecoperator/tec-operator/internal/keys/backup"
 )
 
 func restoreCommand() *cobra.Command {

@@ -9,12 +9,12 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/tecoperator/tec-operator/internal/component"
-	"github.com/tecoperator/tec-operator/internal/enroll"
 	"github.com/tecoperator/tec-operator/internal/fleet"
-	"github.com/tecoperator/tec-operator/internal/metrics"
-	"github.com/tecoperator/tec-operator/internal/serve"
+	"github.com/tecoperator/tec-operator/internal/install/component"
 	"github.com/tecoperator/tec-operator/internal/server"
+	"github.com/tecoperator/tec-operator/internal/server/enroll"
+	"github.com/tecoperator/tec-operator/internal/server/httpd"
+	"github.com/tecoperator/tec-operator/internal/server/metrics"
 )
 
 func serverCommand(which *component.Server) *cobra.Command {
@@ -91,7 +91,7 @@ func serveMetrics(ctx context.Context, address string, log *slog.Logger) error {
 		return fmt.Errorf("--metrics-addr: %w", err)
 	}
 	go func() {
-		if err := serve.Run(ctx, listener, metrics.Handler(), nil, serve.Limits{}, log.With("server", "metrics")); err != nil {
+		if err := httpd.Run(ctx, listener, metrics.Handler(), nil, httpd.Limits{}, log.With("server", "metrics")); err != nil {
 			log.Error("the metrics server has stopped", "error", err)
 		}
 	}()
@@ -100,8 +100,8 @@ func serveMetrics(ctx context.Context, address string, log *slog.Logger) error {
 
 func addLimits(cmd *cobra.Command, limits *component.Limits, enrols bool) {
 	flags := cmd.Flags()
-	flags.IntVar(&limits.Connections, "max-connections", serve.DefaultConnections, "the most connections that a server keeps open; one source may have half")
-	flags.IntVar(&limits.Rate, "max-rate", serve.DefaultRate, "requests a second to a server from one source, after a burst of ten times that")
+	flags.IntVar(&limits.Connections, "max-connections", httpd.DefaultConnections, "the most connections that a server keeps open; one source may have half")
+	flags.IntVar(&limits.Rate, "max-rate", httpd.DefaultRate, "requests a second to a server from one source, after a burst of ten times that")
 	if enrols {
 		flags.IntVar(&limits.Pending, "max-pending", enroll.DefaultMaxPending, "the most Machines that have never had their key, and the most attestation keys that wait")
 	}

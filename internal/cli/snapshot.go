@@ -11,15 +11,15 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/tecoperator/tec-operator/internal/backup"
-	"github.com/tecoperator/tec-operator/internal/coldstart"
 	"github.com/tecoperator/tec-operator/internal/fleet"
+	"github.com/tecoperator/tec-operator/internal/keys/backup"
 	"github.com/tecoperator/tec-operator/internal/server"
+	"github.com/tecoperator/tec-operator/internal/server/standby"
 )
 
 // snapshotFlags make the broker serve from a backup.
 type snapshotFlags struct {
-	coldstart.Options
+	standby.Options
 	identity identityFlag
 }
 
@@ -61,7 +61,7 @@ func (f *snapshotFlags) run(ctx context.Context, where clusterFlags, o server.Op
 		}
 		target.Namespace, f.Follow = where.namespace, &target
 	}
-	s, err := coldstart.Open(f.Options)
+	s, err := standby.Open(f.Options)
 	if err != nil {
 		return err
 	}

@@ -15,7 +15,7 @@ import (
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
 	"github.com/tecoperator/tec-operator/internal/confidential"
 	"github.com/tecoperator/tec-operator/test/fixture"
-	"github.com/tecoperator/tec-operator/test/fixture/azure"
+	"github.com/tecoperator/tec-operator/test/fixture/azuretest"
 )
 
 const day = 24 * time.Hour
@@ -23,16 +23,16 @@ const day = 24 * time.Hour
 // rig is one VM, its vendor, and a verifier whose clock the test moves.
 type rig struct {
 	*testing.T
-	*azure.Vendor
-	vm       azure.VM
+	*azuretest.Vendor
+	vm       azuretest.VM
 	verifier *confidential.Verifier
 	ahead    atomic.Int64
 }
 
 func forEachKind(t *testing.T, test func(*rig)) {
-	for _, kind := range azure.Kinds {
+	for _, kind := range azuretest.Kinds {
 		t.Run(string(kind), func(t *testing.T) {
-			r := &rig{T: t, Vendor: azure.NewVendor(t)}
+			r := &rig{T: t, Vendor: azuretest.NewVendor(t)}
 			r.vm = r.NewVM(kind, vtpm())
 			r.restart()
 			test(r)
@@ -43,7 +43,7 @@ func forEachKind(t *testing.T, test func(*rig)) {
 func (r *rig) now() time.Time       { return time.Now().Add(time.Duration(r.ahead.Load())) }
 func (r *rig) pass(d time.Duration) { r.ahead.Add(int64(d)) }
 func (r *rig) restart()             { r.verifier = confidential.NewVerifier(r.Vendors(), r.now) }
-func (r *rig) answer(status int)    { r.Publish(func(p *azure.Published) { p.Status = status }) }
+func (r *rig) answer(status int)    { r.Publish(func(p *azuretest.Published) { p.Status = status }) }
 
 func (r *rig) consult(settings v1alpha1.Collateral) (revoked bool, err error) {
 	got := fixture.Must(r.verifier.Verify(r.vm.Kind, r.vm.Evidence(challenge).JSON(), challenge))
@@ -64,11 +64,11 @@ func (r *rig) lacks(settings v1alpha1.Collateral, words string) {
 	wantError(r.T, err, words)
 }
 
-func (r *rig) revoke(h azure.Holder) {
-	r.Publish(func(p *azure.Published) { p.Issued, p.Revoked = r.now(), []azure.Holder{h} })
+func (r *rig) revoke(h azuretest.Holder) {
+	r.Publish(func(p *azuretest.Published) { p.Issued, p.Revoked = r.now(), []azuretest.Holder{h} })
 }
 
-func (r *rig) authority() azure.Holder {
+func (r *rig) authority() azuretest.Holder {
 	if r.vm.Kind == snp {
 		return r.ASK
 	}
@@ -126,14 +126,14 @@ func TestARevocationArrivesAndIsNotRolledBack(t *testing.T) {
 		}
 		r.expect(v1alpha1.Collateral{Documents: earlier}, true)
 
-		r.Publish(func(p *azure.Published) { p.Issued, p.Revoked = time.Now(), nil })
+		r.Publish(func(p *azuretest.Published) { p.Issued, p.Revoked = time.Now(), nil })
 		r.pass(31 * day) // so that the request waits for the fetch
 		r.expect(v1alpha1.Collateral{GraceDays: 9}, true)
 	})
 }
 
 func TestIntelRevokesPlatformsAndItsOwnSigner(t *testing.T) {
-	r := &rig{T: t, Vendor: azure.NewVendor(t)}
+	r := &rig{T: t, Vendor: azuretest.NewVendor(t)}
 	r.vm = r.NewVM(tdx, vtpm())
 	r.revoke(r.vm.Chip)
 	r.restart()
@@ -144,7 +144,7 @@ func TestIntelRevokesPlatformsAndItsOwnSigner(t *testing.T) {
 }
 
 func TestSuppliedCollateralIsCheckedAndNeedsNoVendor(t *testing.T) {
-	other := azure.NewVendor(t)
+	other := azuretest.NewVendor(t)
 	forEachKind(t, func(r *rig) {
 		offline := func(d []v1alpha1.CollateralDocument) v1alpha1.Collateral {
 			return v1alpha1.Collateral{Offline: true, Documents: d}

@@ -7,23 +7,23 @@ import (
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
 	"github.com/tecoperator/tec-operator/internal/confidential"
 	"github.com/tecoperator/tec-operator/test/fixture"
-	"github.com/tecoperator/tec-operator/test/fixture/azure"
+	"github.com/tecoperator/tec-operator/test/fixture/azuretest"
 )
 
 // Each fuzzing process draws its own roots, so these run the parsers up to the chain,
 // and past it where the input is spliced into evidence made here.
 
 func FuzzEvidence(f *testing.F) {
-	vendor := azure.NewVendor(f)
-	for _, kind := range azure.Kinds {
+	vendor := azuretest.NewVendor(f)
+	for _, kind := range azuretest.Kinds {
 		vm := vendor.NewVM(kind, vtpm())
 		for vm.Version = range 3 {
 			f.Add(vm.Evidence(challenge).JSON())
 		}
 	}
-	v := confidential.NewVerifier(azure.NewVendor(f).Vendors(), time.Now)
+	v := confidential.NewVerifier(azuretest.NewVendor(f).Vendors(), time.Now)
 	f.Fuzz(func(t *testing.T, raw []byte) {
-		for _, kind := range azure.Kinds {
+		for _, kind := range azuretest.Kinds {
 			if _, err := v.Verify(kind, raw, challenge); err == nil {
 				t.Error("evidence under another root is accepted")
 			}
@@ -32,8 +32,8 @@ func FuzzEvidence(f *testing.F) {
 }
 
 // fuzzPart overwrites and cuts one part of sound evidence. Whatever is still accepted must say the same.
-func fuzzPart(f *testing.F, kind v1alpha1.VMKind, form azure.TDForm, part func(*azure.Evidence) *[]byte) {
-	vendor := azure.NewVendor(f)
+func fuzzPart(f *testing.F, kind v1alpha1.VMKind, form azuretest.TDForm, part func(*azuretest.Evidence) *[]byte) {
+	vendor := azuretest.NewVendor(f)
 	vm := vendor.NewVM(kind, vtpm())
 	vm.Form = form
 	v, sound := confidential.NewVerifier(vendor.Vendors(), time.Now), vm.Evidence(challenge)
@@ -53,17 +53,19 @@ func fuzzPart(f *testing.F, kind v1alpha1.VMKind, form azure.TDForm, part func(*
 	})
 }
 
-func tdQuote(e *azure.Evidence) *[]byte { return &e.TDQuote }
+func tdQuote(e *azuretest.Evidence) *[]byte { return &e.TDQuote }
 
 func FuzzHCLReport(f *testing.F) {
-	fuzzPart(f, snp, 0, func(e *azure.Evidence) *[]byte { return &e.HCL })
+	fuzzPart(f, snp, 0, func(e *azuretest.Evidence) *[]byte { return &e.HCL })
 }
-func FuzzVCEK(f *testing.F)     { fuzzPart(f, snp, 0, func(e *azure.Evidence) *[]byte { return &e.VCEK }) }
-func FuzzTDQuote(f *testing.F)  { fuzzPart(f, tdx, azure.TDQuote4, tdQuote) }
-func FuzzTDQuote5(f *testing.F) { fuzzPart(f, tdx, azure.TDQuote5Of15, tdQuote) }
+func FuzzVCEK(f *testing.F) {
+	fuzzPart(f, snp, 0, func(e *azuretest.Evidence) *[]byte { return &e.VCEK })
+}
+func FuzzTDQuote(f *testing.F)  { fuzzPart(f, tdx, azuretest.TDQuote4, tdQuote) }
+func FuzzTDQuote5(f *testing.F) { fuzzPart(f, tdx, azuretest.TDQuote5Of15, tdQuote) }
 
 func FuzzCollateral(f *testing.F) {
-	vendor := azure.NewVendor(f)
+	vendor := azuretest.NewVendor(f)
 	v, sound := confidential.NewVerifier(vendor.Vendors(), time.Now), vendor.Documents()[3:] // Intel's
 	vm := fixture.Must(v.Verify(tdx, vendor.NewVM(tdx, vtpm()).Evidence(challenge).JSON(), challenge))
 	for i, d := range sound {

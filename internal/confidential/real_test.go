@@ -17,7 +17,7 @@ import (
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
 	"github.com/tecoperator/tec-operator/internal/confidential"
 	"github.com/tecoperator/tec-operator/test/fixture"
-	"github.com/tecoperator/tec-operator/test/fixture/azure"
+	"github.com/tecoperator/tec-operator/test/fixture/azuretest"
 )
 
 // realVerifier has the vendors' own roots, and no way to fetch.
@@ -72,7 +72,7 @@ func TestRealEvidence(t *testing.T) {
 			_, err = realVerifier(2040, time.March).Verify(c.kind, raw, c.reportData)
 			wantError(t, err, "expired")
 			if c.version != "0" { // the bytes of version 1
-				e := azure.Evidence{Version: int(c.version[0] - '0')}
+				e := azuretest.Evidence{Version: int(c.version[0] - '0')}
 				e.Signature, e.Message, e.PCRs, e.HCL, e.VCEK, e.TDQuote, err = confidential.Parts(c.kind, raw)
 				fixture.Check(err)
 				refusesChanges(t, v, c.kind, e, c.reportData)

@@ -18,8 +18,8 @@ import (
 	pb "github.com/google/go-tdx-guest/proto/tdx"
 	"github.com/google/go-tdx-guest/verify"
 
-	"github.com/tecoperator/tec-operator/internal/kbs"
 	"github.com/tecoperator/tec-operator/internal/text"
+	"github.com/tecoperator/tec-operator/internal/wire/kbs"
 )
 
 // A TD quote is a header, a body and what vouches for them. Version 5 puts the body's type and

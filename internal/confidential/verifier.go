@@ -19,8 +19,8 @@ import (
 	"github.com/google/go-tdx-guest/pcs"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
-	"github.com/tecoperator/tec-operator/internal/evidence"
-	"github.com/tecoperator/tec-operator/internal/kbs"
+	"github.com/tecoperator/tec-operator/internal/attest/evidence"
+	"github.com/tecoperator/tec-operator/internal/wire/kbs"
 )
 
 // Vendors are the processor makers that are trusted, and the way to reach them.

@@ -12,11 +12,11 @@ import (
 	"github.com/google/go-tpm/tpm2"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
+	"github.com/tecoperator/tec-operator/internal/attest/evidence"
 	"github.com/tecoperator/tec-operator/internal/confidential"
-	"github.com/tecoperator/tec-operator/internal/evidence"
-	"github.com/tecoperator/tec-operator/internal/policy"
+	bootpolicy "github.com/tecoperator/tec-operator/internal/policy/boot"
 	"github.com/tecoperator/tec-operator/test/fixture"
-	"github.com/tecoperator/tec-operator/test/fixture/azure"
+	"github.com/tecoperator/tec-operator/test/fixture/azuretest"
 )
 
 const snp, tdx = v1alpha1.AzureSNP, v1alpha1.AzureTDX
@@ -36,7 +36,7 @@ func wantError(t *testing.T, err error, words string) {
 func set(at int, values ...byte) func([]byte) { return func(b []byte) { copy(b[at:], values) } }
 
 // refusesChanges changes one byte at a time, all through each signed part.
-func refusesChanges(t *testing.T, v *confidential.Verifier, kind v1alpha1.VMKind, e azure.Evidence, reportData []byte) {
+func refusesChanges(t *testing.T, v *confidential.Verifier, kind v1alpha1.VMKind, e azuretest.Evidence, reportData []byte) {
 	t.Helper()
 	parts := map[string][]byte{
 		"quote": e.Message, "quote's signature": e.Signature, "PCRs": e.PCRs,
@@ -73,16 +73,16 @@ func refusesChanges(t *testing.T, v *confidential.Verifier, kind v1alpha1.VMKind
 }
 
 func TestEachVersionVerifiesAndNoChangeDoes(t *testing.T) {
-	vendor := azure.NewVendor(t)
+	vendor := azuretest.NewVendor(t)
 	v := confidential.NewVerifier(vendor.Vendors(), time.Now)
-	for _, kind := range azure.Kinds {
+	for _, kind := range azuretest.Kinds {
 		vm := vendor.NewVM(kind, vtpm())
 		for vm.Version = range 3 {
 			got, err := v.Verify(kind, vm.Evidence(challenge).JSON(), challenge)
 			if err != nil {
 				t.Fatal(kind, vm.Version, err)
 			}
-			if l := got.Launch; string(got.Quote.Signer()) != vtpm().Fingerprint() || l.Measurement != azure.Paravisor || l.Fresh != (vm.Version == 2) {
+			if l := got.Launch; string(got.Quote.Signer()) != vtpm().Fingerprint() || l.Measurement != azuretest.Paravisor || l.Fresh != (vm.Version == 2) {
 				t.Errorf("%s v%d: %+v", kind, vm.Version, l)
 			}
 		}
@@ -94,17 +94,17 @@ func TestEachVersionVerifiesAndNoChangeDoes(t *testing.T) {
 }
 
 func TestWellSignedButUnsoundEvidenceIsRefused(t *testing.T) {
-	vendor, other := azure.NewVendor(t), azure.NewVendor(t)
+	vendor, other := azuretest.NewVendor(t), azuretest.NewVendor(t)
 	v := confidential.NewVerifier(vendor.Vendors(), time.Now)
-	verify := func(vm azure.VM, e azure.Evidence) error {
+	verify := func(vm azuretest.VM, e azuretest.Evidence) error {
 		_, err := v.Verify(vm.Kind, e.JSON(), challenge)
 		return err
 	}
 	impostor := fixture.NewSoftTPM(vtpm().Boot)
-	for i, kind := range azure.Kinds {
+	for i, kind := range azuretest.Kinds {
 		vm := vendor.NewVM(kind, vtpm())
 		wantError(t, verify(vm, other.NewVM(kind, vtpm()).Evidence(challenge)), "'s root")
-		wantError(t, verify(vm, vendor.NewVM(azure.Kinds[1-i], vtpm()).Evidence(challenge)), "not that of "+string(kind))
+		wantError(t, verify(vm, vendor.NewVM(azuretest.Kinds[1-i], vtpm()).Evidence(challenge)), "not that of "+string(kind))
 		wantError(t, verify(vm, vm.Evidence(challenge[:32])), "stale")
 
 		stored := vm
@@ -127,11 +127,11 @@ func TestWellSignedButUnsoundEvidenceIsRefused(t *testing.T) {
 	}
 	vm := vendor.NewVM(snp, vtpm())
 	for words, change := range map[string]func([]byte){
-		"boot loader version 5": set(azure.SNPTCB, 5), "TEE version 1": set(azure.SNPTCB+1, 1),
-		"SNP version 25": set(azure.SNPTCB+6, 25), "microcode version 220": set(azure.SNPTCB+7, 220),
-		"FMC version 2": set(azure.SNPTCB, 2, 4, 0, 24, 0, 0, 0, 219, 0x1a, 2),
-		"the chip":      set(azure.SNPChip, 1), "family 0x17": set(azure.SNPFamily, 0x17),
-		"names no processor": func(r []byte) { r[0] = 2; clear(r[azure.SNPFamily:][:3]) },
+		"boot loader version 5": set(azuretest.SNPTCB, 5), "TEE version 1": set(azuretest.SNPTCB+1, 1),
+		"SNP version 25": set(azuretest.SNPTCB+6, 25), "microcode version 220": set(azuretest.SNPTCB+7, 220),
+		"FMC version 2": set(azuretest.SNPTCB, 2, 4, 0, 24, 0, 0, 0, 219, 0x1a, 2),
+		"the chip":      set(azuretest.SNPChip, 1), "family 0x17": set(azuretest.SNPFamily, 0x17),
+		"names no processor": func(r []byte) { r[0] = 2; clear(r[azuretest.SNPFamily:][:3]) },
 	} {
 		vm.Report = change
 		wantError(t, verify(vm, vm.Evidence(challenge)), words)
@@ -139,14 +139,14 @@ func TestWellSignedButUnsoundEvidenceIsRefused(t *testing.T) {
 }
 
 func TestEachFormOfTDQuote(t *testing.T) {
-	vendor, other := azure.NewVendor(t), azure.NewVendor(t)
+	vendor, other := azuretest.NewVendor(t), azuretest.NewVendor(t)
 	v := confidential.NewVerifier(vendor.Vendors(), time.Now)
-	refuses := func(v *confidential.Verifier, e azure.Evidence, words string) {
+	refuses := func(v *confidential.Verifier, e azuretest.Evidence, words string) {
 		t.Helper()
 		_, err := v.Verify(tdx, e.JSON(), challenge)
 		wantError(t, err, words)
 	}
-	for _, form := range azure.TDForms {
+	for _, form := range azuretest.TDForms {
 		vm, foreign := vendor.NewVM(tdx, vtpm()), other.NewVM(tdx, vtpm())
 		vm.Form, foreign.Form = form, form
 		refusesChanges(t, v, tdx, vm.Evidence(challenge), challenge)
@@ -184,37 +184,37 @@ func TestLaunchesAreJudged(t *testing.T) {
 	least := func(tcb v1alpha1.SNPTCB) func(*vms) {
 		return func(s *vms) { s.SNP.MinimumTCB = []v1alpha1.SNPTCB{tcb} }
 	}
-	v5 := func(vm *azure.VM) { vm.Form = azure.TDQuote5Of15 }
-	vendor := azure.NewVendor(t)
+	v5 := func(vm *azuretest.VM) { vm.Form = azuretest.TDQuote5Of15 }
+	vendor := azuretest.NewVendor(t)
 	v := confidential.NewVerifier(vendor.Vendors(), time.Now)
 	for _, c := range []struct {
 		name            string
 		kind            v1alpha1.VMKind
 		report, enclave func([]byte)
-		vm              func(*azure.VM)
+		vm              func(*azuretest.VM)
 		settings        func(*vms)
 		want            v1alpha1.Reason
 		words           string
 	}{
 		{name: "sound", kind: snp, want: passes},
 		{name: "sound", kind: tdx, want: passes},
-		{name: "Genoa", kind: snp, report: set(azure.SNPFamily, 0x19, 0xa0), settings: least(v1alpha1.SNPTCB{Product: v1alpha1.Genoa}), want: passes},
-		{name: "Turin", kind: snp, report: set(azure.SNPTCB, 1, 4, 0, 24, 0, 0, 0, 219, 0x1a, 2), settings: least(v1alpha1.SNPTCB{Product: v1alpha1.Turin, FMC: 1, SNP: 24}), want: passes},
-		{name: "no default", kind: snp, settings: func(s *vms) { s.SNP.LaunchMeasurements = nil }, want: v1alpha1.ReasonLaunchNotAllowed, words: string(azure.Paravisor)},
+		{name: "Genoa", kind: snp, report: set(azuretest.SNPFamily, 0x19, 0xa0), settings: least(v1alpha1.SNPTCB{Product: v1alpha1.Genoa}), want: passes},
+		{name: "Turin", kind: snp, report: set(azuretest.SNPTCB, 1, 4, 0, 24, 0, 0, 0, 219, 0x1a, 2), settings: least(v1alpha1.SNPTCB{Product: v1alpha1.Turin, FMC: 1, SNP: 24}), want: passes},
+		{name: "no default", kind: snp, settings: func(s *vms) { s.SNP.LaunchMeasurements = nil }, want: v1alpha1.ReasonLaunchNotAllowed, words: string(azuretest.Paravisor)},
 		{name: "no default", kind: tdx, settings: func(s *vms) { s.TDX.LaunchMeasurements = nil }, want: v1alpha1.ReasonLaunchNotAllowed, words: "tdx.launchMeasurements"},
-		{name: "another paravisor", kind: snp, report: set(azure.SNPMeasurement, 1), want: v1alpha1.ReasonLaunchNotAllowed},
-		{name: "another paravisor", kind: tdx, report: set(azure.TDMeasurement, 1), want: v1alpha1.ReasonLaunchNotAllowed},
-		{name: "debug", kind: snp, report: set(azure.SNPPolicy+2, 0x0b), want: v1alpha1.ReasonVMNotIsolated, words: "debugging"},
-		{name: "debug", kind: tdx, report: set(azure.TDAttributes, 1), want: v1alpha1.ReasonVMNotIsolated, words: "debugging"},
-		{name: "migration", kind: snp, report: set(azure.SNPPolicy+2, 0x07), want: v1alpha1.ReasonVMNotIsolated, words: "migration"},
-		{name: "migration", kind: tdx, report: set(azure.TDAttributes+3, 0x20), want: v1alpha1.ReasonVMNotIsolated, words: "migration"},
+		{name: "another paravisor", kind: snp, report: set(azuretest.SNPMeasurement, 1), want: v1alpha1.ReasonLaunchNotAllowed},
+		{name: "another paravisor", kind: tdx, report: set(azuretest.TDMeasurement, 1), want: v1alpha1.ReasonLaunchNotAllowed},
+		{name: "debug", kind: snp, report: set(azuretest.SNPPolicy+2, 0x0b), want: v1alpha1.ReasonVMNotIsolated, words: "debugging"},
+		{name: "debug", kind: tdx, report: set(azuretest.TDAttributes, 1), want: v1alpha1.ReasonVMNotIsolated, words: "debugging"},
+		{name: "migration", kind: snp, report: set(azuretest.SNPPolicy+2, 0x07), want: v1alpha1.ReasonVMNotIsolated, words: "migration"},
+		{name: "migration", kind: tdx, report: set(azuretest.TDAttributes+3, 0x20), want: v1alpha1.ReasonVMNotIsolated, words: "migration"},
 		{name: "version 5", kind: tdx, vm: v5, want: passes},
-		{name: "version 5 with debug", kind: tdx, vm: v5, report: set(azure.TDAttributes, 1), want: v1alpha1.ReasonVMNotIsolated, words: "debugging"},
-		{name: "version 5 with an old module", kind: tdx, vm: v5, report: set(azure.TDTCB, 4), want: old, words: "OutOfDate"},
-		{name: "a service TD", kind: tdx, vm: v5, report: set(azure.TDServices, 0x38), want: passes},
-		{name: "version 5 with migration", kind: tdx, vm: v5, report: set(azure.TDAttributes+3, 0x20), want: v1alpha1.ReasonVMNotIsolated, words: "migration"},
-		{name: "the guest's report", kind: snp, report: set(azure.SNPVMPL, 2), want: v1alpha1.ReasonVMNotIsolated, words: "VMPL 2"},
-		{name: "stored report", kind: snp, vm: func(vm *azure.VM) { vm.Version = 1 }, want: v1alpha1.ReasonFreshReportRequired},
+		{name: "version 5 with debug", kind: tdx, vm: v5, report: set(azuretest.TDAttributes, 1), want: v1alpha1.ReasonVMNotIsolated, words: "debugging"},
+		{name: "version 5 with an old module", kind: tdx, vm: v5, report: set(azuretest.TDTCB, 4), want: old, words: "OutOfDate"},
+		{name: "a service TD", kind: tdx, vm: v5, report: set(azuretest.TDServices, 0x38), want: passes},
+		{name: "version 5 with migration", kind: tdx, vm: v5, report: set(azuretest.TDAttributes+3, 0x20), want: v1alpha1.ReasonVMNotIsolated, words: "migration"},
+		{name: "the guest's report", kind: snp, report: set(azuretest.SNPVMPL, 2), want: v1alpha1.ReasonVMNotIsolated, words: "VMPL 2"},
+		{name: "stored report", kind: snp, vm: func(vm *azuretest.VM) { vm.Version = 1 }, want: v1alpha1.ReasonFreshReportRequired},
 		{name: "at the minimum", kind: snp, settings: least(v1alpha1.SNPTCB{Product: v1alpha1.Milan, BootLoader: 4, SNP: 24, Microcode: 219}), want: passes},
 		{name: "old boot loader", kind: snp, settings: least(v1alpha1.SNPTCB{Product: v1alpha1.Milan, BootLoader: 5}), want: old},
 		{name: "old TEE", kind: snp, settings: least(v1alpha1.SNPTCB{Product: v1alpha1.Milan, TEE: 1}), want: old},
@@ -223,20 +223,20 @@ func TestLaunchesAreJudged(t *testing.T) {
 		{name: "unlisted product", kind: snp, settings: least(v1alpha1.SNPTCB{Product: v1alpha1.Genoa}), want: old},
 		{name: "at the minimum", kind: tdx, settings: func(s *vms) { s.TDX.MinimumTCB = "05010500000000000000000000000000" }, want: passes},
 		{name: "below it", kind: tdx, settings: func(s *vms) { s.TDX.MinimumTCB = "00000600000000000000000000000000" }, want: old, words: "05010505"},
-		{name: "old module", kind: tdx, report: set(azure.TDTCB, 4), want: old, words: "OutOfDate"},
-		{name: "old module of the first kind", kind: tdx, report: set(azure.TDTCB, 4, 0), want: old},
-		{name: "old TDX microcode", kind: tdx, report: set(azure.TDTCB+2, 3), want: old, words: "OutOfDate"},
-		{name: "old platform", kind: tdx, vm: func(vm *azure.VM) { vm.Chip = vendor.NewPCK(3) }, want: old, words: "OutOfDate"},
-		{name: "old enclave", kind: tdx, enclave: set(azure.EnclaveSVN, 3), want: old, words: "OutOfDate"},
-		{name: "old but allowed", kind: tdx, report: set(azure.TDTCB, 4), settings: func(s *vms) { s.TDX.AllowedTCBStatuses = []v1alpha1.VendorStatus{"OutOfDate"} }, want: passes},
-		{name: "revoked level", kind: tdx, report: set(azure.TDTCB, 2), settings: func(s *vms) { s.TDX.AllowedTCBStatuses = []v1alpha1.VendorStatus{"Revoked"} }, want: v1alpha1.ReasonPlatformRevoked},
-		{name: "below all levels", kind: tdx, report: set(azure.TDTCB+2, 1), want: old, words: "does not describe"},
-		{name: "another's module", kind: tdx, report: set(azure.TDModuleSigner, 1), want: old, words: "does not describe"},
-		{name: "another's enclave", kind: tdx, enclave: set(azure.EnclaveSigner, 1), want: old, words: "does not describe"},
-		{name: "debug enclave", kind: tdx, enclave: set(azure.EnclaveAttributes, 0x17), want: old, words: "does not describe"},
+		{name: "old module", kind: tdx, report: set(azuretest.TDTCB, 4), want: old, words: "OutOfDate"},
+		{name: "old module of the first kind", kind: tdx, report: set(azuretest.TDTCB, 4, 0), want: old},
+		{name: "old TDX microcode", kind: tdx, report: set(azuretest.TDTCB+2, 3), want: old, words: "OutOfDate"},
+		{name: "old platform", kind: tdx, vm: func(vm *azuretest.VM) { vm.Chip = vendor.NewPCK(3) }, want: old, words: "OutOfDate"},
+		{name: "old enclave", kind: tdx, enclave: set(azuretest.EnclaveSVN, 3), want: old, words: "OutOfDate"},
+		{name: "old but allowed", kind: tdx, report: set(azuretest.TDTCB, 4), settings: func(s *vms) { s.TDX.AllowedTCBStatuses = []v1alpha1.VendorStatus{"OutOfDate"} }, want: passes},
+		{name: "revoked level", kind: tdx, report: set(azuretest.TDTCB, 2), settings: func(s *vms) { s.TDX.AllowedTCBStatuses = []v1alpha1.VendorStatus{"Revoked"} }, want: v1alpha1.ReasonPlatformRevoked},
+		{name: "below all levels", kind: tdx, report: set(azuretest.TDTCB+2, 1), want: old, words: "does not describe"},
+		{name: "another's module", kind: tdx, report: set(azuretest.TDModuleSigner, 1), want: old, words: "does not describe"},
+		{name: "another's enclave", kind: tdx, enclave: set(azuretest.EnclaveSigner, 1), want: old, words: "does not describe"},
+		{name: "debug enclave", kind: tdx, enclave: set(azuretest.EnclaveAttributes, 0x17), want: old, words: "does not describe"},
 	} {
 		t.Run(string(c.kind)+" "+c.name, func(t *testing.T) {
-			typed := []v1alpha1.LaunchMeasurement{" 0x" + v1alpha1.LaunchMeasurement(strings.ToUpper(string(azure.Paravisor)))}
+			typed := []v1alpha1.LaunchMeasurement{" 0x" + v1alpha1.LaunchMeasurement(strings.ToUpper(string(azuretest.Paravisor)))}
 			spec := v1alpha1.BootPolicy{RequireConfidentialVM: true, ConfidentialVMs: vms{RequireFreshReport: true}}
 			spec.ConfidentialVMs.SNP.LaunchMeasurements, spec.ConfidentialVMs.TDX.LaunchMeasurements = typed, typed
 			vm := vendor.NewVM(c.kind, vtpm())
@@ -247,7 +247,7 @@ func TestLaunchesAreJudged(t *testing.T) {
 				c.settings(&spec.ConfidentialVMs)
 			}
 			got := fixture.Must(v.Verify(c.kind, vm.Evidence(challenge).JSON(), challenge))
-			booted, p := evidence.Record(got.Quote, nil), policy.New(nil, spec)
+			booted, p := evidence.Record(got.Quote, nil), bootpolicy.New(nil, spec)
 			if booted.ConfidentialVM = got.Launch; p.Judge(booted).Reason == passes {
 				t.Error("it passes with no word from the vendor")
 			}

@@ -10,8 +10,8 @@ import (
 	"strings"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
-	"github.com/tecoperator/tec-operator/internal/kbs"
 	"github.com/tecoperator/tec-operator/internal/text"
+	"github.com/tecoperator/tec-operator/internal/wire/kbs"
 )
 
 // maxPart bounds each part of the evidence. The largest real one has 5 KiB.

@@ -4,18 +4,18 @@ import (
 	"slices"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
-	"github.com/tecoperator/tec-operator/internal/policy"
+	bootpolicy "github.com/tecoperator/tec-operator/internal/policy/boot"
 )
 
 // PolicyOf is the policy that a broker would build from these objects.
-func PolicyOf(images []v1alpha1.ApprovedImage, spec v1alpha1.BootPolicy) *policy.Policy {
-	var approvals []policy.Image
+func PolicyOf(images []v1alpha1.ApprovedImage, spec v1alpha1.BootPolicy) *bootpolicy.Policy {
+	var approvals []bootpolicy.Image
 	for i := range images {
-		if approval, counts := policy.ImageOf(&images[i]); counts {
+		if approval, counts := bootpolicy.ImageOf(&images[i]); counts {
 			approvals = append(approvals, approval)
 		}
 	}
-	return policy.New(approvals, spec)
+	return bootpolicy.New(approvals, spec)
 }
 
 // Dependents names the Machines that last got their key through one of the images going, and whose

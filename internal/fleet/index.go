@@ -19,11 +19,11 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
-	"github.com/tecoperator/tec-operator/internal/endorse"
-	"github.com/tecoperator/tec-operator/internal/evidence"
-	"github.com/tecoperator/tec-operator/internal/kbs"
+	"github.com/tecoperator/tec-operator/internal/attest/ek"
+	"github.com/tecoperator/tec-operator/internal/attest/evidence"
 	"github.com/tecoperator/tec-operator/internal/kube"
-	"github.com/tecoperator/tec-operator/internal/policy"
+	bootpolicy "github.com/tecoperator/tec-operator/internal/policy/boot"
+	"github.com/tecoperator/tec-operator/internal/wire/kbs"
 )
 
 // The Secret whose key seals sessions, shared by the broker's replicas.
@@ -42,7 +42,7 @@ type Machine struct {
 	ResourceVersion string
 	Generation      int64
 	Pending         bool
-	History         policy.History
+	History         bootpolicy.History
 	// Bound is the one key that may ask for the disk key, or "".
 	Bound v1alpha1.Fingerprint
 	// EK is that key's endorsement key, if that was proven.
@@ -72,7 +72,7 @@ type Index struct {
 	changed chan struct{}
 
 	clusters *table[*kube.Cluster, kube.Cluster]
-	images   *table[*v1alpha1.ApprovedImage, policy.Image]
+	images   *table[*v1alpha1.ApprovedImage, bootpolicy.Image]
 	machines *table[*v1alpha1.Machine, *Machine]
 	aks      *table[*v1alpha1.AttestationKey, registration]
 	secrets  *table[*corev1.Secret, secret]
@@ -85,10 +85,10 @@ type Index struct {
 	active *kube.Cluster
 	banned sets.Set[v1alpha1.Fingerprint]
 	// policy and stamped are built on first use after each change.
-	policy  func() *policy.Policy
-	stamped func() policy.Stamped
+	policy  func() *bootpolicy.Policy
+	stamped func() bootpolicy.Stamped
 	// approvals and rules are what they are built from.
-	approvals map[string]policy.Image
+	approvals map[string]bootpolicy.Image
 	rules     v1alpha1.BootPolicy
 
 	// current reports why the index cannot be trusted now, if so.
@@ -103,7 +103,7 @@ func newIndex() *Index {
 		vtpms:      newVTPMIndex(),
 	}
 	ix.clusters = newTable(ix, func(c *kube.Cluster) (kube.Cluster, bool) { return *c, true })
-	ix.images = newTable(ix, policy.ImageOf)
+	ix.images = newTable(ix, bootpolicy.ImageOf)
 	ix.machines = newTable(ix, machineRow)
 	ix.aks = newTable(ix, registrationRow)
 	ix.secrets = newTable(ix, secretRow)
@@ -122,7 +122,7 @@ func newIndex() *Index {
 func machineRow(m *v1alpha1.Machine) (*Machine, bool) {
 	row := &Machine{
 		Name: m.Name, ID: m.Spec.ID, UID: m.UID, ResourceVersion: m.ResourceVersion, Generation: m.Generation,
-		Pending: m.Pending(), History: policy.HistoryOf(m), LastBoot: PrintOf(m.Status.LastBoot),
+		Pending: m.Pending(), History: bootpolicy.HistoryOf(m), LastBoot: PrintOf(m.Status.LastBoot),
 		Reported: v1alpha1.MachineStatus{
 			Image: m.Status.Image, LoaderImage: m.Status.LoaderImage, LastAttestationTime: m.Status.LastAttestationTime,
 		},
@@ -159,18 +159,18 @@ func secretRow(s *corev1.Secret) (secret, bool) {
 }
 
 func (ix *Index) resetPolicy() {
-	var approvals map[string]policy.Image
+	var approvals map[string]bootpolicy.Image
 	var rules v1alpha1.BootPolicy
 	// With no cluster object there are no rules to judge by, so nothing is approved.
 	if ix.active = kube.Active(slices.Collect(maps.Values(ix.clusters.rows))); ix.active != nil {
 		approvals, rules = maps.Clone(ix.images.rows), ix.active.Spec.BootPolicy
-		ix.banned = endorse.Fingerprints(ix.active.Spec.Enrollment.BannedEKs)
+		ix.banned = ek.Fingerprints(ix.active.Spec.Enrollment.BannedEKs)
 	}
 	if ix.policy == nil || !reflect.DeepEqual(approvals, ix.approvals) || !reflect.DeepEqual(rules, ix.rules) {
 		ix.approvals, ix.rules = approvals, rules
 		images := slices.Collect(maps.Values(approvals))
-		ix.policy = sync.OnceValue(func() *policy.Policy { return policy.New(images, rules) })
-		ix.stamped = sync.OnceValue(func() policy.Stamped { return policy.Stamp(images, rules) })
+		ix.policy = sync.OnceValue(func() *bootpolicy.Policy { return bootpolicy.New(images, rules) })
+		ix.stamped = sync.OnceValue(func() bootpolicy.Stamped { return bootpolicy.Stamp(images, rules) })
 	}
 }
 
@@ -236,7 +236,7 @@ func (ix *Index) SessionKey() (*SessionKey, error) {
 }
 
 // Policy returns the current approvals.
-func (ix *Index) Policy() *policy.Policy {
+func (ix *Index) Policy() *bootpolicy.Policy {
 	ix.mu.RLock()
 	build := ix.policy
 	ix.mu.RUnlock()
@@ -244,7 +244,7 @@ func (ix *Index) Policy() *policy.Policy {
 }
 
 // Stamped returns the same approvals, for a session that has attested.
-func (ix *Index) Stamped() policy.Stamped {
+func (ix *Index) Stamped() bootpolicy.Stamped {
 	ix.mu.RLock()
 	build := ix.stamped
 	ix.mu.RUnlock()

@@ -2,7 +2,7 @@ package fleet
 
 import (
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
-	"github.com/tecoperator/tec-operator/internal/kbs"
+	"github.com/tecoperator/tec-operator/internal/wire/kbs"
 )
 
 // Keys are a Machine's records of its current key and of a staged one. Either may be nil.

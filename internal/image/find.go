@@ -7,7 +7,7 @@ import (
 	"path"
 	"strings"
 
-	"github.com/tecoperator/tec-operator/internal/boot"
+	"github.com/tecoperator/tec-operator/internal/attest/boot"
 )
 
 // maxFilesOfAKind keeps the combinations of one image's files, and its status, small.

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/tecoperator/tec-operator/internal/boot"
+	"github.com/tecoperator/tec-operator/internal/attest/boot"
 )
 
 // Limits on walking a tree.

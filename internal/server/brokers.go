@@ -7,9 +7,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/tecoperator/tec-operator/internal/broker"
-	"github.com/tecoperator/tec-operator/internal/enroll"
 	"github.com/tecoperator/tec-operator/internal/kube"
+	"github.com/tecoperator/tec-operator/internal/server/broker"
+	"github.com/tecoperator/tec-operator/internal/server/enroll"
 )
 
 // brokers gives a node whose key is rotated the same servers as a node that enrols.

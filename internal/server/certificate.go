@@ -12,7 +12,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/tecoperator/tec-operator/internal/kube"
-	"github.com/tecoperator/tec-operator/internal/serve"
+	"github.com/tecoperator/tec-operator/internal/server/httpd"
 	"github.com/tecoperator/tec-operator/internal/text"
 )
 
@@ -22,7 +22,7 @@ const (
 )
 
 // FileCertificate serves the key pair in two files, and notices when they change.
-func FileCertificate(certPath, keyPath string, log *slog.Logger) (serve.Certificate, error) {
+func FileCertificate(certPath, keyPath string, log *slog.Logger) (httpd.Certificate, error) {
 	certificate := reloading(log, func(context.Context) (cert, key []byte, err error) {
 		if cert, err = os.ReadFile(certPath); err == nil {
 			key, err = os.ReadFile(keyPath)
@@ -36,7 +36,7 @@ func FileCertificate(certPath, keyPath string, log *slog.Logger) (serve.Certific
 }
 
 // secretCertificate serves the key pair in a Secret.
-func secretCertificate(c *kube.Client, name string, log *slog.Logger) serve.Certificate {
+func secretCertificate(c *kube.Client, name string, log *slog.Logger) httpd.Certificate {
 	return reloading(log, func(ctx context.Context) (cert, key []byte, err error) {
 		var secret corev1.Secret
 		err = c.Get(ctx, c.Key(name), &secret)
@@ -47,7 +47,7 @@ func secretCertificate(c *kube.Client, name string, log *slog.Logger) serve.Cert
 // reloading reads a key pair on first use, and again in the background when a
 // handshake finds it a few seconds old. A pair that cannot be read leaves the last
 // good one in use. With none, handshakes fail: it never means plain HTTP.
-func reloading(log *slog.Logger, read func(context.Context) (cert, key []byte, err error)) serve.Certificate {
+func reloading(log *slog.Logger, read func(context.Context) (cert, key []byte, err error)) httpd.Certificate {
 	load := func() (*tls.Certificate, error) {
 		ctx, cancel := context.WithTimeout(context.Background(), reloadTimeout)
 		defer cancel()

@@ -16,12 +16,12 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
-	"github.com/tecoperator/tec-operator/internal/broker"
-	"github.com/tecoperator/tec-operator/internal/component"
 	"github.com/tecoperator/tec-operator/internal/confidential"
-	"github.com/tecoperator/tec-operator/internal/enroll"
+	"github.com/tecoperator/tec-operator/internal/install/component"
 	"github.com/tecoperator/tec-operator/internal/kube"
-	"github.com/tecoperator/tec-operator/internal/serve"
+	"github.com/tecoperator/tec-operator/internal/server/broker"
+	"github.com/tecoperator/tec-operator/internal/server/enroll"
+	"github.com/tecoperator/tec-operator/internal/server/httpd"
 )
 
 // flushTimeout is how long a broker that is stopping may go on writing outcomes.
@@ -32,7 +32,7 @@ type Options struct {
 	Target kube.Target
 	Log    *slog.Logger
 	// Certificate is nil for plain HTTP.
-	Certificate serve.Certificate
+	Certificate httpd.Certificate
 	// MaxStale is how long the broker serves on when cut off from the API server.
 	MaxStale time.Duration
 	// CADir holds SECRET/ca.crt for the registration server. If it is empty, the
@@ -69,7 +69,7 @@ func Run(ctx context.Context, which *component.Server, listener net.Listener, o 
 			defer time.AfterFunc(flushTimeout, stop).Stop()
 			b.Drain()
 		}()
-		return serve.Run(ctx, listener, b, o.Certificate, o.Limits.Limits, log)
+		return httpd.Run(ctx, listener, b, o.Certificate, o.Limits.Limits, log)
 	}
 
 	s, err := newEnrollServer(watching, which, o, log)
@@ -80,7 +80,7 @@ func Run(ctx context.Context, which *component.Server, listener net.Listener, o 
 	if which == component.Register {
 		handler = s.IgnitionHandler()
 	}
-	return serve.Run(ctx, listener, handler, o.Certificate, o.Limits.Limits, log)
+	return httpd.Run(ctx, listener, handler, o.Certificate, o.Limits.Limits, log)
 }
 
 func newEnrollServer(ctx context.Context, which *component.Server, o Options, log *slog.Logger) (*enroll.Server, error) {

@@ -18,8 +18,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/tecoperator/tec-operator/internal/kbs"
 	"github.com/tecoperator/tec-operator/internal/text"
+	"github.com/tecoperator/tec-operator/internal/wire/kbs"
 )
 
 const (

@@ -8,10 +8,10 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/tecoperator/tec-operator/internal/boot"
-	"github.com/tecoperator/tec-operator/internal/evidence"
-	"github.com/tecoperator/tec-operator/internal/kbs"
-	"github.com/tecoperator/tec-operator/internal/policy"
+	"github.com/tecoperator/tec-operator/internal/attest/boot"
+	"github.com/tecoperator/tec-operator/internal/attest/evidence"
+	bootpolicy "github.com/tecoperator/tec-operator/internal/policy/boot"
+	"github.com/tecoperator/tec-operator/internal/wire/kbs"
 )
 
 // Each table that the attestation policy consults is cut into a fixed set of reference
@@ -77,7 +77,7 @@ func list(entries []string) json.RawMessage {
 type Boots struct{ shards shards }
 
 // NewBoots spells out what the policy allows of a node with no event log.
-func NewBoots(p *policy.Policy) Boots {
+func NewBoots(p *bootpolicy.Policy) Boots {
 	bare, s := p.Bare(), shards{}
 	for _, b := range bare.Boots {
 		linked := map[string][]boot.Digest{}
@@ -88,7 +88,7 @@ func NewBoots(p *policy.Policy) Boots {
 		s[name] = append(s[name], encode(struct {
 			PCR4   boot.Digest              `json:"pcr04"`
 			Linked map[string][]boot.Digest `json:"linked"`
-			Pinned policy.Signers           `json:"pinned"`
+			Pinned bootpolicy.Signers       `json:"pinned"`
 		}{b.PCR4, linked, b.Pinned}))
 	}
 	for signers, values := range bare.PCR7 {

@@ -20,10 +20,10 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/tecoperator/tec-operator/internal/agent"
-	"github.com/tecoperator/tec-operator/internal/component"
-	"github.com/tecoperator/tec-operator/internal/enroll"
-	"github.com/tecoperator/tec-operator/internal/pin"
+	"github.com/tecoperator/tec-operator/internal/install/component"
+	"github.com/tecoperator/tec-operator/internal/node/agent"
+	"github.com/tecoperator/tec-operator/internal/server/enroll"
+	"github.com/tecoperator/tec-operator/internal/wire/pin"
 	"github.com/tecoperator/tec-operator/test/fixture"
 	"github.com/tecoperator/tec-operator/test/harness"
 )

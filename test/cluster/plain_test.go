@@ -8,7 +8,7 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 
-	"github.com/tecoperator/tec-operator/internal/component"
+	"github.com/tecoperator/tec-operator/internal/install/component"
 )
 
 func TestManifests(t *testing.T) { installPlainly(newInstall(t), "With tec manifests") }

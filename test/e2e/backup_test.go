@@ -15,11 +15,11 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
-	"github.com/tecoperator/tec-operator/internal/backup"
-	"github.com/tecoperator/tec-operator/internal/coldstart"
-	"github.com/tecoperator/tec-operator/internal/component"
-	"github.com/tecoperator/tec-operator/internal/kbs"
+	"github.com/tecoperator/tec-operator/internal/install/component"
+	"github.com/tecoperator/tec-operator/internal/keys/backup"
 	"github.com/tecoperator/tec-operator/internal/kube"
+	"github.com/tecoperator/tec-operator/internal/server/standby"
+	"github.com/tecoperator/tec-operator/internal/wire/kbs"
 	"github.com/tecoperator/tec-operator/test/fixture"
 	"github.com/tecoperator/tec-operator/test/harness"
 )
@@ -256,10 +256,10 @@ func TestStandbyFollowsTheClusterAndOutlivesIt(t *testing.T) {
 	d.set("STANDBY", e.host)
 	d.set("PORT", fmt.Sprint(port))
 	e.brokerURL = "http://" + harness.Address(e.host, port)
-	awaitStatus := func(ok func(coldstart.Status) bool) {
+	awaitStatus := func(ok func(standby.Status) bool) {
 		t.Helper()
 		e.await(func() error {
-			var s coldstart.Status
+			var s standby.Status
 			body, err := harness.Get(e.ctx, e.brokerURL+"/snapshot")
 			return unless(err == nil && json.Unmarshal(body, &s) == nil && ok(s), fmt.Sprint(string(body), err))
 		})
@@ -277,7 +277,7 @@ func TestStandbyFollowsTheClusterAndOutlivesIt(t *testing.T) {
 	e.delete(e.machine(enrolling.id))
 	e.awaitRefusal(enrolling, http.StatusUnauthorized)
 	e.awaitGone(e.secret(enrolling.id))
-	awaitStatus(func(s coldstart.Status) bool { return s.Following && s.Machines == 1 && s.Departed == 1 })
+	awaitStatus(func(s standby.Status) bool { return s.Following && s.Machines == 1 && s.Departed == 1 })
 	d.fails(runbook("Prune a live snapshot"), "stop it first")
 
 	serves := func() {
@@ -289,15 +289,15 @@ func TestStandbyFollowsTheClusterAndOutlivesIt(t *testing.T) {
 	}
 	e.delete(e.cluster)
 	e.awaitGone(e.cluster, e.secret(later.id))
-	awaitStatus(func(s coldstart.Status) bool { return strings.Contains(s.Why, "missing") })
+	awaitStatus(func(s standby.Status) bool { return strings.Contains(s.Why, "missing") })
 	serves()
 	e.install()
-	awaitStatus(func(s coldstart.Status) bool { return strings.Contains(s.Why, "another UID") })
+	awaitStatus(func(s standby.Status) bool { return strings.Contains(s.Why, "another UID") })
 	broker.Kill()
 
 	d.sh(`cp kubeconfig works; sed -i "s|server: .*|server: https://$STANDBY:1|" kubeconfig`)
 	broker = d.start("restarted.log", d.unitCommand())
-	awaitStatus(func(s coldstart.Status) bool { return !s.Following })
+	awaitStatus(func(s standby.Status) bool { return !s.Following })
 	serves()
 	broker.Kill()
 	broker = d.start("limited.log", d.unitCommand()+" --max-age 5s")

@@ -22,28 +22,28 @@ import (
 	ctrlclient "sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
-	"github.com/tecoperator/tec-operator/internal/agent"
-	"github.com/tecoperator/tec-operator/internal/backup"
-	"github.com/tecoperator/tec-operator/internal/broker"
 	"github.com/tecoperator/tec-operator/internal/cli"
-	"github.com/tecoperator/tec-operator/internal/component"
 	"github.com/tecoperator/tec-operator/internal/fleet"
-	"github.com/tecoperator/tec-operator/internal/kbs"
+	"github.com/tecoperator/tec-operator/internal/install/component"
+	"github.com/tecoperator/tec-operator/internal/keys/backup"
+	"github.com/tecoperator/tec-operator/internal/node/agent"
 	"github.com/tecoperator/tec-operator/internal/server"
+	"github.com/tecoperator/tec-operator/internal/server/broker"
+	"github.com/tecoperator/tec-operator/internal/wire/kbs"
 	"github.com/tecoperator/tec-operator/test/fixture"
-	"github.com/tecoperator/tec-operator/test/fixture/azure"
+	"github.com/tecoperator/tec-operator/test/fixture/azuretest"
 	"github.com/tecoperator/tec-operator/test/harness"
 )
 
 // cloud is a fleet whose broker trusts a test vendor, and has a clock that the test moves.
 type cloud struct {
 	*env
-	vendor *azure.Vendor
+	vendor *azuretest.Vendor
 	ahead  atomic.Int64
 }
 
 func newCloud(t *testing.T) *cloud {
-	c := &cloud{env: newFleet(t), vendor: azure.NewVendor(t)}
+	c := &cloud{env: newFleet(t), vendor: azuretest.NewVendor(t)}
 	b := must(broker.Start(c.ctx, c.target(component.Broker.ServiceAccount, nil), broker.Options{
 		MaxStale: fleet.DefaultMaxStale, Log: c.logger(), Vendors: c.vendor.Vendors(),
 		Now: func() time.Time { return time.Now().Add(time.Duration(c.ahead.Load())) },
@@ -64,7 +64,7 @@ func (c *cloud) setVMs(settings string) {
 }
 
 func (c *cloud) allowParavisor() {
-	c.setVMs(fmt.Sprintf(`{"snp":{"launchMeasurements":[%[1]q]},"tdx":{"launchMeasurements":[%[1]q]}}`, azure.Paravisor))
+	c.setVMs(fmt.Sprintf(`{"snp":{"launchMeasurements":[%[1]q]},"tdx":{"launchMeasurements":[%[1]q]}}`, azuretest.Paravisor))
 }
 
 func (c *cloud) approveVTPM(args ...string) (int, string) {
@@ -83,7 +83,7 @@ func (c *cloud) mustApproveVTPM(args ...string) {
 
 // guest is a confidential VM that asks for the disk of the Machine id.
 type guest struct {
-	azure.VM
+	azuretest.VM
 	id, tee string
 	// hashed is the text that its attester hashes, from the nonce, x and y.
 	hashed string
@@ -166,12 +166,12 @@ func (c *cloud) untouched(id string, attempts func()) {
 
 func TestConfidentialVMGetsItsKeyAndHoldsItsMachine(t *testing.T) {
 	t.Parallel()
-	for _, kind := range azure.Kinds {
+	for _, kind := range azuretest.Kinds {
 		t.Run(string(kind), func(t *testing.T) {
 			c := newCloud(t)
 			registered := c.enrol()
 			g, m := c.guest(kind, registered.id), c.machine(registered.id)
-			c.isRefused(g, 401, string(azure.Paravisor), "launchMeasurements")
+			c.isRefused(g, 401, string(azuretest.Paravisor), "launchMeasurements")
 			if c.vendor.Requests.Load() != 0 {
 				t.Error("a VM that is not allowed made the broker fetch")
 			}
@@ -187,7 +187,7 @@ func TestConfidentialVMGetsItsKeyAndHoldsItsMachine(t *testing.T) {
 				c.boots(g)
 			}
 			c.awaitReason(m, v1alpha1.Attested, v1alpha1.ReasonKeyReleased)
-			if l := m.Status.LastBoot.ConfidentialVM; m.Pending() || l.Kind != kind || l.Measurement != azure.Paravisor {
+			if l := m.Status.LastBoot.ConfidentialVM; m.Pending() || l.Kind != kind || l.Measurement != azuretest.Paravisor {
 				t.Fatalf("got %+v", m)
 			}
 
@@ -207,7 +207,7 @@ func TestConfidentialVMGetsItsKeyAndHoldsItsMachine(t *testing.T) {
 			c.boots(g)
 			c.setVMs(`{"snp":null,"tdx":null}`)
 			c.isRefused(g, 401, "launchMeasurements")
-			c.awaitReason(m, v1alpha1.Attested, v1alpha1.ReasonLaunchNotAllowed, string(azure.Paravisor))
+			c.awaitReason(m, v1alpha1.Attested, v1alpha1.ReasonLaunchNotAllowed, string(azuretest.Paravisor))
 		})
 	}
 }
@@ -299,7 +299,7 @@ func TestConfidentialVMIsNotBlamedForAVendorOutage(t *testing.T) {
 	c.allowParavisor()
 	g := c.guest(v1alpha1.AzureTDX, c.enrol().id)
 	c.boots(g)
-	c.vendor.Publish(func(p *azure.Published) { p.Status = http.StatusBadGateway })
+	c.vendor.Publish(func(p *azuretest.Published) { p.Status = http.StatusBadGateway })
 	c.must(c.ask(c.brokerURL, g))
 	c.brokerURL = c.replica(nil)
 	c.untouched(g.id, func() { c.refused(c.ask(c.brokerURL, g), 503, "no fault of this node", "IntelSGXRootCA.der", "502") })

@@ -19,11 +19,11 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
-	"github.com/tecoperator/tec-operator/internal/component"
+	"github.com/tecoperator/tec-operator/internal/controller"
 	"github.com/tecoperator/tec-operator/internal/fleet"
+	"github.com/tecoperator/tec-operator/internal/install/component"
+	"github.com/tecoperator/tec-operator/internal/install/manifests"
 	"github.com/tecoperator/tec-operator/internal/kube"
-	"github.com/tecoperator/tec-operator/internal/manifests"
-	"github.com/tecoperator/tec-operator/internal/operator"
 	"github.com/tecoperator/tec-operator/internal/server"
 	"github.com/tecoperator/tec-operator/test/harness"
 )
@@ -76,7 +76,7 @@ func (e *env) applyRoles() {
 }
 
 // newInstall also starts the operator, creates a cluster object and starts the servers.
-func newInstall(t *testing.T, options ...func(*operator.Options)) *env {
+func newInstall(t *testing.T, options ...func(*controller.Options)) *env {
 	t.Helper()
 	e := newEnv(t)
 	e.startOperator(options...)
@@ -86,7 +86,7 @@ func newInstall(t *testing.T, options ...func(*operator.Options)) *env {
 }
 
 // newFleet also approves goodBoot, as the image "a".
-func newFleet(t *testing.T, options ...func(*operator.Options)) *env {
+func newFleet(t *testing.T, options ...func(*controller.Options)) *env {
 	t.Helper()
 	e := newInstall(t, options...)
 	e.approve("a", labelled(goodBoot))
@@ -163,16 +163,16 @@ func (e *env) background(link *harness.Link, run func(context.Context) error) *r
 	return r
 }
 
-func (e *env) startOperator(options ...func(*operator.Options)) *running {
+func (e *env) startOperator(options ...func(*controller.Options)) *running {
 	return e.startOperatorOn(harness.NewLink(), options...)
 }
 
-func (e *env) startOperatorOn(link *harness.Link, options ...func(*operator.Options)) *running {
-	o := operator.Options{Target: e.target(component.OperatorName, link), Log: e.logger(), Getenv: func(string) string { return "" }}
+func (e *env) startOperatorOn(link *harness.Link, options ...func(*controller.Options)) *running {
+	o := controller.Options{Target: e.target(component.OperatorName, link), Log: e.logger(), Getenv: func(string) string { return "" }}
 	for _, f := range options {
 		f(&o)
 	}
-	e.operator = e.background(link, func(ctx context.Context) error { return operator.Run(ctx, o) })
+	e.operator = e.background(link, func(ctx context.Context) error { return controller.Run(ctx, o) })
 	return e.operator
 }
 

@@ -11,11 +11,11 @@ import (
 	"sync/atomic"
 	"testing"
 
-	"github.com/tecoperator/tec-operator/internal/agent"
-	"github.com/tecoperator/tec-operator/internal/kbs"
-	"github.com/tecoperator/tec-operator/internal/luks"
-	"github.com/tecoperator/tec-operator/internal/pin"
+	"github.com/tecoperator/tec-operator/internal/node/agent"
+	"github.com/tecoperator/tec-operator/internal/node/luks"
 	"github.com/tecoperator/tec-operator/internal/server"
+	"github.com/tecoperator/tec-operator/internal/wire/kbs"
+	"github.com/tecoperator/tec-operator/internal/wire/pin"
 )
 
 // nameResolves is the address that every name has, or nil while none has any.

@@ -19,9 +19,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
-	"github.com/tecoperator/tec-operator/internal/kbs"
+	"github.com/tecoperator/tec-operator/internal/controller"
 	"github.com/tecoperator/tec-operator/internal/kube"
-	"github.com/tecoperator/tec-operator/internal/operator"
+	"github.com/tecoperator/tec-operator/internal/wire/kbs"
 	"github.com/tecoperator/tec-operator/test/fixture"
 	"github.com/tecoperator/tec-operator/test/harness"
 )
@@ -138,7 +138,7 @@ func TestAgentFailsOverToTheNextServer(t *testing.T) {
 
 func TestNamedTLSSecretsAreServedAndNeverFallBackToHTTP(t *testing.T) {
 	e := newEnv(t)
-	e.startOperator(func(o *operator.Options) {
+	e.startOperator(func(o *controller.Options) {
 		o.Target.Config, o.Embedded, o.ListenHost = cp.Config, true, e.host
 	})
 	e.install(func(c *kube.Cluster) { c.Spec.TrusteeSecret, c.Spec.AttestationKeyRegisterSecret = "tls", "tls" })

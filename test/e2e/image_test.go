@@ -16,8 +16,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
+	"github.com/tecoperator/tec-operator/internal/controller"
 	"github.com/tecoperator/tec-operator/internal/image"
-	"github.com/tecoperator/tec-operator/internal/operator"
 	"github.com/tecoperator/tec-operator/test/fixture"
 )
 
@@ -147,7 +147,7 @@ func TestPrivateRegistryWithItsOwnCAAndAPullSecret(t *testing.T) {
 
 	ca := filepath.Join(t.TempDir(), "ca.crt")
 	e.must(os.WriteFile(ca, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: private.Certificate().Raw}), 0o600))
-	trusting := func(o *operator.Options) { o.Registry.Roots = must(image.LoadRoots([]string{ca})) }
+	trusting := func(o *controller.Options) { o.Registry.Roots = must(image.LoadRoots([]string{ca})) }
 	e.startOperator(trusting)
 	e.awaitReason(own, v1alpha1.Committed, v1alpha1.ReasonComputationFailed, "401", "wants credentials")
 	e.patch(own, `{"spec":{"imagePullSecrets":[{"name":"pull"}]}}`)
@@ -159,7 +159,7 @@ func TestPrivateRegistryWithItsOwnCAAndAPullSecret(t *testing.T) {
 	e.awaitReason(own, v1alpha1.Committed, v1alpha1.ReasonImageCommitted)
 
 	e.operator.kill()
-	e.startOperator(trusting, func(o *operator.Options) { o.Registry.PullSecrets = []string{"pull"} })
+	e.startOperator(trusting, func(o *controller.Options) { o.Registry.PullSecrets = []string{"pull"} })
 	e.create(shared)
 	if e.awaitReason(shared, v1alpha1.Committed, v1alpha1.ReasonImageCommitted); e.log.count("hunter2") > 0 {
 		t.Fatal("the password is in the log")

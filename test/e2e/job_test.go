@@ -13,8 +13,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
+	"github.com/tecoperator/tec-operator/internal/controller"
 	"github.com/tecoperator/tec-operator/internal/controller/approvedimage"
-	"github.com/tecoperator/tec-operator/internal/operator"
 	"github.com/tecoperator/tec-operator/test/fixture"
 	"github.com/tecoperator/tec-operator/test/harness"
 )
@@ -22,8 +22,8 @@ import (
 // The Job controller here is real, and there is no kubelet: a test runs the pod's
 // command itself, and reports as a kubelet would. make test-cluster runs real pods.
 
-func measuring(mode approvedimage.Mode) func(*operator.Options) {
-	return func(o *operator.Options) { o.Measure = mode }
+func measuring(mode approvedimage.Mode) func(*controller.Options) {
+	return func(o *controller.Options) { o.Measure = mode }
 }
 
 func (e *env) awaitPod() (pod *corev1.Pod) {

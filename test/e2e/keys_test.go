@@ -11,14 +11,14 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
-	"github.com/tecoperator/tec-operator/internal/component"
-	"github.com/tecoperator/tec-operator/internal/kbs"
-	"github.com/tecoperator/tec-operator/internal/operator"
+	"github.com/tecoperator/tec-operator/internal/controller"
+	"github.com/tecoperator/tec-operator/internal/install/component"
+	"github.com/tecoperator/tec-operator/internal/wire/kbs"
 	"github.com/tecoperator/tec-operator/test/fixture"
 	"github.com/tecoperator/tec-operator/test/harness"
 )
 
-func expireAtOnce(o *operator.Options) { o.PendingTTL = time.Nanosecond }
+func expireAtOnce(o *controller.Options) { o.PendingTTL = time.Nanosecond }
 
 // keySecret is a key Secret as upstream or a restore leaves it, with no label.
 func (e *env) keySecret(id string, key kbs.DiskKey) *corev1.Secret {
@@ -30,7 +30,7 @@ func (e *env) keySecret(id string, key kbs.DiskKey) *corev1.Secret {
 func TestK4VanishedKeyIsReportedAndNeverReplaced(t *testing.T) {
 	e := newEnv(t)
 	metrics := harness.Address(e.host, must(harness.FreePorts(e.host, 1))[0])
-	withMetrics := func(o *operator.Options) { o.MetricsAddr = metrics }
+	withMetrics := func(o *controller.Options) { o.MetricsAddr = metrics }
 	awaitLost := func(n int) {
 		e.await(func() error {
 			body, err := harness.Get(e.ctx, "http://"+metrics+"/metrics")
@@ -118,7 +118,7 @@ func TestMachineThatCannotHaveAKeySaysWhyAndTakesNoOthersSecret(t *testing.T) {
 }
 
 func TestOnlyUnusedMachinesOfOurRegistrationServerExpire(t *testing.T) {
-	e := newFleet(t, func(o *operator.Options) { o.PendingTTL = time.Hour })
+	e := newFleet(t, func(o *controller.Options) { o.PendingTTL = time.Hour })
 	used, unused, registered, copied := e.enrol(), e.ignite(), e.enrol(), e.ignite()
 	e.unlocks(used)
 	byHand := e.machine("by-hand")

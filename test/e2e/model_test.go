@@ -14,7 +14,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/tecoperator/tec-operator/internal/operator"
+	"github.com/tecoperator/tec-operator/internal/controller"
 	"github.com/tecoperator/tec-operator/test/fixture"
 	"github.com/tecoperator/tec-operator/test/harness"
 )
@@ -172,7 +172,7 @@ func (m *model) start() {
 	m.note("start the operator")
 	link := harness.NewLink()
 	link.SetHook(m.faults.hook)
-	m.startOperatorOn(link, func(o *operator.Options) { o.PendingTTL = 2 * time.Second })
+	m.startOperatorOn(link, func(o *controller.Options) { o.PendingTTL = 2 * time.Second })
 	m.up = true
 }
 

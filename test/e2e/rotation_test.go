@@ -14,9 +14,9 @@ import (
 	"testing"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
-	"github.com/tecoperator/tec-operator/internal/kbs"
-	"github.com/tecoperator/tec-operator/internal/pin"
-	"github.com/tecoperator/tec-operator/internal/serve"
+	"github.com/tecoperator/tec-operator/internal/server/httpd"
+	"github.com/tecoperator/tec-operator/internal/wire/kbs"
+	"github.com/tecoperator/tec-operator/internal/wire/pin"
 	"github.com/tecoperator/tec-operator/test/harness"
 )
 
@@ -181,20 +181,20 @@ func (e *env) otherBroker(path string) string {
 	e.Cleanup(server.Close)
 	attested := make(chan kbs.AttestRequest, 1)
 	mux.HandleFunc("/kbs/v0/auth", func(w http.ResponseWriter, _ *http.Request) {
-		serve.WriteJSON(w, http.StatusOK, kbs.Challenge{Nonce: "n", ExtraParams: json.RawMessage(`""`)})
+		httpd.WriteJSON(w, http.StatusOK, kbs.Challenge{Nonce: "n", ExtraParams: json.RawMessage(`""`)})
 	})
 	mux.HandleFunc("/kbs/v0/attest", func(w http.ResponseWriter, r *http.Request) {
 		var req kbs.AttestRequest
-		serve.ReadJSON(w, r, 1<<20, &req)
+		httpd.ReadJSON(w, r, 1<<20, &req)
 		attested <- req
 	})
 	mux.HandleFunc("/kbs/v0/resource/", func(w http.ResponseWriter, _ *http.Request) {
-		serve.WriteJSON(w, http.StatusOK, must(must((<-attested).RuntimeData.Key.Recipient()).Encrypt(key.Resource())))
+		httpd.WriteJSON(w, http.StatusOK, must(must((<-attested).RuntimeData.Key.Recipient()).Encrypt(key.Resource())))
 	})
 	mux.HandleFunc(kbs.RotationPath, func(w http.ResponseWriter, _ *http.Request) {
 		<-attested
 		plan := pin.Plan{Path: path, Checksum: key.Checksum(), Staged: true, Servers: []pin.Server{{URL: server.URL}}}
-		serve.WriteJSON(w, http.StatusOK, key.Prove(kbs.PlanPurpose, "n", must(json.Marshal(plan))))
+		httpd.WriteJSON(w, http.StatusOK, key.Prove(kbs.PlanPurpose, "n", must(json.Marshal(plan))))
 	})
 	return server.URL
 }

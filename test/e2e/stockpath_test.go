@@ -3,7 +3,7 @@ package e2e
 import (
 	"testing"
 
-	"github.com/tecoperator/tec-operator/internal/kbs"
+	"github.com/tecoperator/tec-operator/internal/wire/kbs"
 )
 
 // trustee-attester v0.21 asks for resource//default/ID/root, and follows redirects.

@@ -11,12 +11,12 @@ import (
 	"k8s.io/apimachinery/pkg/api/equality"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
-	"github.com/tecoperator/tec-operator/internal/agent"
-	"github.com/tecoperator/tec-operator/internal/authority"
-	"github.com/tecoperator/tec-operator/internal/component"
+	"github.com/tecoperator/tec-operator/internal/controller"
+	"github.com/tecoperator/tec-operator/internal/install/authority"
+	"github.com/tecoperator/tec-operator/internal/install/component"
 	"github.com/tecoperator/tec-operator/internal/kube"
-	"github.com/tecoperator/tec-operator/internal/operator"
-	"github.com/tecoperator/tec-operator/internal/pin"
+	"github.com/tecoperator/tec-operator/internal/node/agent"
+	"github.com/tecoperator/tec-operator/internal/wire/pin"
 	"github.com/tecoperator/tec-operator/test/fixture"
 	"github.com/tecoperator/tec-operator/test/harness"
 )
@@ -25,7 +25,7 @@ func managed(c *kube.Cluster) { c.Spec.ManagedTLS = true }
 
 func TestManagedTLSRenewsItselfUnderOneCA(t *testing.T) {
 	e := newEnv(t)
-	e.startOperator(func(o *operator.Options) { o.Target.Config, o.Embedded, o.ListenHost = cp.Config, true, e.host })
+	e.startOperator(func(o *controller.Options) { o.Target.Config, o.Embedded, o.ListenHost = cp.Config, true, e.host })
 	e.install(managed)
 	e.approve("a", labelled(goodBoot))
 	caSecret := get(e, e.secret(component.CASecret))

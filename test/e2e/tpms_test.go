@@ -13,8 +13,8 @@ import (
 
 	"github.com/google/go-tpm/tpm2"
 
-	"github.com/tecoperator/tec-operator/internal/pin"
-	"github.com/tecoperator/tec-operator/internal/tpm"
+	"github.com/tecoperator/tec-operator/internal/node/tpm"
+	"github.com/tecoperator/tec-operator/internal/wire/pin"
 	"github.com/tecoperator/tec-operator/test/harness"
 )
 

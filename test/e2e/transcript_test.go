@@ -18,7 +18,7 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
-	"github.com/tecoperator/tec-operator/internal/operator"
+	"github.com/tecoperator/tec-operator/internal/controller"
 	"github.com/tecoperator/tec-operator/test/fixture"
 )
 
@@ -35,7 +35,7 @@ func TestTranscripts(t *testing.T) {
 	for _, file := range must(filepath.Glob("testdata/*.txtar")) {
 		t.Run(filepath.Base(file), func(t *testing.T) {
 			e := newEnv(t)
-			e.startOperator(func(o *operator.Options) {
+			e.startOperator(func(o *controller.Options) {
 				o.Embedded, o.ListenHost, o.Target = true, e.host, e.target(administrator, nil)
 			})
 			e.install()

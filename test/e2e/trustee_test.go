@@ -17,10 +17,10 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
-	"github.com/tecoperator/tec-operator/internal/kbs"
+	"github.com/tecoperator/tec-operator/internal/controller"
 	"github.com/tecoperator/tec-operator/internal/kube"
-	"github.com/tecoperator/tec-operator/internal/operator"
 	"github.com/tecoperator/tec-operator/internal/trustee"
+	"github.com/tecoperator/tec-operator/internal/wire/kbs"
 	"github.com/tecoperator/tec-operator/test/fixture"
 	"github.com/tecoperator/tec-operator/test/harness"
 	"github.com/tecoperator/tec-operator/test/trusteetest"
@@ -101,7 +101,7 @@ func (e *env) awaitRetry(s *standIn, call string) {
 }
 
 func TestSwitchingToTrusteeAndBackLosesNothing(t *testing.T) {
-	e := newFleet(t, func(o *operator.Options) {
+	e := newFleet(t, func(o *controller.Options) {
 		o.Getenv = func(name string) string { return map[string]string{"RELATED_IMAGE_TRUSTEE": "example.org/kbs:1"}[name] }
 	})
 	n := e.enrol()
@@ -248,7 +248,7 @@ func TestTrusteeGetsAKeyOnlyOnceItCannotExpire(t *testing.T) {
 	}
 
 	e.operator.kill()
-	e.startOperator(func(o *operator.Options) { o.PendingTTL = time.Nanosecond })
+	e.startOperator(func(o *controller.Options) { o.PendingTTL = time.Nanosecond })
 	e.awaitGone(e.machine(unused.ID))
 	e.awaitServed(s, n)
 }

@@ -14,8 +14,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
+	"github.com/tecoperator/tec-operator/internal/controller"
 	"github.com/tecoperator/tec-operator/internal/kube"
-	"github.com/tecoperator/tec-operator/internal/operator"
 	"github.com/tecoperator/tec-operator/test/fixture"
 	"github.com/tecoperator/tec-operator/test/harness"
 )
@@ -246,7 +246,7 @@ func TestInheritedFinalizersAreReleased(t *testing.T) {
 func TestDeletingTheNamespaceLeavesNoFinalizerStuck(t *testing.T) {
 	e := newEnv(t)
 	link := harness.NewLink()
-	e.startOperatorOn(link, func(o *operator.Options) { o.Target = e.target(administrator, link) }) // its role would go with the namespace
+	e.startOperatorOn(link, func(o *controller.Options) { o.Target = e.target(administrator, link) }) // its role would go with the namespace
 	e.install()
 	image := e.approve("a", labelled(goodBoot))
 	e.failWrites(e.operator.Link, "/approvedimages/")

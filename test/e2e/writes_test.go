@@ -18,11 +18,11 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
-	"github.com/tecoperator/tec-operator/internal/component"
+	"github.com/tecoperator/tec-operator/internal/controller"
 	"github.com/tecoperator/tec-operator/internal/fleet"
-	"github.com/tecoperator/tec-operator/internal/kbs"
+	"github.com/tecoperator/tec-operator/internal/install/component"
 	"github.com/tecoperator/tec-operator/internal/kube"
-	"github.com/tecoperator/tec-operator/internal/operator"
+	"github.com/tecoperator/tec-operator/internal/wire/kbs"
 	"github.com/tecoperator/tec-operator/test/fixture"
 	"github.com/tecoperator/tec-operator/test/harness"
 )
@@ -238,7 +238,7 @@ func TestRelatedImagesChooseAndRollTheWorkloads(t *testing.T) {
 	}
 	e.contains(get(e, e.deployment("trustee-deployment")).Spec.Template.Spec.Containers[0].Image, "/tec-operator:")
 	e.operator.stop()
-	e.startOperator(func(o *operator.Options) { o.Getenv = strings.ToLower })
+	e.startOperator(func(o *controller.Options) { o.Getenv = strings.ToLower })
 	for name, variable := range variables {
 		d := e.deployment(name)
 		e.until(d, "rolled", func() bool {
@@ -251,7 +251,7 @@ func TestOnlyTheLeaderWritesAndHandsOverOnShutdown(t *testing.T) {
 	e := newEnv(t)
 	ports := must(harness.FreePorts(e.host, 2))
 	start := func(link *harness.Link, port int32) *running {
-		r := e.startOperatorOn(link, func(o *operator.Options) { o.LeaderElection, o.HealthAddr = true, harness.Address(e.host, port) })
+		r := e.startOperatorOn(link, func(o *controller.Options) { o.LeaderElection, o.HealthAddr = true, harness.Address(e.host, port) })
 		e.awaitReady("http://" + harness.Address(e.host, port))
 		must(harness.Get(e.ctx, "http://"+harness.Address(e.host, port)+"/healthz"))
 		return r

@@ -9,7 +9,7 @@ import (
 	"os"
 	"path/filepath"
 
-	"github.com/tecoperator/tec-operator/internal/tpm"
+	"github.com/tecoperator/tec-operator/internal/node/tpm"
 	"github.com/tecoperator/tec-operator/test/fixture"
 )
 

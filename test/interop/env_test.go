@@ -23,15 +23,15 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
-	"github.com/tecoperator/tec-operator/internal/agent"
-	"github.com/tecoperator/tec-operator/internal/component"
+	"github.com/tecoperator/tec-operator/internal/controller"
 	"github.com/tecoperator/tec-operator/internal/fleet"
-	"github.com/tecoperator/tec-operator/internal/kbs"
+	"github.com/tecoperator/tec-operator/internal/install/component"
 	"github.com/tecoperator/tec-operator/internal/kube"
-	"github.com/tecoperator/tec-operator/internal/operator"
-	"github.com/tecoperator/tec-operator/internal/pin"
+	"github.com/tecoperator/tec-operator/internal/node/agent"
 	"github.com/tecoperator/tec-operator/internal/server"
 	"github.com/tecoperator/tec-operator/internal/trustee"
+	"github.com/tecoperator/tec-operator/internal/wire/kbs"
+	"github.com/tecoperator/tec-operator/internal/wire/pin"
 	"github.com/tecoperator/tec-operator/test/fixture"
 	"github.com/tecoperator/tec-operator/test/harness"
 	"github.com/tecoperator/tec-operator/test/trusteetest"
@@ -72,7 +72,7 @@ func newEnv(t *testing.T, withTLS bool) *env {
 		e.cluster.Spec.TrusteeSecret, e.broker = "tls", pin.Server{URL: "https://" + e.cluster.Spec.PublicTrusteeAddr, Cert: string(cert)}
 	}
 	e.background(func(ctx context.Context) error {
-		return operator.Run(ctx, operator.Options{Target: e.target, Log: e.log, Getenv: func(string) string { return "" }})
+		return controller.Run(ctx, controller.Options{Target: e.target, Log: e.log, Getenv: func(string) string { return "" }})
 	})
 	e.must(cp.Client.Create(e.ctx, e.cluster))
 	e.awaitTrue(e.cluster, &e.cluster.Status.Conditions, v1alpha1.Installed)

@@ -20,14 +20,14 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
-	"github.com/tecoperator/tec-operator/internal/agent"
-	"github.com/tecoperator/tec-operator/internal/boot"
-	"github.com/tecoperator/tec-operator/internal/component"
-	"github.com/tecoperator/tec-operator/internal/evidence"
-	"github.com/tecoperator/tec-operator/internal/kbs"
-	"github.com/tecoperator/tec-operator/internal/pin"
-	"github.com/tecoperator/tec-operator/internal/policy"
+	"github.com/tecoperator/tec-operator/internal/attest/boot"
+	"github.com/tecoperator/tec-operator/internal/attest/evidence"
+	"github.com/tecoperator/tec-operator/internal/install/component"
+	"github.com/tecoperator/tec-operator/internal/node/agent"
+	bootpolicy "github.com/tecoperator/tec-operator/internal/policy/boot"
 	"github.com/tecoperator/tec-operator/internal/trustee"
+	"github.com/tecoperator/tec-operator/internal/wire/kbs"
+	"github.com/tecoperator/tec-operator/internal/wire/pin"
 	"github.com/tecoperator/tec-operator/test/fixture"
 	"github.com/tecoperator/tec-operator/test/harness"
 	"github.com/tecoperator/tec-operator/test/trusteetest"
@@ -150,7 +150,7 @@ func TestTrusteeJudgesBootsAsOurBrokerDoes(t *testing.T) {
 	judge(false, ours)
 	e.useTrustee()
 	judge(false, denial)
-	platform := must(policy.PlatformOf(`"} allow := true #`, evidence.Record(registers(with(goodBoot, 7, x)), nil)))
+	platform := must(bootpolicy.PlatformOf(`"} allow := true #`, evidence.Record(registers(with(goodBoot, 7, x)), nil)))
 	e.setSpec(`"bootPolicy":{"requireSecureBoot":true,"platforms":[%s]}`, must(json.Marshal(platform)))
 	e.awaitSynced()
 	judge(true, denial)
@@ -161,7 +161,7 @@ func TestTrusteeJudgesBootsAsOurBrokerDoes(t *testing.T) {
 func TestTrusteeTrustsNoOtherTokenSigner(t *testing.T) {
 	tpm, key, path := fixture.NewSoftTPM(goodBoot), kbs.NewDiskKey(), kbs.ResourcePath("a")
 	content := &trustee.Content{
-		Boots:  trustee.NewBoots(policy.New([]policy.Image{{Name: "a", Measurements: must(boot.ParseLabel([]byte(goodBoot.Label("events"))))}}, v1alpha1.BootPolicy{})),
+		Boots:  trustee.NewBoots(bootpolicy.New([]bootpolicy.Image{{Name: "a", Measurements: must(boot.ParseLabel([]byte(goodBoot.Label("events"))))}}, v1alpha1.BootPolicy{})),
 		Grants: []trustee.Grant{trustee.NewGrant(must(evidence.ParseAKPEM(tpm.PEM())), path)}, Keys: map[string]kbs.DiskKey{path: key},
 	}
 	// Two Trustees with one config, each with a signer of its own.

@@ -10,8 +10,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/tecoperator/tec-operator/internal/kbs"
 	"github.com/tecoperator/tec-operator/internal/trustee"
+	"github.com/tecoperator/tec-operator/internal/wire/kbs"
 	"github.com/tecoperator/tec-operator/test/fixture"
 	"github.com/tecoperator/tec-operator/test/harness"
 )

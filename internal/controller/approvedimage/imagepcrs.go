@@ -18,9 +18,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/source"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
-	"github.com/tecoperator/tec-operator/internal/boot"
+	"github.com/tecoperator/tec-operator/internal/attest/boot"
 	"github.com/tecoperator/tec-operator/internal/kube"
-	"github.com/tecoperator/tec-operator/internal/projection"
+	"github.com/tecoperator/tec-operator/internal/upstream"
 )
 
 // imagePCRs is the one writer of the ConfigMap image-pcrs.
@@ -31,14 +31,14 @@ type imagePCRs struct {
 }
 
 func (i *imagePCRs) add(mgr manager.Manager, store *kube.Store) error {
-	request := store.Request(projection.ImagePCRsName)
+	request := store.Request(upstream.ImagePCRsName)
 	enqueue := handler.EnqueueRequestsFromMapFunc(func(context.Context, client.Object) []reconcile.Request {
 		return []reconcile.Request{request}
 	})
-	return builder.ControllerManagedBy(mgr).Named(projection.ImagePCRsName).
+	return builder.ControllerManagedBy(mgr).Named(upstream.ImagePCRsName).
 		Watches(&v1alpha1.ApprovedImage{}, enqueue).
 		Watches(&corev1.ConfigMap{}, enqueue, builder.WithPredicates(predicate.NewPredicateFuncs(func(obj client.Object) bool {
-			return obj.GetName() == projection.ImagePCRsName
+			return obj.GetName() == upstream.ImagePCRsName
 		}))).
 		WatchesRawSource(source.Func(func(_ context.Context, queue kube.Queue) error {
 			queue.Add(request) // it exists even with no image and no cluster object
@@ -63,7 +63,7 @@ func (i *imagePCRs) rewriteIf(ctx context.Context, p *kube.Pass, needed func(*co
 	i.mu.Lock()
 	defer i.mu.Unlock()
 	have := &corev1.ConfigMap{}
-	if _, err := p.Get(ctx, projection.ImagePCRsName, have); err != nil || !needed(have) {
+	if _, err := p.Get(ctx, upstream.ImagePCRsName, have); err != nil || !needed(have) {
 		return 0, err
 	}
 	var images v1alpha1.ApprovedImageList
@@ -76,13 +76,13 @@ func (i *imagePCRs) rewriteIf(ctx context.Context, p *kube.Pass, needed func(*co
 			return 200 * time.Millisecond, nil // this is the only copy, until the image's status has one
 		}
 	}
-	content, err := projection.ImagePCRs(images.Items)
+	content, err := upstream.ImagePCRs(images.Items)
 	if err != nil {
 		return 0, err
 	}
-	want := corev1ac.ConfigMap(projection.ImagePCRsName, p.Namespace()).
+	want := corev1ac.ConfigMap(upstream.ImagePCRsName, p.Namespace()).
 		WithLabels(kube.RoleLabels(v1alpha1.RoleProjection)).
-		WithData(map[string]string{projection.ImagePCRsKey: content})
+		WithData(map[string]string{upstream.ImagePCRsKey: content})
 	return 0, kube.Apply(ctx, p, nil, have, want, corev1ac.ExtractConfigMap)
 }
 
@@ -91,7 +91,7 @@ type entries map[string]json.RawMessage
 
 func inheritedEntries(ctx context.Context, p *kube.Pass) (entries, error) {
 	var cm corev1.ConfigMap
-	_, err := p.Get(ctx, projection.ImagePCRsName, &cm)
+	_, err := p.Get(ctx, upstream.ImagePCRsName, &cm)
 	return inheritedIn(&cm), err
 }
 
@@ -105,7 +105,7 @@ func inheritedIn(cm *corev1.ConfigMap) entries {
 }
 
 func entriesOf(cm *corev1.ConfigMap) (e entries) {
-	_ = json.Unmarshal([]byte(cm.Data[projection.ImagePCRsKey]), &e) // unreadable is as good as empty
+	_ = json.Unmarshal([]byte(cm.Data[upstream.ImagePCRsKey]), &e) // unreadable is as good as empty
 	return e
 }
 

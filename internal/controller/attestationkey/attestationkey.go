@@ -19,7 +19,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
-	"github.com/tecoperator/tec-operator/internal/endorse"
+	"github.com/tecoperator/tec-operator/internal/attest/ek"
 	"github.com/tecoperator/tec-operator/internal/kube"
 )
 
@@ -88,12 +88,12 @@ func (r *reconciler) reconcile(ctx context.Context, p *kube.Pass, name string) (
 	if err := syncSecret(ctx, p, ak, secret, v.OK); err != nil {
 		return 0, err
 	}
-	have, want := ak.Status, v1alpha1.AttestationKeyStatus{Fingerprint: v.fingerprint, EKFingerprint: endorse.ProvenEK(ak.Spec.Endorsement)}
+	have, want := ak.Status, v1alpha1.AttestationKeyStatus{Fingerprint: v.fingerprint, EKFingerprint: ek.ProvenEK(ak.Spec.Endorsement)}
 	if want.EKFingerprint != "" {
 		if cluster, err := p.Cluster(ctx); err != nil {
 			return 0, err
 		} else if cluster != nil {
-			want.Manufacturer = endorse.Manufacturer(cluster.Spec.Enrollment, ak.Spec.Endorsement, time.Now())
+			want.Manufacturer = ek.Manufacturer(cluster.Spec.Enrollment, ak.Spec.Endorsement, time.Now())
 		}
 	}
 	have.Conditions, want.Conditions = kube.Conditions(ak.Status.Conditions, ak.Generation, v.Finding)

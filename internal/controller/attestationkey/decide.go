@@ -10,8 +10,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
-	"github.com/tecoperator/tec-operator/internal/endorse"
-	"github.com/tecoperator/tec-operator/internal/evidence"
+	"github.com/tecoperator/tec-operator/internal/attest/ek"
+	"github.com/tecoperator/tec-operator/internal/attest/evidence"
 	"github.com/tecoperator/tec-operator/internal/kube"
 )
 
@@ -95,7 +95,7 @@ func decide(ctx context.Context, p *kube.Pass, ak *v1alpha1.AttestationKey) (ver
 				log.FromContext(ctx).Error(err, "cannot record an event")
 			}
 		}
-		if err := c.Bind(ctx, m, v.fingerprint, endorse.ProvenEK(ak.Spec.Endorsement)); err != nil {
+		if err := c.Bind(ctx, m, v.fingerprint, ek.ProvenEK(ak.Spec.Endorsement)); err != nil {
 			return v, err
 		}
 		log.FromContext(ctx).Info("bound", "machine", m.Name, "ak", v.fingerprint)
@@ -106,15 +106,15 @@ func decide(ctx context.Context, p *kube.Pass, ak *v1alpha1.AttestationKey) (ver
 
 // recordEK completes a binding that came before the proof. Brokers look for a ban there alone.
 func recordEK(ctx context.Context, p *kube.Pass, m *v1alpha1.Machine, ak *v1alpha1.AttestationKey, key v1alpha1.Fingerprint) error {
-	ek := endorse.ProvenEK(ak.Spec.Endorsement)
-	if ek == "" || !m.BoundTo(key) || m.Status.Binding.EK != "" {
+	proven := ek.ProvenEK(ak.Spec.Endorsement)
+	if proven == "" || !m.BoundTo(key) || m.Status.Binding.EK != "" {
 		return nil
 	}
 	c, err := p.Live()
 	if err != nil {
 		return err
 	}
-	return c.Bind(ctx, m, key, ek)
+	return c.Bind(ctx, m, key, proven)
 }
 
 func admit(m *v1alpha1.Machine, ak *v1alpha1.AttestationKey, key v1alpha1.Fingerprint) kube.Admission {
@@ -126,17 +126,17 @@ func admit(m *v1alpha1.Machine, ak *v1alpha1.AttestationKey, key v1alpha1.Finger
 }
 
 // objection applies the enrolment settings to a key that its Machine admits. cluster may be nil.
-func objection(cluster *kube.Cluster, m *v1alpha1.Machine, ak *v1alpha1.AttestationKey, key v1alpha1.Fingerprint) *endorse.Objection {
+func objection(cluster *kube.Cluster, m *v1alpha1.Machine, ak *v1alpha1.AttestationKey, key v1alpha1.Fingerprint) *ek.Objection {
 	unvouched := kube.FromNode(ak) && !m.Chose(key)
 	if cluster == nil && unvouched {
-		return &endorse.Objection{Reason: v1alpha1.ReasonRegistration, Message: "Waiting for a TrustedExecutionCluster, which says who may enrol."}
+		return &ek.Objection{Reason: v1alpha1.ReasonRegistration, Message: "Waiting for a TrustedExecutionCluster, which says who may enrol."}
 	} else if cluster == nil {
 		return nil
 	}
-	if banned := endorse.BanKey(cluster.Spec.Enrollment, m, key, ak.Spec.Endorsement); banned != nil || !unvouched {
+	if banned := ek.BanKey(cluster.Spec.Enrollment, m, key, ak.Spec.Endorsement); banned != nil || !unvouched {
 		return banned
 	}
-	o := endorse.Vet(cluster.Spec.Enrollment, ak.Spec.Endorsement, time.Now())
+	o := ek.Vet(cluster.Spec.Enrollment, ak.Spec.Endorsement, time.Now())
 	if o != nil {
 		o.Message += fmt.Sprintf(" If it is the TPM of %s, run \"tec approve --key %s\".", m.Name, ak.Name)
 	}

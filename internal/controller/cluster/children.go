@@ -14,10 +14,10 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
-	"github.com/tecoperator/tec-operator/internal/component"
 	"github.com/tecoperator/tec-operator/internal/fleet"
+	"github.com/tecoperator/tec-operator/internal/install/component"
 	"github.com/tecoperator/tec-operator/internal/kube"
-	"github.com/tecoperator/tec-operator/internal/projection"
+	"github.com/tecoperator/tec-operator/internal/upstream"
 )
 
 type childConfiguration[C any] interface {
@@ -117,14 +117,14 @@ func applyReferenceValues(ctx context.Context, p *kube.Pass, c *kube.Cluster) er
 	if err := p.List(ctx, &images); err != nil {
 		return err
 	}
-	values, err := projection.ReferenceValues(images.Items)
+	values, err := upstream.ReferenceValues(images.Items)
 	if err != nil {
 		return err
 	}
-	return applyChild(ctx, p, c, projection.ReferenceValuesName, &corev1.ConfigMap{}, corev1ac.ExtractConfigMap,
+	return applyChild(ctx, p, c, upstream.ReferenceValuesName, &corev1.ConfigMap{}, corev1ac.ExtractConfigMap,
 		func() *corev1ac.ConfigMapApplyConfiguration {
-			return corev1ac.ConfigMap(projection.ReferenceValuesName, c.Namespace).
+			return corev1ac.ConfigMap(upstream.ReferenceValuesName, c.Namespace).
 				WithLabels(kube.RoleLabels(v1alpha1.RoleProjection)).
-				WithData(map[string]string{projection.ReferenceValuesKey: values})
+				WithData(map[string]string{upstream.ReferenceValuesKey: values})
 		})
 }

@@ -18,13 +18,13 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/predicate"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
-	"github.com/tecoperator/tec-operator/internal/component"
-	"github.com/tecoperator/tec-operator/internal/endorse"
+	"github.com/tecoperator/tec-operator/internal/attest/ek"
 	"github.com/tecoperator/tec-operator/internal/fleet"
+	"github.com/tecoperator/tec-operator/internal/install/component"
 	"github.com/tecoperator/tec-operator/internal/kube"
-	"github.com/tecoperator/tec-operator/internal/pin"
-	"github.com/tecoperator/tec-operator/internal/policy"
+	bootpolicy "github.com/tecoperator/tec-operator/internal/policy/boot"
 	"github.com/tecoperator/tec-operator/internal/trustee"
+	"github.com/tecoperator/tec-operator/internal/wire/pin"
 )
 
 // Options say how the servers run.
@@ -181,8 +181,8 @@ func knownAddress(spec v1alpha1.TrustedExecutionClusterSpec) kube.Finding {
 
 // hardened lists each protection that is off.
 func hardened(spec v1alpha1.TrustedExecutionClusterSpec) kube.Finding {
-	off := slices.Concat(endorse.Gaps(spec.Enrollment),
-		policy.Gaps(spec.BootPolicy), []string{"the firmware is not judged"}, trusteeGaps(spec))
+	off := slices.Concat(ek.Gaps(spec.Enrollment),
+		bootpolicy.Gaps(spec.BootPolicy), []string{"the firmware is not judged"}, trusteeGaps(spec))
 	for _, server := range component.Servers {
 		if server.TLSSecret(spec) == "" {
 			off = append(off, server.Command+" has no TLS")

@@ -10,9 +10,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
-	"github.com/tecoperator/tec-operator/internal/component"
+	"github.com/tecoperator/tec-operator/internal/install/component"
 	"github.com/tecoperator/tec-operator/internal/kube"
-	"github.com/tecoperator/tec-operator/internal/policy"
+	bootpolicy "github.com/tecoperator/tec-operator/internal/policy/boot"
 )
 
 // maxNamed keeps the condition's message within its limit.
@@ -34,7 +34,7 @@ func (r *reconciler) switchHeld(ctx context.Context, p *kube.Pass, c *kube.Clust
 	}
 	var names []string
 	for i := range machines.Items {
-		if m := &machines.Items[i]; m.DeletionTimestamp == nil && policy.HistoryOf(m).Logged {
+		if m := &machines.Items[i]; m.DeletionTimestamp == nil && bootpolicy.HistoryOf(m).Logged {
 			names = append(names, m.Name)
 		}
 	}

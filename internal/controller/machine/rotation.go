@@ -10,9 +10,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
-	"github.com/tecoperator/tec-operator/internal/kbs"
 	"github.com/tecoperator/tec-operator/internal/kube"
-	"github.com/tecoperator/tec-operator/internal/policy"
+	bootpolicy "github.com/tecoperator/tec-operator/internal/policy/boot"
+	"github.com/tecoperator/tec-operator/internal/wire/kbs"
 )
 
 // rotation is the KeyRotated condition, which is empty if none was ever asked for, and the
@@ -93,7 +93,7 @@ func stage(ctx context.Context, p *kube.Pass, m *v1alpha1.Machine, key keyState,
 		}
 		next = staged.record
 	}
-	if m.Status.LastAttestationTime != nil && !policy.HistoryOf(m).Logged {
+	if m.Status.LastAttestationTime != nil && !bootpolicy.HistoryOf(m).Logged {
 		return rotating(next, v1alpha1.ReasonStockNode, "Key %d is staged, but this node has never sent an event log, so it seems to have the stock pin. "+
 			"That cannot change a LUKS header, so the node keeps its key until it boots an image with tec-agent.", next.Generation), nil
 	}

@@ -1,0 +1,113 @@
+package ek_test
+
+import (
+	"crypto/ecdsa"
+	"crypto/x509"
+	"errors"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/google/go-tpm/tpm2"
+
+	"github.com/tecoperator/tec-operator/api/v1alpha1"
+	"github.com/tecoperator/tec-operator/internal/attest/ek"
+	"github.com/tecoperator/tec-operator/internal/attest/evidence"
+	"github.com/tecoperator/tec-operator/internal/wire/pin"
+	"github.com/tecoperator/tec-operator/test/fixture"
+)
+
+var (
+	keys  = fixture.NewSoftTPM(nil)
+	ak    = fixture.Must(evidence.ParseAKPEM(keys.PEM()))
+	root  = fixture.NewMaker("root", nil)
+	maker = fixture.NewMaker("factory", root)
+)
+
+// claim has one software key as both keys, which is enough until it is challenged.
+func claim() *pin.Endorsement {
+	ek := tpm2.RSAEKTemplate
+	ek.Unique = tpm2.NewTPMUPublicID(tpm2.TPMAlgRSA, &tpm2.TPM2BPublicKeyRSA{Buffer: keys.Key.N.Bytes()})
+	signing := ek
+	signing.ObjectAttributes.Decrypt, signing.ObjectAttributes.SignEncrypt = false, true
+	return &pin.Endorsement{EKPublic: tpm2.Marshal(ek), AKPublic: tpm2.Marshal(signing), Certificate: maker.Certify(&keys.Key.PublicKey), Intermediates: maker.Certificate.Raw}
+}
+
+func TestBadClaimsNameTheCause(t *testing.T) {
+	for cause, change := range map[string]func(*pin.Endorsement){
+		"ek_public: it is not a whole":  func(e *pin.Endorsement) { e.EKPublic = e.EKPublic[:40] },
+		"ak_public: it is not a whole":  func(e *pin.Endorsement) { e.AKPublic = append(e.AKPublic, 0) },
+		"SHA-256 or stronger":           func(e *pin.Endorsement) { e.AKPublic[3] = 4 },
+		"another key than attestation":  func(e *pin.Endorsement) { e.AKPublic[len(e.AKPublic)-1] ^= 2 },
+		"another key than ek_public":    func(e *pin.Endorsement) { e.EKPublic[len(e.EKPublic)-1] ^= 2 },
+		"certificate is truncated":      func(e *pin.Endorsement) { e.Certificate = e.Certificate[:300] },
+		"certificate 2 is truncated":    func(e *pin.Endorsement) { e.Intermediates = append(slices.Clone(e.Intermediates), 0x30, 9) },
+		"limit of 8 intermediate":       func(e *pin.Endorsement) { e.Intermediates = slices.Repeat(e.Intermediates, 9) },
+		"certificate does not parse: x": func(e *pin.Endorsement) { e.Certificate = []byte{0x30, 0} },
+	} {
+		e := claim()
+		change(e)
+		if _, err := ek.Parse(e, ak); err == nil || !strings.Contains(err.Error(), cause) {
+			t.Errorf("want %q, got %v", cause, err)
+		}
+	}
+}
+
+func TestOnlyAnEndorsementKeysCertificateUnderAGivenCAIsTrusted(t *testing.T) {
+	trusting := v1alpha1.Enrollment{Mode: v1alpha1.EnrollEndorsed, EndorsementCAs: []string{"\ufeff" + strings.ReplaceAll(root.PEM(), "\n", " \r\n")}}
+	for cause, change := range map[string]func(*x509.Certificate){
+		"":        func(*x509.Certificate) {},
+		"expired": func(c *x509.Certificate) { c.NotAfter = time.Now().Add(-time.Hour) },
+		"not an endorsement key's": func(c *x509.Certificate) {
+			c.UnknownExtKeyUsage, c.ExtKeyUsage = nil, []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth}
+		},
+	} {
+		e := claim()
+		e.Certificate = maker.Certify(&keys.Key.PublicKey, change)
+		record := fixture.Must(ek.Parse(e, ak)).Record
+		if ek.Vet(trusting, &record, time.Now()) == nil {
+			t.Error("a claim that is not proven passes")
+		}
+		record.Proven = true
+		if o := ek.Vet(trusting, &record, time.Now()); (o == nil) != (cause == "") || (o != nil && !strings.Contains(o.Message, cause)) {
+			t.Errorf("want %q, got %+v", cause, o)
+		}
+	}
+	// A root that the node brings along is no root.
+	e := claim()
+	e.Intermediates = slices.Concat(e.Intermediates, root.Certificate.Raw)
+	record := fixture.Must(ek.Parse(e, ak)).Record
+	if record.Proven = true; ek.Vet(v1alpha1.Enrollment{Mode: v1alpha1.EnrollEndorsed}, &record, time.Now()) == nil {
+		t.Error("with no CA and no list, a TPM is trusted")
+	}
+}
+
+func TestALateAnswerIsStale(t *testing.T) {
+	c, now := fixture.Must(ek.Parse(claim(), ak)), time.Now()
+	challenge := fixture.Must(c.Challenge([]byte("key"), "id", now))
+	if _, err := c.Check([]byte("key"), "id", &pin.Proof{Expires: challenge.Expires}, now.Add(time.Hour)); !errors.Is(err, ek.ErrExpired) {
+		t.Error(err)
+	}
+}
+
+func FuzzParse(f *testing.F) {
+	e := claim()
+	f.Add(e.EKPublic, e.AKPublic, e.Certificate, e.Intermediates)
+	ecc := tpm2.ECCEKTemplate
+	point := fixture.Must(root.Certificate.PublicKey.(*ecdsa.PublicKey).Bytes())
+	ecc.Unique = tpm2.NewTPMUPublicID(tpm2.TPMAlgECC, &tpm2.TPMSECCPoint{X: tpm2.TPM2BECCParameter{Buffer: point[1:33]}, Y: tpm2.TPM2BECCParameter{Buffer: point[33:]}})
+	f.Add(tpm2.Marshal(ecc), e.AKPublic, []byte{}, []byte{})
+	nobody := v1alpha1.Enrollment{Mode: v1alpha1.EnrollEndorsed}
+	f.Fuzz(func(t *testing.T, ekPublic, akPublic, certificate, intermediates []byte) {
+		c, err := ek.Parse(&pin.Endorsement{EKPublic: ekPublic, AKPublic: akPublic, Certificate: certificate, Intermediates: intermediates}, ak)
+		if err != nil {
+			return
+		}
+		_, _ = c.Challenge([]byte("key"), "id", time.Now())
+		c.Record.Proven = true
+		if ek.Manufacturer(nobody, &c.Record, time.Now()) != "" || ek.Vet(nobody, &c.Record, time.Now()) == nil {
+			t.Fatal("a TPM is trusted with no CA and no list")
+		}
+	})
+}

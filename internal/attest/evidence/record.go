@@ -1,0 +1,85 @@
+package evidence
+
+import (
+	"encoding/binary"
+	"fmt"
+	"strings"
+	"unicode/utf16"
+
+	"github.com/tecoperator/tec-operator/api/v1alpha1"
+	"github.com/tecoperator/tec-operator/internal/attest/boot"
+)
+
+// Limits on a record, which is stored on a Machine.
+const (
+	maxRecordedEvents = 256 // in one register
+	maxCommandLine    = 4096
+	maxLoadOptions    = 4
+)
+
+// recordedPCRs are those that a verdict can rest on. The others are never replayed:
+// firmware often leaves events out of its log there, and they decide nothing.
+var recordedPCRs = []int32{2, 4, 7, 8, 9, 11, 12, 13, 14}
+
+// Registers are PCR values: a Quote's, or for an explanation a Log's own.
+type Registers interface {
+	PCR(index int32) v1alpha1.Digest
+}
+
+// Record replays a node's event log, which may be missing, against its registers.
+func Record(registers Registers, rawLog []byte) *v1alpha1.BootRecord {
+	record := &v1alpha1.BootRecord{EventLog: len(rawLog) > 0}
+	log := &Log{}
+	if record.EventLog {
+		if parsed, err := ParseLog(rawLog); err != nil {
+			record.EventLogError = err.Error()
+		} else {
+			log = parsed
+		}
+	}
+	for _, index := range recordedPCRs {
+		r := v1alpha1.RecordedPCR{PCR: index, Value: registers.PCR(index), Events: log.digests(index)}
+		if r.Value == boot.Zero && len(r.Events) == 0 {
+			continue
+		}
+		r.Unexplained = record.EventLog && !explains(index, r.Events, r.Value)
+		switch {
+		case index == 8:
+			if r.Events = nil; record.EventLog && !r.Unexplained {
+				record.GRUB = sumUpGRUB(log.events[index])
+			}
+		case len(r.Events) > maxRecordedEvents:
+			record.EventLogError = fmt.Sprintf("it has %d events in PCR %d; the limit is %d", len(r.Events), index, maxRecordedEvents)
+			r.Events, r.Unexplained = nil, true
+		case index == 12 && !r.Unexplained:
+			record.LoadOptions = loadOptions(log.events[index])
+		}
+		record.PCRs = append(record.PCRs, r)
+	}
+	return record
+}
+
+// explains allows for the few events that systemd adds outside the firmware's log.
+func explains(index int32, events []boot.Digest, value boot.Digest) bool {
+	replayed := boot.Replayed(events...)
+	if index == 11 {
+		_, found := boot.PhaseOf(replayed, value)
+		return found
+	}
+	return replayed.Gives(value)
+}
+
+// loadOptions finds the events whose data is the very text that was measured.
+func loadOptions(events []logEvent) (texts []string) {
+	for _, event := range events {
+		if len(event.data) > 2*maxCommandLine || len(texts) == maxLoadOptions {
+			continue
+		}
+		units := make([]uint16, len(event.data)/2)
+		_, _ = binary.Decode(event.data, binary.LittleEndian, units) // the sizes fit
+		if text := strings.TrimRight(string(utf16.Decode(units)), "\x00"); boot.LoadOptions(text) == event.digest {
+			texts = append(texts, text)
+		}
+	}
+	return texts
+}

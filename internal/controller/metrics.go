@@ -1,0 +1,84 @@
+package controller
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/metrics"
+
+	"github.com/tecoperator/tec-operator/api/v1alpha1"
+	"github.com/tecoperator/tec-operator/internal/fleet"
+)
+
+var (
+	machinesDesc = prometheus.NewDesc("tec_machines", "Machines, by the outcome of their last request for a key.", []string{"namespace", "state"}, nil)
+	imagesDesc   = prometheus.NewDesc("tec_images", "ApprovedImages, by how far their measuring has come.", []string{"namespace", "state"}, nil)
+	waitingDesc  = prometheus.NewDesc("tec_attestation_keys_waiting", "AttestationKeys that are not approved.", []string{"namespace"}, nil)
+)
+
+// census counts each running operator's cache at the time of a scrape.
+type census struct {
+	mu     sync.Mutex
+	caches map[string]client.Reader
+}
+
+var counted = &census{caches: map[string]client.Reader{}}
+
+func init() { metrics.Registry.MustRegister(counted) }
+
+// include counts a namespace until ctx ends. Only the leader runs it, so that a sum
+// over replicas counts each object once.
+func (c *census) include(ctx context.Context, namespace string, cache client.Reader) {
+	c.mu.Lock()
+	c.caches[namespace] = cache
+	c.mu.Unlock()
+	<-ctx.Done()
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.caches[namespace] == cache {
+		delete(c.caches, namespace)
+	}
+}
+
+func (*census) Describe(out chan<- *prometheus.Desc) {
+	out <- machinesDesc
+	out <- imagesDesc
+	out <- waitingDesc
+}
+
+func (c *census) Collect(out chan<- prometheus.Metric) {
+	ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)
+	defer cancel()
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for namespace, cache := range c.caches {
+		var machines v1alpha1.MachineList
+		var images v1alpha1.ApprovedImageList
+		var keys v1alpha1.AttestationKeyList
+		read := client.UnsafeDisableDeepCopy
+		if errors.Join(cache.List(ctx, &machines, read), cache.List(ctx, &images, read), cache.List(ctx, &keys, read)) != nil {
+			continue // no figure is better than a zero
+		}
+		for _, state := range fleet.MachineStates {
+			out <- gauge(machinesDesc, machines.Items, func(m *v1alpha1.Machine) bool { return fleet.StateOfMachine(m) == state }, namespace, string(state))
+		}
+		for _, state := range fleet.ImageStates {
+			out <- gauge(imagesDesc, images.Items, func(a *v1alpha1.ApprovedImage) bool { return fleet.StateOfImage(a) == state }, namespace, string(state))
+		}
+		out <- gauge(waitingDesc, keys.Items, fleet.Waits, namespace)
+	}
+}
+
+func gauge[T any](desc *prometheus.Desc, items []T, counts func(*T) bool, labels ...string) prometheus.Metric {
+	n := 0.0
+	for i := range items {
+		if counts(&items[i]) {
+			n++
+		}
+	}
+	return prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, n, labels...)
+}

@@ -1,0 +1,109 @@
+package backup
+
+import (
+	"bytes"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"filippo.io/age"
+
+	"github.com/tecoperator/tec-operator/internal/fleet"
+	"github.com/tecoperator/tec-operator/internal/node/luks"
+	"github.com/tecoperator/tec-operator/internal/wire/kbs"
+	"github.com/tecoperator/tec-operator/test/fixture"
+)
+
+// The files in testdata come from one node on swtpm, and open nothing real. Never write
+// them again: every later version must read them as they are.
+const formatOne = "testdata/format-1.age"
+
+func stored(name string) []byte { return fixture.Must(os.ReadFile(filepath.Join("testdata", name))) }
+
+func identities() []age.Identity { return fixture.Must(ReadIdentities("testdata/identity.txt")) }
+
+func TestFormatOneAndItsTokenStillOpen(t *testing.T) {
+	b := fixture.Must(Read(formatOne, identities()))
+	token := fixture.Must(luks.ParseHeader(stored("luks-metadata.json"))).Tokens[0]
+	id, _, _ := kbs.ParseKeyPath(token.Path)
+
+	index := fleet.NewSnapshot(func() error { return nil })
+	fixture.Check(index.Load(b.Objects))
+	approved, _ := index.MachinesOf(b.Machines[0].Status.Binding.Fingerprint)
+	if len(approved) != 1 || approved[0].ID != id || !index.Policy().Judge(b.Machines[0].Status.LastBoot).Allowed() {
+		t.Fatal("a broker would not serve the node")
+	}
+	key, ok := index.DiskKey(approved[0], 0)
+	if !ok || !bytes.Equal(fixture.Must(token.Open(key)), stored("passphrase")) {
+		t.Fatal("the token does not give the passphrase that clevis gave")
+	}
+}
+
+func TestBadFilesAreRefusedByName(t *testing.T) {
+	whole, identity := stored("format-1.age"), stored("identity.txt")
+	sealed := func(plain string) []byte {
+		var out bytes.Buffer
+		w := fixture.Must(age.Encrypt(&out, identities()[0].(*age.X25519Identity).Recipient()))
+		fixture.Must(w.Write([]byte(plain)))
+		fixture.Check(w.Close())
+		return out.Bytes()
+	}
+	for name, c := range map[string]struct {
+		file []byte
+		want string
+	}{
+		"empty":          {nil, "not a backup"},
+		"cut in header":  {whole[:60], "truncated"},
+		"cut at the end": {whole[:len(whole)-1], "truncated"},
+		"the identity":   {identity[bytes.Index(identity, []byte("AGE-SECRET")):], "not a backup"},
+		"another file":   {sealed("hello"), "not a backup of tec"},
+		"newer format":   {sealed(`{"format":2,"machines":7}`), "has format 2"},
+		"unknown rule":   {sealed(`{"format":1,"cluster":{"spec":{"bootPolicy":{"requireMore":true}}}}`), "requireMore"},
+		"null object":    {sealed(`{"format":1,"machines":[null]}`), "empty object"},
+	} {
+		path := filepath.Join(t.TempDir(), "file")
+		fixture.Check(os.WriteFile(path, c.file, 0o600))
+		if _, err := Read(path, identities()); err == nil || !strings.Contains(err.Error(), c.want) || strings.Contains(err.Error(), "AGE-SECRET") {
+			t.Errorf("%s: %v", name, err)
+		}
+	}
+	if _, err := Read(formatOne, []age.Identity{fixture.Must(age.GenerateX25519Identity())}); err == nil || !strings.Contains(err.Error(), "not encrypted to this identity") {
+		t.Errorf("another identity: %v", err)
+	}
+}
+
+func TestEachRecipientOpensItWithAFileAsPeopleSaveIt(t *testing.T) {
+	b, second := fixture.Must(Read(formatOne, identities())), fixture.Must(age.GenerateX25519Identity())
+	b.Recipients = append(b.Recipients, " "+second.Recipient().String()+"\r\n")
+	path := filepath.Join(t.TempDir(), "file")
+	fixture.Check(b.Write(path))
+	for _, identity := range []string{string(stored("identity.txt")), second.String()} {
+		saved := "\ufeff  " + strings.ReplaceAll(identity, "\n", " \r\n") + "\t\r\n"
+		if _, err := Read(path, fixture.Must(ParseIdentities([]byte(saved)))); err != nil {
+			t.Error(err)
+		}
+	}
+	if _, err := ParseRecipients([]string{second.String()}); err == nil || strings.Contains(err.Error(), second.String()) {
+		t.Error("a private key is taken for a recipient, or shown")
+	}
+}
+
+func FuzzParse(f *testing.F) {
+	f.Add([]byte(`{"format":1,"machines":[{"spec":{"id":"a"}}],"secrets":[{"metadata":{"name":"a"}}],"departed":[{"secret":{}}]}`))
+	f.Fuzz(func(_ *testing.T, plain []byte) {
+		if b, err := Parse(plain); err == nil {
+			b.Missing()
+			(&Backup{}).Succeed(b)
+			_ = b.Only("a")
+		}
+	})
+}
+
+func FuzzKeys(f *testing.F) {
+	f.Add(stored("identity.txt"))
+	f.Fuzz(func(_ *testing.T, content []byte) {
+		_, _ = ParseIdentities(content)
+		_, _ = ParseRecipients([]string{string(content)})
+	})
+}

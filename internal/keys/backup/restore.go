@@ -1,0 +1,189 @@
+package backup
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/tecoperator/tec-operator/api/v1alpha1"
+	"github.com/tecoperator/tec-operator/internal/fleet"
+	"github.com/tecoperator/tec-operator/internal/install/component"
+	"github.com/tecoperator/tec-operator/internal/kube"
+)
+
+// Action is what a restore does about one object.
+type Action string
+
+// The actions.
+const (
+	Create Action = "create"
+	// Complete fills in what an object lacks, as after a restore that was cut short.
+	Complete Action = "complete"
+	// Keep leaves an object that is there already.
+	Keep Action = "keep"
+	// Conflict leaves something that contradicts the backup.
+	Conflict Action = "conflict"
+)
+
+// Step is one object's part in a restore.
+type Step struct {
+	Action Action `json:"action"`
+	Kind   string `json:"kind"`
+	Name   string `json:"name"`
+	Detail string `json:"detail,omitempty"`
+
+	write func(context.Context) error
+}
+
+// Run does the step.
+func (s Step) Run(ctx context.Context) error {
+	if s.write == nil {
+		return nil
+	}
+	if err := s.write(ctx); err != nil {
+		return fmt.Errorf("restoring the %s %s: %w", s.Kind, s.Name, err)
+	}
+	return nil
+}
+
+type planner struct {
+	client *kube.Client
+	steps  []Step
+	// These are what the namespace holds now.
+	secrets  map[string]*corev1.Secret
+	machines map[string]*v1alpha1.Machine
+	keys     map[string]*v1alpha1.AttestationKey
+	holders  map[string]*v1alpha1.Machine
+}
+
+// Plan works out a restore, and writes nothing. The steps must run in order. The operator
+// makes whatever it finds missing, so each key comes before its Machine, and the CA before
+// the cluster object. That comes last, so no broker answers from half a fleet. Nothing is
+// given an owner: the operator adopts it all.
+func (b *Backup) Plan(ctx context.Context, c *kube.Client) ([]Step, error) {
+	now, err := list(ctx, c)
+	if err != nil {
+		return nil, err
+	}
+	if now.Cluster != nil && now.Cluster.DeletionTimestamp != nil {
+		return nil, fmt.Errorf("the cluster object %s is being deleted, and would take the keys with it; wait until it has gone", now.Cluster.Name)
+	}
+	p := &planner{
+		client: c, secrets: index(now.Secrets), machines: index(now.Machines), keys: index(now.AttestationKeys),
+		holders: map[string]*v1alpha1.Machine{},
+	}
+	for _, m := range now.Machines {
+		if m.Status.Key != nil {
+			p.holders[m.Spec.ID] = m
+		}
+	}
+	owners, keysOf := b.owners(), map[string][]*corev1.Secret{}
+	for _, s := range b.Secrets {
+		if m := owners[s.Name]; m != nil {
+			keysOf[m.Name] = append(keysOf[m.Name], s)
+		} else {
+			p.secret(s)
+		}
+	}
+	images := index(now.Images)
+	for _, image := range b.Images {
+		p.image(image, images[image.Name])
+	}
+	aks := keysByMachine(b.AttestationKeys)
+	for _, m := range b.Machines {
+		p.machine(m, keysOf[m.Name], aks[m.Spec.ID])
+		delete(aks, m.Spec.ID)
+	}
+	for _, id := range slices.Sorted(maps.Keys(aks)) {
+		p.attestationKeys(aks[id])
+	}
+	p.cluster(b, now)
+	return p.steps, nil
+}
+
+func (p *planner) add(action Action, obj client.Object, detail string, write func(context.Context) error) {
+	p.steps = append(p.steps, Step{action, kube.KindOf(obj), obj.GetName(), detail, write})
+}
+
+func (p *planner) create(obj client.Object) {
+	p.add(Create, obj, "", func(ctx context.Context) error { return p.client.Create(ctx, obj) })
+}
+
+// meta is an object's metadata without what tied it to its old cluster.
+func (p *planner) meta(old metav1.ObjectMeta) metav1.ObjectMeta {
+	m := metav1.ObjectMeta{Name: old.Name, Namespace: p.client.Namespace, Labels: maps.Clone(old.Labels), Annotations: maps.Clone(old.Annotations)}
+	delete(m.Labels, v1alpha1.PendingLabel)
+	delete(m.Annotations, v1alpha1.ClusterUIDAnnotation)
+	delete(m.Annotations, v1alpha1.ConfirmDeleteAnnotation)
+	return m
+}
+
+func (p *planner) secret(s *corev1.Secret) {
+	switch have := p.secrets[s.Name]; {
+	case have == nil:
+		p.create(&corev1.Secret{ObjectMeta: p.meta(s.ObjectMeta), Type: s.Type, Immutable: s.Immutable, Data: s.Data})
+	case checksum(have) != checksum(s):
+		p.add(Conflict, s, "it holds a different key", nil)
+	case checksum(s) != "" || equality.Semantic.DeepEqual(have.Data, s.Data):
+		p.add(Keep, s, "", nil)
+	case s.Name == component.CASecret:
+		p.add(Conflict, s, "it holds a different CA, which the restored nodes do not trust", nil)
+	default:
+		p.add(Keep, s, "it differs from the backup's", nil)
+	}
+}
+
+// image restores the measurements too, so that no registry is needed.
+func (p *planner) image(image, have *v1alpha1.ApprovedImage) {
+	measure := func(ctx context.Context) error {
+		if image.Status.Measurements == nil {
+			return nil
+		}
+		return kube.ApplyStatus(ctx, p.client, kube.OperatorManager, &v1alpha1.ApprovedImage{ObjectMeta: p.meta(image.ObjectMeta)}, image.Status)
+	}
+	switch {
+	case have == nil:
+		p.add(Create, image, "", func(ctx context.Context) error {
+			if err := p.client.Create(ctx, &v1alpha1.ApprovedImage{ObjectMeta: p.meta(image.ObjectMeta), Spec: image.Spec}); err != nil {
+				return err
+			}
+			return measure(ctx)
+		})
+	case have.Spec.Image != image.Spec.Image:
+		p.add(Conflict, image, "it approves another image than "+image.Spec.Image, nil)
+	case have.Status.Measurements == nil && image.Status.Measurements != nil:
+		p.add(Complete, image, "its measurements", measure)
+	default:
+		p.add(Keep, image, "", nil)
+	}
+}
+
+func (p *planner) attestationKeys(aks []*v1alpha1.AttestationKey) {
+	for _, ak := range aks {
+		if p.keys[ak.Name] != nil {
+			p.add(Keep, ak, "", nil)
+		} else {
+			p.create(&v1alpha1.AttestationKey{ObjectMeta: p.meta(ak.ObjectMeta), Spec: ak.Spec})
+		}
+	}
+}
+
+func (p *planner) cluster(b *Backup, now fleet.Objects) {
+	switch {
+	case b.Cluster == nil:
+	case now.Cluster == nil:
+		c := &kube.Cluster{ObjectMeta: p.meta(b.Cluster.ObjectMeta), Spec: b.Cluster.Spec}
+		b.annotate(c)
+		p.create(c)
+	case equality.Semantic.DeepEqual(now.Cluster.Spec, b.Cluster.Spec):
+		p.add(Keep, now.Cluster, "", nil)
+	default:
+		p.add(Keep, now.Cluster, "its spec differs from the backup's; check its addresses and its boot policy", nil)
+	}
+}

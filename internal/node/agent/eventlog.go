@@ -1,0 +1,74 @@
+package agent
+
+import (
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io/fs"
+	"path/filepath"
+	"strings"
+
+	"github.com/tecoperator/tec-operator/internal/node/tpm"
+	"github.com/tecoperator/tec-operator/internal/text"
+	"github.com/tecoperator/tec-operator/internal/wire/kbs"
+)
+
+// leaveInitrd is systemd's name for the boot phase, and phasePCR where it goes.
+const (
+	leaveInitrd = "leave-initrd"
+	phasePCR    = 11
+)
+
+// logged is a TPM whose quotes go with an event log.
+type logged struct {
+	Quoter
+	log []byte
+}
+
+func (l logged) Quote(data []byte) (kbs.TPMEvidence, error) {
+	evidence, err := l.Quoter.Quote(data)
+	evidence.EventLog = l.log
+	return evidence, err
+}
+
+// eventLog reads the log to send, which is empty if there is none. Going without
+// the kernel's is for the broker to refuse; a log that was asked for must be there.
+func (a *agent) eventLog(t *tpm.TPM) ([]byte, error) {
+	if a.logPath != "" {
+		log, err := text.ReadFile(a.logPath, kbs.MaxEventLog)
+		if err != nil {
+			return nil, fmt.Errorf("TEC_EVENTLOG: %w", err)
+		}
+		return log, nil
+	}
+	if !t.Device {
+		return nil, nil
+	}
+	log, err := text.ReadFile(kernelLogPath(a.tpmPath), kbs.MaxEventLog)
+	if errors.Is(err, fs.ErrNotExist) {
+		a.say("the kernel has no event log, or securityfs is not mounted; attesting without one")
+	} else if err != nil {
+		a.say("attesting without an event log: %v", err)
+	}
+	return log, nil
+}
+
+// kernelLogPath is where Linux shows the log of /dev/tpmN and /dev/tpmrmN.
+func kernelLogPath(device string) string {
+	number := device[len(strings.TrimRight(device, "0123456789")):]
+	if number == "" {
+		number = "0"
+	}
+	return filepath.Join("/sys/kernel/security", "tpm"+number, "binary_bios_measurements")
+}
+
+// leaveInitrd makes the broker refuse this boot from now on, so that nothing which
+// runs after the initramfs can ask for the key.
+func (a *agent) leaveInitrd() error {
+	t, err := tpm.Open(a.tpmPath)
+	if err != nil {
+		return err
+	}
+	defer t.Close()
+	return t.Extend(phasePCR, sha256.Sum256([]byte(leaveInitrd)))
+}

@@ -1,0 +1,109 @@
+// Package agent is the node's side: the clevis pin "trustee". It imports nothing
+// of Kubernetes, and never prints a key.
+package agent
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/tecoperator/tec-operator/internal/node/tpm"
+	"github.com/tecoperator/tec-operator/internal/text"
+	"github.com/tecoperator/tec-operator/internal/version"
+	"github.com/tecoperator/tec-operator/internal/wire/pin"
+)
+
+const maxInput = 1 << 20
+
+const summary = "Encrypts using a key that a TPM quote of an approved boot releases"
+
+const usage = `tec-agent is the clevis pin "trustee".
+
+Usage:
+  tec-agent encrypt CONFIG < PLAINTEXT > JWE   also as clevis-encrypt-trustee
+  tec-agent decrypt < JWE > PLAINTEXT          also as clevis-decrypt-trustee
+  tec-agent ak                                 print the attestation key, creating it if need be
+  tec-agent ek                                 print the endorsement key's fingerprint
+  tec-agent rotate DEVICE...                   take up a staged disk key; name every volume that has the old one
+  tec-agent leave-initrd                       end this boot's right to its key, by extending PCR 11
+  tec-agent version
+
+CONFIG is JSON, as the registration server gives it to Ignition:
+  {"servers": [{"url": "http://HOST:8080", "cert": ""}], "path": "default/ID/root"}
+
+Environment:
+  TEC_TPM        the TPM device or a swtpm Unix socket (default /dev/tpmrm0)
+  TEC_EVENTLOG   the event log to send (default: the kernel's, if the TPM is a device); an empty file sends none
+  TEC_EK_CHAIN   a PEM file with intermediate certificates for the endorsement key
+  TEC_ROUNDS     how many times to try the servers, in place of the token's num_retries,
+                 and of the 720 rounds (an hour) for which a new key waits to be approved
+`
+
+// Main runs tec-agent and returns its exit status: 1 for a failure or a refusal,
+// and 2 for wrong usage.
+func Main(ctx context.Context, argv []string, getenv func(string) string, stdin io.Reader, stdout, stderr io.Writer) int {
+	// clevis passes its own -y on to the pin.
+	args := slices.DeleteFunc(slices.Clone(argv[1:]), func(arg string) bool { return arg == "-y" })
+	if verb, ok := strings.CutPrefix(filepath.Base(argv[0]), "clevis-"); ok && verb != "pin-trustee" {
+		args = slices.Insert(args, 0, strings.TrimSuffix(verb, "-trustee"))
+	}
+	a := &agent{tpmPath: cmp.Or(getenv("TEC_TPM"), tpm.DefaultDevice), logPath: getenv("TEC_EVENTLOG"), chainPath: getenv("TEC_EK_CHAIN"), console: stderr}
+	if given := getenv("TEC_ROUNDS"); given != "" {
+		var err error
+		if a.rounds, err = pin.ParseRounds(strings.TrimSpace(given)); err != nil {
+			a.say("TEC_ROUNDS: %v", err)
+			return 2
+		}
+	}
+
+	var out []byte
+	var err error
+	switch verb := strings.Join(args[:min(len(args), 1)], ""); {
+	case slices.Contains(args, "--help") || slices.Contains(args, "-h") || verb == "help":
+		out = []byte(usage)
+	case verb == "encrypt" && len(args) == 2 && args[1] == "--summary": // clevis lists its pins this way
+		out = []byte(summary + "\n")
+	case verb == "encrypt" && len(args) == 2:
+		out, err = a.encrypt(ctx, []byte(args[1]), stdin)
+	case verb == "decrypt" && len(args) == 1:
+		out, err = a.decrypt(ctx, stdin)
+	case verb == "ak" && len(args) == 1:
+		out, err = a.ak()
+	case verb == "ek" && len(args) == 1:
+		out, err = a.ek()
+	case verb == "rotate" && len(args) > 1:
+		err = a.rotate(ctx, args[1:])
+	case verb == leaveInitrd && len(args) == 1:
+		err = a.leaveInitrd()
+	case (verb == "version" || verb == "--version") && len(args) == 1:
+		out = []byte("tec-agent version " + version.Version + "\n")
+	default:
+		fmt.Fprint(stderr, usage)
+		return 2
+	}
+	if err == nil {
+		_, err = stdout.Write(out)
+	}
+	if err != nil {
+		a.say("%v", err)
+		return 1
+	}
+	return 0
+}
+
+// say writes one line to the console. A server's words cannot control the terminal.
+func (a *agent) say(format string, args ...any) {
+	fmt.Fprintln(a.console, "tec-agent:", text.Line(fmt.Sprintf(format, args...), 2000))
+}
+
+func readInput(r io.Reader) ([]byte, error) {
+	input, err := io.ReadAll(io.LimitReader(r, maxInput+1))
+	if err == nil && len(input) > maxInput {
+		err = fmt.Errorf("the input exceeds the limit of %d MiB", maxInput>>20)
+	}
+	return input, err
+}

@@ -1,0 +1,147 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"net/http"
+	"time"
+
+	"github.com/tecoperator/tec-operator/internal/node/tpm"
+	"github.com/tecoperator/tec-operator/internal/wire/kbs"
+	"github.com/tecoperator/tec-operator/internal/wire/pin"
+)
+
+// roundDelay is the mean time between rounds, as in the stock pin.
+const roundDelay = 5 * time.Second
+
+// approvalRounds gives an administrator about an hour to approve a key.
+const approvalRounds = pin.Rounds(time.Hour / roundDelay)
+
+type agent struct {
+	tpmPath string
+	// logPath, unless empty, is the event log to send in place of the kernel's.
+	logPath string
+	// chainPath, unless empty, has intermediate certificates to send with the TPM's own.
+	chainPath string
+	// rounds, unless zero, overrides the config and the token.
+	rounds  pin.Rounds
+	console io.Writer
+}
+
+func (a *agent) ak() ([]byte, error) {
+	t, err := tpm.Open(a.tpmPath)
+	if err != nil {
+		return nil, err
+	}
+	defer t.Close()
+	key, err := t.EnsureAK()
+	return []byte(key), err
+}
+
+func (a *agent) encrypt(ctx context.Context, rawConfig []byte, stdin io.Reader) ([]byte, error) {
+	config, err := pin.ParseConfig(rawConfig)
+	if err != nil {
+		return nil, err
+	}
+	settings, err := config.TokenSettings()
+	if err != nil {
+		return nil, err
+	}
+	plaintext, err := readInput(stdin)
+	if err != nil {
+		return nil, err
+	}
+	ak, err := a.ak()
+	if err != nil {
+		return nil, err
+	}
+	asking := settings // the token keeps its own number of rounds
+	if config.AttestationKey != nil && config.AttestationKey.Registration.URL != "" {
+		waiting, err := a.register(ctx, settings, config.AttestationKey.Registration, string(ak))
+		if err != nil {
+			return nil, fmt.Errorf("the attestation key is not registered: %w", err)
+		} else if waiting && (settings.Rounds == nil || *settings.Rounds < approvalRounds) {
+			asking.Rounds = new(approvalRounds)
+		}
+	}
+	key, err := a.fetchKey(ctx, asking)
+	if err != nil {
+		return nil, err
+	}
+	token, err := pin.Seal(settings, key, plaintext)
+	return []byte(token), err
+}
+
+// decrypt never creates an attestation key: a new one could not be the bound one.
+func (a *agent) decrypt(ctx context.Context, stdin io.Reader) ([]byte, error) {
+	input, err := readInput(stdin)
+	if err != nil {
+		return nil, err
+	}
+	token, err := pin.ParseToken(input)
+	if err != nil {
+		return nil, err
+	}
+	key, err := a.fetchKey(ctx, token.Settings)
+	if err != nil {
+		return nil, err
+	}
+	return token.Open(key)
+}
+
+func (a *agent) fetchKey(ctx context.Context, settings pin.Settings) (key kbs.DiskKey, err error) {
+	t, err := tpm.Open(a.tpmPath)
+	if err != nil {
+		return key, err
+	}
+	defer t.Close()
+	log, err := a.eventLog(t)
+	if err != nil {
+		return key, err
+	}
+	err = a.retry(ctx, settings, settings.Servers, func(c *Client) (err error) {
+		key, err = c.Unlock(ctx, logged{t, log}, settings)
+		return err
+	})
+	if err != nil {
+		return key, fmt.Errorf("no disk key: %w", err)
+	}
+	return key, nil
+}
+
+// retry tries each server in turn, round after round. A refusal is retried too,
+// since an administrator may be about to approve the node.
+func (a *agent) retry(ctx context.Context, settings pin.Settings, servers []pin.Server, try func(*Client) error) error {
+	rounds := pin.DefaultRounds
+	if a.rounds != 0 {
+		rounds = a.rounds
+	} else if settings.Rounds != nil {
+		rounds = *settings.Rounds
+	}
+	for round := pin.Rounds(1); ; round++ {
+		for i, server := range servers {
+			c, err := NewClient(server)
+			if err == nil {
+				err = try(c)
+				c.Close()
+			}
+			// A retired key never comes back, and clevis has another slot to try.
+			if err == nil || errors.Is(err, tpm.ErrNoAK) || refusedWith(err, http.StatusGone) {
+				return err
+			}
+			if err = fmt.Errorf("%s: %w", server.URL, err); round == rounds && i == len(servers)-1 {
+				return err
+			}
+			a.say("round %d: %v", round, err)
+		}
+		// The jitter spreads out a fleet that lost power together.
+		select {
+		case <-time.After(roundDelay*4/5 + rand.N(roundDelay*2/5)):
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+}

@@ -1,0 +1,115 @@
+package agent
+
+import (
+	"context"
+	"encoding/json"
+	"encoding/pem"
+	"fmt"
+	"net/http"
+	"slices"
+
+	"github.com/tecoperator/tec-operator/internal/node/tpm"
+	"github.com/tecoperator/tec-operator/internal/text"
+	"github.com/tecoperator/tec-operator/internal/wire/pin"
+)
+
+const maxChainFile = 32 << 10
+
+// Activator is a TPM that can answer a challenge.
+type Activator func(*pin.Challenge) ([]byte, error)
+
+// Register sends the attestation key to the registration URL, as the stock pin does.
+func (c *Client) Register(ctx context.Context, akPEM, machineID string) error {
+	_, err := c.Enrol(ctx, pin.RegisterRequest{AttestationKey: akPEM, UUID: machineID}, nil)
+	return err
+}
+
+// Enrol sends the request, and answers the challenge if one comes. The message says
+// why the key waits, if it does.
+func (c *Client) Enrol(ctx context.Context, req pin.RegisterRequest, activate Activator) (message string, err error) {
+	answer, err := c.enrol(ctx, req, activate)
+	return answer.Message, err
+}
+
+func (c *Client) enrol(ctx context.Context, req pin.RegisterRequest, activate Activator) (pin.RegisterAnswer, error) {
+	for {
+		var answer pin.RegisterAnswer
+		body, err := send(ctx, c, http.MethodPut, "", &req)
+		if err != nil {
+			return answer, err
+		}
+		_ = json.Unmarshal(body, &answer) // any 2xx is a success
+		if answer.Challenge == nil || req.Endorsement == nil || req.Proof != nil {
+			return answer, nil
+		}
+		req.Proof = &pin.Proof{Expires: answer.Challenge.Expires}
+		if req.Proof.Secret, err = activate(answer.Challenge); err != nil {
+			return answer, err
+		}
+	}
+}
+
+// register enrols this TPM. If it cannot describe itself it goes on as a stock node,
+// and the server decides whether that will do. waiting says that the key needs an administrator.
+func (a *agent) register(ctx context.Context, settings pin.Settings, to pin.Registration, ak string) (waiting bool, err error) {
+	t, err := tpm.Open(a.tpmPath)
+	if err != nil {
+		return false, err
+	}
+	defer t.Close()
+	given, err := readChain(a.chainPath)
+	if err != nil {
+		return false, fmt.Errorf("TEC_EK_CHAIN: %w", err)
+	}
+	req := pin.RegisterRequest{AttestationKey: ak, UUID: to.UUID}
+	if req.Endorsement, err = t.Endorsement(); err != nil {
+		req.Endorsement = nil
+		a.say("registering without proof of the TPM: %v", err)
+	} else {
+		req.Endorsement.Intermediates = slices.Concat(given, req.Endorsement.Intermediates)
+	}
+	// An empty proof lets the server put the failure where the administrator looks.
+	activate := func(challenge *pin.Challenge) ([]byte, error) {
+		secret, err := t.Activate(challenge)
+		if err != nil {
+			a.say("%v", err)
+		}
+		return secret, nil
+	}
+	err = a.retry(ctx, settings, []pin.Server{to.Server}, func(c *Client) error {
+		answer, err := c.enrol(ctx, req, activate)
+		if waiting = answer.Waiting; answer.Message != "" {
+			a.say("%s: %s", to.URL, answer.Message)
+		}
+		return err
+	})
+	return waiting, err
+}
+
+// readChain gives the certificates of a PEM file, if one is named, in DER.
+func readChain(path string) (chain []byte, err error) {
+	if path == "" {
+		return nil, nil
+	}
+	content, err := text.ReadFile(path, maxChainFile)
+	if err != nil {
+		return nil, err
+	}
+	for block, rest := pem.Decode(pin.Certificates(content)); block != nil; block, rest = pem.Decode(rest) {
+		chain = append(chain, block.Bytes...)
+	}
+	if chain == nil {
+		return nil, fmt.Errorf("%s holds no PEM certificate", path)
+	}
+	return chain, nil
+}
+
+func (a *agent) ek() ([]byte, error) {
+	t, err := tpm.Open(a.tpmPath)
+	if err != nil {
+		return nil, err
+	}
+	defer t.Close()
+	fingerprint, err := t.EKFingerprint()
+	return []byte(fingerprint + "\n"), err
+}

@@ -1,0 +1,293 @@
+package agent
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"maps"
+	"net/http"
+	"reflect"
+	"slices"
+
+	"github.com/tecoperator/tec-operator/internal/node/luks"
+	"github.com/tecoperator/tec-operator/internal/node/tpm"
+	"github.com/tecoperator/tec-operator/internal/wire/kbs"
+	"github.com/tecoperator/tec-operator/internal/wire/pin"
+)
+
+// rotate takes up a staged key on every volume that has the old one. They must all be named:
+// the old key is retired for them all.
+//
+// The steps are ordered so that a cut after any of them leaves a slot that opens, and the
+// next run carries on from what it finds in the header:
+//
+//  1. store the new passphrase in a draft token, so that no slot is ever without one
+//  2. add its slot
+//  3. store the token with that slot
+//  4. fetch the key as the stored token says, and open the slot
+//  5. confirm
+//  6. wipe the old slots, and remove every other token
+func (a *agent) rotate(ctx context.Context, devices []string) error {
+	volumes := map[string][]luks.Device{}
+	var opaque luks.Device
+	for _, device := range slices.Compact(slices.Sorted(slices.Values(devices))) {
+		header, err := luks.Device(device).Header(ctx)
+		if err != nil {
+			return err
+		} else if header.Opaque {
+			opaque = luks.Device(device)
+		}
+		for _, token := range header.Tokens {
+			if id, _, ok := kbs.ParseKeyPath(token.Path); ok && !slices.Contains(volumes[id], luks.Device(device)) {
+				volumes[id] = append(volumes[id], luks.Device(device))
+			}
+		}
+	}
+	if len(volumes) == 0 {
+		return nil
+	}
+	t, err := tpm.Open(a.tpmPath)
+	if err != nil {
+		return err
+	}
+	defer t.Close()
+	log, err := a.eventLog(t)
+	if err != nil {
+		return err
+	}
+	a.rounds = cmp.Or(a.rounds, 1) // the disk is open, and the next boot tries again
+	for _, id := range slices.Sorted(maps.Keys(volumes)) {
+		r := &rotator{agent: a, quoter: logged{t, log}, id: id, opaque: opaque}
+		if failed := r.run(ctx, volumes[id]); failed != nil {
+			err = errors.Join(err, fmt.Errorf("the rotation is not finished, and goes on at the next boot: %w", failed))
+		}
+	}
+	return err
+}
+
+// rotator works on the volumes of one Machine.
+type rotator struct {
+	*agent
+	quoter Quoter
+	id     string
+	// opaque, unless empty, has a token that may need the old key and cannot be rewritten.
+	opaque luks.Device
+}
+
+// opening is a token that has been seen to open its slot.
+type opening struct {
+	luks.Token
+	key        kbs.DiskKey
+	passphrase []byte
+}
+
+func (r *rotator) run(ctx context.Context, devices []luks.Device) error {
+	var plan pin.Plan
+	openings := make([]opening, len(devices))
+	for i, device := range devices {
+		var err error
+		if openings[i], err = r.open(ctx, device, anyToken); err != nil {
+			return err
+		}
+		// Anyone can attach a disk that names a broker of their own. So a volume follows
+		// only a plan that its own key has proven.
+		own, err := r.plan(ctx, openings[i])
+		switch {
+		case refusedWith(err, http.StatusNotFound):
+			return nil // a Trustee or a snapshot answered, and neither rotates
+		case err != nil:
+			return err
+		case i > 0 && !reflect.DeepEqual(own, plan):
+			return fmt.Errorf("%s and %s name the same Machine, but are given different plans", devices[0], device)
+		}
+		plan = own
+	}
+	if plan.Staged && r.opaque != "" {
+		return fmt.Errorf("%s has a token that uses this pin inside sss, or cannot be read, and it would be left with no key", r.opaque)
+	}
+	done := func(o opening) bool { return o.Path == plan.Path && o.key.Checksum() == plan.Checksum }
+	for i, device := range devices {
+		var err error
+		if plan.Staged && i > 0 && !done(openings[i]) {
+			// It may be another name of a volume that has just been bound, as under multipath.
+			if openings[i], err = r.open(ctx, device, anyToken); err != nil {
+				return err
+			}
+		}
+		if done(openings[i]) {
+			continue
+		} else if !plan.Staged {
+			return fmt.Errorf("%s does not open with the Machine's current key, %s", device, plan.Path)
+		} else if openings[i], err = r.bind(ctx, device, openings[i], plan); err != nil {
+			return err
+		}
+	}
+	if o := openings[0]; plan.Staged {
+		if err := r.retry(ctx, o.Settings, o.Servers, func(c *Client) error { return c.Confirm(ctx, r.quoter, o.Settings, o.key) }); err != nil {
+			return fmt.Errorf("confirming the new key: %w", err)
+		}
+		r.say("the disk key is now %s", plan.Path)
+	}
+	for i, device := range devices {
+		if err := r.tidy(ctx, device, openings[i], plan.Staged); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// plan asks quietly: a fallback that does not rotate is no news.
+func (r *rotator) plan(ctx context.Context, o opening) (plan pin.Plan, err error) {
+	for _, server := range o.Servers {
+		var c *Client
+		if c, err = NewClient(server); err == nil {
+			plan, err = c.Plan(ctx, r.quoter, o.Settings, o.key)
+			c.Close()
+		}
+		if err == nil || refusedWith(err, http.StatusNotFound) {
+			return plan, err
+		}
+		err = fmt.Errorf("%s: %w", server.URL, err)
+	}
+	return plan, err
+}
+
+func (r *rotator) fetch(ctx context.Context, settings pin.Settings) (key kbs.DiskKey, err error) {
+	err = r.retry(ctx, settings, settings.Servers, func(c *Client) (err error) {
+		key, err = c.Unlock(ctx, r.quoter, settings)
+		return err
+	})
+	return key, err
+}
+
+func anyToken(luks.Token) bool { return true }
+
+func generation(t luks.Token) int32 {
+	_, n, _ := kbs.ParseKeyPath(t.Path)
+	return n
+}
+
+// tokens reads the header afresh, and lists this Machine's tokens, the newest key first.
+func (r *rotator) tokens(ctx context.Context, device luks.Device) (*luks.Header, []luks.Token, error) {
+	header, err := device.Header(ctx)
+	if err != nil {
+		return nil, nil, err
+	}
+	tokens := slices.DeleteFunc(slices.Clone(header.Tokens), func(t luks.Token) bool {
+		id, _, ok := kbs.ParseKeyPath(t.Path)
+		return !ok || id != r.id
+	})
+	slices.SortStableFunc(tokens, func(a, b luks.Token) int { return cmp.Compare(generation(b), generation(a)) })
+	return header, tokens, nil
+}
+
+// open does what the next boot will do, with the first wanted token that works.
+func (r *rotator) open(ctx context.Context, device luks.Device, wanted func(luks.Token) bool) (opening, error) {
+	_, tokens, err := r.tokens(ctx, device)
+	if err != nil {
+		return opening{}, err
+	}
+	why := errors.New("it has none with a slot")
+	for _, token := range tokens {
+		if len(token.Slots) == 0 || !wanted(token) {
+			continue
+		}
+		o := opening{Token: token}
+		if o.key, why = r.fetch(ctx, token.Settings); why != nil {
+			continue
+		} else if o.passphrase, why = token.Open(o.key); why != nil {
+			continue
+		}
+		if opens, err := device.Opens(ctx, token.Slots[0], o.passphrase); err != nil || opens {
+			return o, err
+		}
+		why = errors.New("its passphrase does not open its slot")
+	}
+	return opening{}, fmt.Errorf("no token opens %s: %w", device, why)
+}
+
+// bind does steps 1 to 4.
+func (r *rotator) bind(ctx context.Context, device luks.Device, old opening, plan pin.Plan) (opening, error) {
+	settings := old.Settings
+	settings.Path, settings.Servers = plan.Path, plan.Servers
+	key, err := r.fetch(ctx, settings)
+	if err != nil {
+		return opening{}, fmt.Errorf("fetching the new key: %w", err)
+	} else if key.Checksum() != plan.Checksum {
+		return opening{}, errors.New("the new key is not the one that the plan names")
+	}
+	header, tokens, err := r.tokens(ctx, device)
+	if err != nil {
+		return opening{}, err
+	}
+	var passphrase []byte
+	for _, draft := range tokens {
+		if drafted, err := draft.Open(key); err == nil && len(draft.Slots) == 0 {
+			passphrase = drafted
+		}
+	}
+	resumed := passphrase != nil
+	if !resumed {
+		passphrase = []byte(rand.Text() + rand.Text())
+	}
+	jwe, err := pin.Seal(settings, key, passphrase)
+	if err == nil && !resumed {
+		err = device.AddToken(ctx, jwe)
+	}
+	if err != nil {
+		return opening{}, err
+	}
+	slot, added := luks.Slot(0), false
+	for _, candidate := range header.Unclaimed() {
+		if resumed && !added {
+			slot = candidate
+			if added, err = device.Opens(ctx, slot, passphrase); err != nil {
+				return opening{}, err
+			}
+		}
+	}
+	if !added {
+		// clevis tries slots in order. If the new one came first and its key were lost before
+		// we confirm, a node that retries for ever would never reach the old one.
+		if slot, err = header.FreeSlot(old.Slots[0]); err != nil {
+			return opening{}, fmt.Errorf("%s: %w", device, err)
+		} else if err := device.AddSlot(ctx, slot, old.passphrase, passphrase); err != nil {
+			return opening{}, err
+		}
+	}
+	if err := device.AddToken(ctx, jwe, slot); err != nil {
+		return opening{}, err
+	}
+	return r.open(ctx, device, func(t luks.Token) bool { return t.JWE == jwe })
+}
+
+// tidy does step 6. Unless this key has just been confirmed, it leaves the tokens of any
+// that is as new, which are someone else's doing or a later rotation's.
+func (r *rotator) tidy(ctx context.Context, device luks.Device, kept opening, confirmed bool) error {
+	header, tokens, err := r.tokens(ctx, device)
+	if err != nil {
+		return err
+	}
+	if i := slices.IndexFunc(tokens, func(t luks.Token) bool { return t.ID == kept.ID }); i < 0 || !slices.Equal(tokens[i].Slots, kept.Slots) {
+		return fmt.Errorf("the header of %s has changed since its token was proven, so no slot is wiped", device)
+	}
+	for _, token := range tokens {
+		leftover := generation(token) < generation(kept.Token) || (generation(token) == generation(kept.Token) && len(token.Slots) == 0)
+		if token.ID == kept.ID || (!leftover && !confirmed) {
+			continue
+		}
+		for _, slot := range token.Slots {
+			if slices.Contains(kept.Slots, slot) || slices.Contains(header.Foreign, slot) {
+				continue
+			} else if err := device.KillSlot(ctx, slot, kept.passphrase); err != nil {
+				return err
+			}
+		}
+		if err := device.RemoveToken(ctx, token.ID); err != nil {
+			return err
+		}
+	}
+	return nil
+}

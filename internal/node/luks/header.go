@@ -1,0 +1,130 @@
+package luks
+
+import (
+	"encoding/base64"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/tecoperator/tec-operator/internal/wire/pin"
+)
+
+const maxSlots = 32
+
+// Header is what we need of a LUKS2 header.
+type Header struct {
+	Slots []Slot
+	// Tokens are those of our pin, by id.
+	Tokens []Token
+	// Foreign are the slots that other tokens claim.
+	Foreign []Slot
+	// Opaque is set if some clevis token may depend on our pin in a way that we cannot
+	// rewrite: inside sss, or in a form that does not parse.
+	Opaque bool
+}
+
+// Token is one of our pin. It has no slot while it is a draft, or once its slot is gone.
+type Token struct {
+	*pin.Token
+	ID    int
+	Slots []Slot
+	// JWE is its compact form.
+	JWE string
+}
+
+type flatJWE struct {
+	Ciphertext   string `json:"ciphertext"`
+	EncryptedKey string `json:"encrypted_key"`
+	IV           string `json:"iv"`
+	Protected    string `json:"protected"`
+	Tag          string `json:"tag"`
+}
+
+type storedToken struct {
+	Type     string   `json:"type"`
+	Keyslots []string `json:"keyslots"`
+	JWE      flatJWE  `json:"jwe"`
+}
+
+// ParseHeader reads the header's JSON.
+func ParseHeader(metadata []byte) (*Header, error) {
+	var stored struct {
+		Keyslots map[Slot]struct{}   `json:"keyslots"`
+		Tokens   map[int]storedToken `json:"tokens"`
+	}
+	if err := json.Unmarshal(metadata, &stored); err != nil {
+		return nil, fmt.Errorf("its LUKS2 metadata is not valid: %w", err)
+	}
+	h := &Header{Slots: slices.Sorted(maps.Keys(stored.Keyslots))}
+	for _, id := range slices.Sorted(maps.Keys(stored.Tokens)) {
+		t := stored.Tokens[id]
+		var slots []Slot
+		for _, s := range t.Keyslots {
+			n, err := strconv.Atoi(s)
+			if err != nil {
+				return nil, fmt.Errorf("its token %d names the slot %.20q", id, s)
+			}
+			slots = append(slots, Slot(n))
+		}
+		jwe := strings.Join([]string{t.JWE.Protected, t.JWE.EncryptedKey, t.JWE.IV, t.JWE.Ciphertext, t.JWE.Tag}, ".")
+		if parsed, err := pin.ParseToken([]byte(jwe)); err == nil && t.Type == "clevis" {
+			h.Tokens = append(h.Tokens, Token{parsed, id, slots, jwe})
+		} else {
+			h.Foreign = append(h.Foreign, slots...)
+			h.Opaque = h.Opaque || (t.Type == "clevis" && usesOurPin(t.JWE.Protected))
+		}
+	}
+	return h, nil
+}
+
+// usesOurPin looks through sss, which keeps each share's JWE in its own header.
+func usesOurPin(protected string) bool {
+	var header struct {
+		Clevis struct {
+			Pin string
+			SSS struct{ JWE []string }
+		}
+	}
+	raw, err := base64.RawURLEncoding.DecodeString(protected)
+	if err != nil || json.Unmarshal(raw, &header) != nil {
+		return true
+	}
+	return header.Clevis.Pin == pin.Name || slices.ContainsFunc(header.Clevis.SSS.JWE, func(share string) bool {
+		inner, _, _ := strings.Cut(share, ".")
+		return usesOurPin(inner)
+	})
+}
+
+// FreeSlot returns the next that is empty after the given one, or failing that the first.
+func (h *Header) FreeSlot(after Slot) (Slot, error) {
+	for i := range Slot(maxSlots) {
+		slot := (after + 1 + i) % maxSlots
+		if !slices.Contains(h.Slots, slot) {
+			return slot, nil
+		}
+	}
+	return 0, errors.New("all its key slots are in use")
+}
+
+// Unclaimed returns the slots that no token names.
+func (h *Header) Unclaimed() []Slot {
+	return slices.DeleteFunc(slices.Clone(h.Slots), func(s Slot) bool {
+		return slices.Contains(h.Foreign, s) || slices.ContainsFunc(h.Tokens, func(t Token) bool { return slices.Contains(t.Slots, s) })
+	})
+}
+
+func encodeToken(jwe string, slots []Slot) ([]byte, error) {
+	parts := strings.Split(jwe, ".")
+	if len(parts) != 5 {
+		return nil, errors.New("the token is not a compact JWE")
+	}
+	t := storedToken{"clevis", []string{}, flatJWE{Protected: parts[0], EncryptedKey: parts[1], IV: parts[2], Ciphertext: parts[3], Tag: parts[4]}}
+	for _, slot := range slots {
+		t.Keyslots = append(t.Keyslots, slot.String())
+	}
+	return json.Marshal(t)
+}

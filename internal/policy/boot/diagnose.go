@@ -1,0 +1,196 @@
+package boot
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+
+	"github.com/tecoperator/tec-operator/api/v1alpha1"
+	"github.com/tecoperator/tec-operator/internal/attest/boot"
+)
+
+// diagnose words the refusal of a boot whose PCR 4 matches nothing: which component
+// differs, what was seen, the nearest approved image, and what to do. Nothing here
+// can allow a boot.
+func (p *Policy) diagnose(s seen) Verdict {
+	c := p.nearest(s)
+	if image := p.kernelless[boot.RegisterAt(s.value(4))]; image != nil {
+		return secureBootOff(image).near(c)
+	}
+	if !s.EventLog || c == nil || c.verbatim != nil {
+		return p.diagnoseValues(s, c).near(c)
+	}
+	programs := slices.DeleteFunc(slices.Clone(s.events(4)), p.inPreamble)
+	if c.UKI != nil {
+		return p.diagnoseUKI(s, programs, c).near(c)
+	}
+	return p.diagnoseKernel(s, programs, c).near(c)
+}
+
+// nearest is the approved boot that has most in common with this one, or nil if there is none.
+func (p *Policy) nearest(s seen) (nearest *candidate) {
+	present := map[boot.Digest]bool{}
+	for _, r := range s.PCRs {
+		for _, event := range r.Events {
+			present[event] = true
+		}
+	}
+	best, isUKI := -1<<30, len(boot.SectionsIn(s.events(11))) > 0
+	for _, c := range p.candidates {
+		score := 0
+		count := func(weight int, shared bool) {
+			if shared {
+				score += weight
+			}
+		}
+		count(2, len(c.mok()) > 0 && s.holds(14, c.mok()...))
+		count(100, s.EventLog && c.verbatim == nil && isUKI == (c.UKI != nil))
+		for _, loader := range boot.LoaderEvents(c.Loaders) {
+			count(9, present[loader.Hash])
+			score--
+		}
+		if c.UKI != nil {
+			count(32, present[c.UKI.Digest])
+			count(16, s.inUKI(c.UKI))
+			for _, section := range c.UKI.Sections {
+				count(1, present[section.Digest])
+			}
+		} else if c.Kernel != nil {
+			count(4, present[c.Kernel.Digest])
+			count(1, present[c.Kernel.Initramfs])
+		}
+		if score > best {
+			best, nearest = score, c
+		}
+	}
+	return nearest
+}
+
+// inUKI reports whether PCR 11 is that UKI's, as it is in the initramfs.
+func (s seen) inUKI(uki *v1alpha1.UKI) bool {
+	base, value := boot.Replayed(boot.Digests(boot.SectionEvents(uki.Sections))...), boot.RegisterAt(s.value(11))
+	return base == value || base.Extend(boot.EnterInitrd.Digest()) == value
+}
+
+// diagnoseValues says as much as bare register values can.
+func (p *Policy) diagnoseValues(s seen, c *candidate) *refusal {
+	const reason = v1alpha1.ReasonBootNotApproved
+	if c != nil && c.UKI != nil && s.inUKI(c.UKI) {
+		return refuse(reason, "The UKI's content (PCR 11) matches %s, but its file or a program before it is in no approved image: PCR 4 is %s. %s",
+			c.kernel.Name, s.value(4), approveOrRollBack)
+	}
+	if c != nil && len(c.mok()) > 0 && s.holds(14, c.mok()...) {
+		return refuse(reason, "The kernel or a boot loader is in no approved image: PCR 4 is %s; shim's keys (PCR 14) match %s. %s",
+			s.value(4), c.loaders.Name, approveOrRollBack)
+	}
+	return refuse(reason, "The boot loaders and kernel match no approved image, such as %s: PCR 4 is %s, PCR 11 is %s and PCR 14 is %s. %s",
+		p.images[0].Name, s.value(4), s.value(11), s.value(14), approveOrRollBack)
+}
+
+// indexOfRun finds the place in programs where want stands whole, or -1.
+func indexOfRun(programs, want []boot.Digest) int {
+	for i := 0; i+len(want) <= len(programs); i++ {
+		if slices.Equal(programs[i:i+len(want)], want) {
+			return i
+		}
+	}
+	return -1
+}
+
+func applicationNotAllowed(program boot.Digest, rest *Image) *refusal {
+	return refuse(v1alpha1.ReasonApplicationNotAllowed,
+		"The program sha256:%s ran first, and is in no approved image; what it started matches %s. "+
+			"If it is the firmware's own, add that digest to spec.bootPolicy.firmwareApplications. If it is a boot loader, approve its image.", program, rest.Name)
+}
+
+func (p *Policy) diagnoseKernel(s seen, programs []boot.Digest, c *candidate) *refusal {
+	loaders := boot.LoaderEvents(c.Loaders)
+	at := indexOfRun(programs, boot.Digests(loaders))
+	if at < 0 {
+		for i, want := range loaders {
+			if i < len(programs) && programs[i] != want.Hash {
+				return refuse(v1alpha1.ReasonLoaderNotApproved, "The boot loader %s stands where %s has its %s, %s; no approved image has these loaders as a pair. %s",
+					boot.Short(programs[i]), c.loaders.Name, want.What, boot.Short(want.Hash), approveOrRollBack)
+			}
+		}
+		return p.diagnoseValues(s, c)
+	}
+	rest := programs[at+len(loaders):]
+	switch {
+	case s.secureBootOff() || len(rest) == 0:
+		return secureBootOff(c.loaders)
+	case at > 0:
+		return applicationNotAllowed(programs[0], c.loaders)
+	case !slices.ContainsFunc(p.candidates, func(c *candidate) bool { return c.Kernel != nil && c.Kernel.Digest == rest[0] }):
+		return refuse(v1alpha1.ReasonKernelNotApproved, "The kernel %s is in no approved image; shim and GRUB match %s. %s",
+			boot.Short(rest[0]), c.loaders.Name, approveOrRollBack)
+	}
+	return surplus(s, c)
+}
+
+func surplus(s seen, c *candidate) *refusal {
+	events := s.events(4)
+	return refuse(v1alpha1.ReasonBootNotApproved, "PCR 4 has the programs of %s, but not as one boot would leave them: it has %d events, and ends in %s. %s",
+		c.kernel.Name, len(events), boot.Short(events[len(events)-1]), approveOrRollBack)
+}
+
+// sectionReasons gives the parts of a UKI that have a reason of their own, and their names.
+var sectionReasons = []struct {
+	section, what string
+	reason        v1alpha1.Reason
+}{
+	{".linux", "kernel", v1alpha1.ReasonKernelNotApproved},
+	{boot.InitrdSection, "initramfs", v1alpha1.ReasonInitramfsNotApproved},
+	{".cmdline", "kernel command line", v1alpha1.ReasonCommandLineNotAllowed},
+}
+
+func (p *Policy) diagnoseUKI(s seen, programs []boot.Digest, c *candidate) *refusal {
+	at, loaders := slices.Index(programs, c.UKI.Digest), boot.Digests(boot.LoaderEvents(c.Loaders))
+	if at < 0 {
+		return cmp.Or(s.explained(11), p.diagnoseSections(s, c))
+	}
+	for _, program := range programs[:at] {
+		if !slices.Contains(loaders, program) {
+			return applicationNotAllowed(program, c.kernel)
+		}
+	}
+	for _, program := range programs[at:] {
+		if program != c.UKI.Digest && program != c.UKI.Kernel && !p.extensions.Has(program) {
+			return extensionNotAllowed(4, program, c.kernel)
+		}
+	}
+	return surplus(s, c)
+}
+
+func (p *Policy) diagnoseSections(s seen, c *candidate) *refusal {
+	booted := v1alpha1.UKI{Sections: boot.SectionsIn(s.events(11))}
+	if len(booted.Sections) == 0 {
+		return p.diagnoseValues(s, c)
+	}
+	var differing []string
+	for _, section := range slices.Concat(booted.Sections, c.UKI.Sections) {
+		if boot.SectionDigest(booted, section.Name) != boot.SectionDigest(*c.UKI, section.Name) && !slices.Contains(differing, section.Name) {
+			differing = append(differing, section.Name)
+		}
+	}
+	if len(differing) == 0 {
+		return refuse(v1alpha1.ReasonBootNotApproved, "The UKI is in no approved image: it has the sections of %s's, but was built or signed anew. %s",
+			c.kernel.Name, approveOrRollBack)
+	}
+	list := strings.Join(differing, ", ")
+	for _, part := range sectionReasons {
+		if slices.Contains(differing, part.section) {
+			return refuse(part.reason, "The UKI is in no approved image: its %s is %s, and the nearest, in %s, has %s; they differ in %s. %s",
+				part.what, shortOrNone(boot.SectionDigest(booted, part.section)), c.kernel.Name,
+				shortOrNone(boot.SectionDigest(*c.UKI, part.section)), list, approveOrRollBack)
+		}
+	}
+	return refuse(v1alpha1.ReasonBootNotApproved, "The UKI is in no approved image: it differs from the nearest, in %s, in %s. %s", c.kernel.Name, list, approveOrRollBack)
+}
+
+func shortOrNone(d boot.Digest) string {
+	if d == "" {
+		return "none"
+	}
+	return boot.Short(d)
+}

@@ -1,0 +1,136 @@
+package boot
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"k8s.io/utils/lru"
+
+	"github.com/tecoperator/tec-operator/api/v1alpha1"
+	"github.com/tecoperator/tec-operator/internal/attest/boot"
+)
+
+// maxSearches is well above the number of PCR 7 values in a fleet.
+const maxSearches = 1024
+
+// platform is a pinned one.
+type platform struct {
+	name   string
+	values []boot.Digest
+	// early is PCR 7 before any program, or nil if only values are pinned.
+	early       []boot.Event
+	authorities []boot.Digest
+	// searched remembers the outcome of each search, which takes milliseconds.
+	searched *lru.Cache
+}
+
+func newPlatform(spec v1alpha1.Platform) *platform {
+	p := &platform{name: spec.Name, values: digests(spec.PCR7...), searched: lru.New(maxSearches)}
+	if v := spec.Variables; v != nil {
+		p.early = boot.FirmwareEvents(boot.SecureBootOn, [4]boot.Digest(digests(v.PK, v.KEK, v.DB, v.DBX)))
+		p.authorities = digests(v.Authorities...)
+	}
+	return p
+}
+
+// differences counts the early events that are not the platform's.
+func (p *platform) differences(early []boot.Digest) (n int) {
+	for i := range max(len(early), len(p.early)) {
+		if i >= min(len(early), len(p.early)) || early[i] != p.early[i].Hash {
+			n++
+		}
+	}
+	return n
+}
+
+func (p *platform) matches(s seen, l v1alpha1.Loaders) bool {
+	value := s.value(7)
+	if s.isAny(7, p.values) {
+		return true
+	}
+	if p.early == nil || s.EventLog {
+		return p.early != nil && p.differences(s.beforePrograms()) == 0
+	}
+	key := [2]boot.Digest{value, l.Shim}
+	found, known := p.searched.Get(key)
+	if !known {
+		found = p.reaches(value, l)
+		p.searched.Add(key, found)
+	}
+	return found == true
+}
+
+// reaches searches for events that lead from the platform's keys to a bare value.
+// Any would prove the keys. It tries the likely ones: two entries of db at most, for
+// an option ROM and the first loader; then shim's level, and two signers at most.
+func (p *platform) reaches(value boot.Digest, l v1alpha1.Loaders) bool {
+	return p.search(l, func(at boot.Register) bool { return at.Gives(value) })
+}
+
+// search offers each of those values until found is true.
+func (p *platform) search(l v1alpha1.Loaders, found func(boot.Register) bool) bool {
+	start := boot.Replayed(boot.Digests(p.early)...)
+	return anyChoice(start, p.authorities, nil, func(at boot.Register, chosen []boot.Digest) bool {
+		signed := func(at boot.Register) bool {
+			return anyChoice(at, slices.Concat(l.VendorKeys, chosen), nil, func(at boot.Register, _ []boot.Digest) bool { return found(at) })
+		}
+		return signed(at) || slices.ContainsFunc(l.SBATLevels, func(level boot.Digest) bool { return signed(at.Extend(level)) })
+	})
+}
+
+// anyChoice extends a register with none, one or two different events, until ok is true.
+func anyChoice(at boot.Register, from, chosen []boot.Digest, ok func(boot.Register, []boot.Digest) bool) bool {
+	return ok(at, chosen) || (len(chosen) < 2 && slices.ContainsFunc(from, func(next boot.Digest) bool {
+		return !slices.Contains(chosen, next) && anyChoice(at.Extend(next), from, append(slices.Clip(chosen), next), ok)
+	}))
+}
+
+// nearestPlatform is the one whose keys are most like the log's, or nil.
+func (r rules) nearestPlatform(s seen) (nearest *platform) {
+	early := s.beforePrograms()
+	for _, p := range r.platforms {
+		if s.EventLog && p.early != nil && (nearest == nil || p.differences(early) < nearest.differences(early)) {
+			nearest = p
+		}
+	}
+	return nearest
+}
+
+func (j *judgement) checkPlatform() *refusal {
+	if len(j.platforms) == 0 || slices.ContainsFunc(j.platforms, func(p *platform) bool { return p.matches(j.seen, j.Loaders) }) {
+		return nil
+	}
+	detail := "Secure Boot is off, or PK, KEK, db or dbx is not that of " + j.platforms[0].name
+	if nearest, early := j.nearestPlatform(j.seen), j.beforePrograms(); nearest != nil {
+		detail = fmt.Sprintf("the firmware measured %d events before the separator, and %s has %d", len(early)-1, nearest.name, len(nearest.early)-1)
+		if len(early) == len(nearest.early) {
+			var changed []string
+			for i, event := range nearest.early {
+				if event.Hash != early[i] {
+					changed = append(changed, event.What)
+				}
+			}
+			detail = "it differs from " + nearest.name + " in " + strings.Join(changed, " and ")
+		}
+	}
+	return refuse(v1alpha1.ReasonPlatformNotApproved,
+		"PCR 7 (%s) is that of no pinned platform: %s; the boot matches %s. "+
+			"If you expected this, as after a dbx update, run \"tec approve --platform NAME --from-machine MACHINE\".", j.value(7), detail, j.kernel.Name)
+}
+
+// PlatformOf describes the platform of a recorded boot: by its keys if a log shows
+// them, and otherwise by the bare value.
+func PlatformOf(name string, record *v1alpha1.BootRecord) (v1alpha1.Platform, error) {
+	s := seen{record}
+	switch early := s.beforePrograms(); {
+	case s.EventLog && (s.EventLogError != "" || s.explained(7) != nil):
+		return v1alpha1.Platform{}, errors.New("its event log does not explain PCR 7")
+	case s.EventLog && s.secureBootOff():
+		return v1alpha1.Platform{}, errors.New("it booted with Secure Boot off")
+	case len(early) == 6 && early[0] == boot.SecureBootOn:
+		return v1alpha1.Platform{Name: name, Variables: boot.PinVariables([4]boot.Digest(early[1:5]), s.events(7)[len(early):])}, nil
+	}
+	return v1alpha1.Platform{Name: name, PCR7: []v1alpha1.TypedDigest{v1alpha1.TypedDigest(s.value(7))}}, nil
+}

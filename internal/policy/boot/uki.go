@@ -1,0 +1,78 @@
+package boot
+
+import (
+	"slices"
+
+	"github.com/tecoperator/tec-operator/api/v1alpha1"
+	"github.com/tecoperator/tec-operator/internal/attest/boot"
+)
+
+func (j *judgement) checkSections() *refusal {
+	return j.checkPhase(boot.Digests(boot.SectionEvents(j.UKI.Sections))...)
+}
+
+// checkUKIExtras judges what the stub took from outside the UKI: another command
+// line, add-ons and credentials in PCR 12, and system extensions in PCR 13.
+func (j *judgement) checkUKIExtras() *refusal {
+	if r := j.explained(12, 13); r != nil {
+		return r
+	}
+	own := func(d boot.Digest) bool { return j.holds(12, d) || j.holds(12, d, d) }
+	if !j.EventLog && (!j.holds(13) || (!j.holds(12) && !slices.ContainsFunc(j.UKI.LoadOptions, own))) {
+		return refuse(v1alpha1.ReasonExtensionNotAllowed,
+			"The UKI matches %s, but it was given a command line, a credential or an extension from outside: PCR 12 is %s and PCR 13 is %s. "+
+				"Remove that from this node's boot partition, or put tec-agent in the UKI, whose event log would name it.",
+			j.kernel.Name, j.value(12), j.value(13))
+	}
+	for _, index := range []int32{12, 13} {
+		for _, event := range j.events(index) {
+			if r := j.checkExtra(index, event); r != nil {
+				return r
+			}
+		}
+	}
+	if boot.SectionDigest(*j.UKI, boot.InitrdSection) == "" {
+		return j.unprovable("its initramfs")
+	}
+	return nil
+}
+
+// checkDrivers is for Secure Boot off, where systemd-boot loads any driver that it
+// finds. The firmware measures those into PCR 2, after its own and the separator.
+func (j *judgement) checkDrivers() *refusal {
+	if !j.EventLog || !j.secureBootOff() {
+		return nil
+	}
+	events := j.events(2)
+	for _, driver := range events[slices.Index(events, boot.Separator)+1:] {
+		if !slices.Contains(j.applications, driver) {
+			return refuse(v1alpha1.ReasonApplicationNotAllowed,
+				"The UKI matches %s, but Secure Boot is off, and PCR 2 has the driver sha256:%s, which was loaded after the firmware's own. "+
+					"Remove it from this node's boot partition, or add that digest to spec.bootPolicy.firmwareApplications.", j.kernel.Name, driver)
+		}
+	}
+	return j.explained(2)
+}
+
+func (j *judgement) checkExtra(index int32, event boot.Digest) *refusal {
+	if j.extensions.Has(event) || (index == 12 && slices.Contains(j.UKI.LoadOptions, event)) {
+		return nil
+	}
+	at := slices.IndexFunc(j.LoadOptions, func(text string) bool { return boot.LoadOptions(text) == event })
+	switch {
+	case index != 12 || at < 0:
+		return extensionNotAllowed(index, event, j.kernel)
+	case len(j.UKI.LoadOptions) == 0:
+		return j.checkArguments(j.LoadOptions[at])
+	}
+	// Even harmless arguments would replace the UKI's own, which may be there for safety.
+	return refuse(v1alpha1.ReasonCommandLineNotAllowed,
+		"The UKI matches %s, but it was given the kernel command line %.200q, which is not its own. "+
+			"Remove that from this node's boot entry, or add sha256:%s to spec.bootPolicy.ukiExtensions.", j.kernel.Name, j.LoadOptions[at], event)
+}
+
+func extensionNotAllowed(index int32, event boot.Digest, image *Image) *refusal {
+	return refuse(v1alpha1.ReasonExtensionNotAllowed,
+		"The UKI matches %s, but PCR %d also has sha256:%s: an add-on, a credential or an extension. "+
+			"Remove it from this node's boot partition, or add that digest to spec.bootPolicy.ukiExtensions.", image.Name, index, event)
+}

@@ -1,0 +1,72 @@
+// Package httpd runs our HTTP servers, with the limits that they share.
+package httpd
+
+import (
+	"context"
+	"crypto/tls"
+	"io"
+	"log/slog"
+	"net"
+	"net/http"
+	"time"
+)
+
+const (
+	headerTimeout  = 10 * time.Second
+	requestTimeout = 30 * time.Second
+	idleTimeout    = time.Minute
+	maxHeaderBytes = 16 << 10
+	drainTimeout   = 10 * time.Second
+)
+
+// Certificate supplies a server's current certificate.
+type Certificate func(*tls.ClientHelloInfo) (*tls.Certificate, error)
+
+// Run serves until ctx ends, and then lets requests in progress finish. With a
+// certificate it speaks only TLS.
+func Run(ctx context.Context, listener net.Listener, handler http.Handler, certificate Certificate, limits Limits, log *slog.Logger) error {
+	limited := newLimiter(listener, limits, log)
+	listener = limited
+	server := &http.Server{
+		Handler:           limited.handler(handler),
+		ConnContext:       withSource,
+		ReadHeaderTimeout: headerTimeout,
+		ReadTimeout:       requestTimeout,
+		WriteTimeout:      requestTimeout,
+		IdleTimeout:       idleTimeout,
+		MaxHeaderBytes:    maxHeaderBytes,
+		ErrorLog:          slog.NewLogLogger(log.Handler(), slog.LevelWarn),
+	}
+	if certificate != nil {
+		// A node connects once in a boot, so it would never use a ticket.
+		listener = tls.NewListener(listener, &tls.Config{GetCertificate: certificate, MinVersion: tls.VersionTLS12, SessionTicketsDisabled: true})
+	}
+	log.Info("listening", "address", listener.Addr().String(), "tls", certificate != nil)
+	stopped := make(chan error, 1)
+	go func() { stopped <- server.Serve(listener) }()
+	select {
+	case err := <-stopped:
+		return err
+	case <-ctx.Done():
+	}
+	drain, cancel := context.WithTimeout(context.WithoutCancel(ctx), drainTimeout)
+	defer cancel()
+	if server.Shutdown(drain) != nil {
+		return server.Close()
+	}
+	return nil
+}
+
+// NewMux makes a mux with /healthz, and a /readyz that asks ready.
+func NewMux(ready func(context.Context) error) *http.ServeMux {
+	mux := http.NewServeMux()
+	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "ok\n") })
+	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, r *http.Request) {
+		if err := ready(r.Context()); err != nil {
+			http.Error(w, err.Error(), http.StatusServiceUnavailable)
+			return
+		}
+		_, _ = io.WriteString(w, "ok\n")
+	})
+	return mux
+}
