@@ -1,6 +1,10 @@
 package v1alpha1
 
-import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+import (
+	"strings"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
 
 // AttestationKey is the public half of the key that a node's TPM signs quotes
 // with. Deleting it stops that node's attestations until the same key is
@@ -36,6 +40,8 @@ type AttestationKeyList struct {
 }
 
 // AttestationKeySpec holds the key and the Machine that it claims.
+//
+// +kubebuilder:validation:XValidation:rule="has(self.claim) || !has(oldSelf.claim) || oldSelf.claim == 'Vouched'",message="spec.claim cannot be left out while the key waits; use tec approve --key"
 type AttestationKeySpec struct {
 	// The RSA public key, as a PEM SubjectPublicKeyInfo.
 	// +required
@@ -49,6 +55,35 @@ type AttestationKeySpec struct {
 	// What the registration server learned of the key's TPM.
 	// +optional
 	Endorsement *Endorsement `json:"endorsement,omitempty"`
+
+	// Vouched if you created the key, or it is bound. A key that a node filed is Early while it
+	// waits, and Contested once its Machine has turned it away. The operator adds it if it is missing.
+	// +optional
+	Claim Claim `json:"claim,omitempty"`
+}
+
+// Claim is an attestation key's standing. Use AttestationKey.Claim and SetClaim, which also
+// serve a key of format 1.
+//
+// +kubebuilder:validation:Enum=Vouched;Early;Contested
+type Claim string
+
+// The claims.
+const (
+	ClaimVouched   Claim = "Vouched"
+	ClaimEarly     Claim = "Early"
+	ClaimContested Claim = "Contested"
+)
+
+// MachineID is the id that the key names. A usable id has no capitals or spaces of its own.
+func (s AttestationKeySpec) MachineID() string { return strings.ToLower(strings.TrimSpace(s.UUID)) }
+
+// ProvenEK is the endorsement key that answered the challenge, or "". e may be nil.
+func (e *Endorsement) ProvenEK() Fingerprint {
+	if e == nil || !e.Proven {
+		return ""
+	}
+	return e.EK
 }
 
 // Endorsement is a node's claim about its TPM, and how it stood up.

@@ -177,8 +177,8 @@ type TrustedExecutionClusterSpec struct {
 
 // TrustedExecutionClusterStatus is written by the operator.
 type TrustedExecutionClusterStatus struct {
-	// Installed, KnownTrusteeAddress and Hardened; with a Trustee, also TrusteeSynced and
-	// TrusteeServesAll.
+	// Installed, KnownTrusteeAddress, UpToDate and Hardened; with a Trustee, also
+	// TrusteeSynced and TrusteeServesAll.
 	// +optional
 	// +listType=map
 	// +listMapKey=type

@@ -24,6 +24,13 @@ const (
 	ReasonAddressFound   Reason        = "AddressFound"
 	ReasonNoAddressFound Reason        = "NoAddressFound"
 
+	// UpToDate is true once the CRDs and every server's pod know typed state. Objects of
+	// format 1 are migrated from then on.
+	UpToDate       ConditionType = "UpToDate"
+	ReasonUpToDate Reason        = "UpToDate"
+	ReasonOldPods  Reason        = "OldPods"
+	ReasonOldCRDs  Reason        = "OldCRDs"
+
 	// Hardened lists each protection that is off.
 	Hardened             ConditionType = "Hardened"
 	ReasonProtectionsOff Reason        = "ProtectionsOff"

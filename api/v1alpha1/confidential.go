@@ -205,19 +205,6 @@ type Launch struct {
 	VendorStatuses []VendorStatus `json:"vendorStatuses,omitempty"`
 }
 
-// A Machine's annotations about its vTPM. They are not in its status, because a
-// restore that lost them would hand the disk to the key that the pin registered.
-const (
-	// VTPMAnnotation holds the Fingerprint of the vTPM's attestation key. While it is
-	// there, whatever its value, no other key gets the disk key. The broker writes it
-	// once; only an administrator changes it.
-	VTPMAnnotation = Group + "/vtpm"
-
-	// VTPMWindowAnnotation holds a time until which a Machine that has no vTPM takes
-	// the first that proves an approved boot. An administrator sets it.
-	VTPMWindowAnnotation = Group + "/vtpm-open-until"
-)
-
 // Reasons of a Machine's Attested condition that concern confidential VMs.
 const (
 	ReasonConfidentialVMRequired Reason = "ConfidentialVMRequired"

@@ -1,6 +1,9 @@
 package v1alpha1
 
 import (
+	"slices"
+	"time"
+
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 )
@@ -45,6 +48,8 @@ type MachineList struct {
 type Fingerprint string
 
 // MachineSpec identifies the node.
+//
+// +kubebuilder:validation:XValidation:rule="has(self.state) || !has(oldSelf.state) || !(has(oldSelf.state.vtpm) || has(oldSelf.state.eventLogSince) || has(oldSelf.state.confirmedKeyGeneration))",message="spec.state cannot be left out; use tec reset to lower it"
 type MachineSpec struct {
 	// The node's id, usually a UUID. Its disk key is in the Secret of this name,
 	// and is served as default/ID/root.
@@ -63,6 +68,54 @@ type MachineSpec struct {
 	// +optional
 	// +kubebuilder:validation:XValidation:rule="self >= oldSelf",message="Value cannot be lowered"
 	KeyGeneration KeyGeneration `json:"keyGeneration,omitempty"`
+
+	// What the broker and tec have recorded of the node. The operator adds it if it is missing.
+	// +optional
+	State *MachineState `json:"state,omitempty"`
+}
+
+// MachineState decides, beside the binding, who gets a Machine's key and when an old one is
+// deleted. It is in the spec because many tools restore an object without its status. Use
+// Machine.State and SetState, which also serve a Machine of format 1.
+type MachineState struct {
+	// The confidential VM's vTPM that alone gets the disk key, or none to shut every key out.
+	// The broker sets it once, and only an administrator changes it.
+	// +optional
+	VTPM VTPMKey `json:"vtpm,omitempty"`
+
+	// Until then, a Machine that has no vTPM takes the first that proves an approved boot.
+	// +optional
+	VTPMOpenUntil *metav1.Time `json:"vtpmOpenUntil,omitempty"`
+
+	// When the node first got its key on an event log. From then on it is refused without one.
+	// +optional
+	EventLogSince *metav1.Time `json:"eventLogSince,omitempty"`
+
+	// The last key that the node has proven to open its disks. The key before it is deleted.
+	// +optional
+	ConfirmedKeyGeneration KeyGeneration `json:"confirmedKeyGeneration,omitempty"`
+
+	// The last choice of an attestation key or a vTPM that was made with tec.
+	// +optional
+	KeyChosenBy KeyChoice `json:"keyChosenBy,omitzero"`
+}
+
+// VTPMKey is the Fingerprint of a vTPM's attestation key, or NoVTPM.
+//
+// +kubebuilder:validation:Pattern=`^(none|sha256:[0-9a-f]{64})$`
+type VTPMKey string
+
+// NoVTPM binds a Machine to a vTPM that does not exist.
+const NoVTPM VTPMKey = "none"
+
+// KeyChoice names the key too, so that a later choice by other means is not put down to this user.
+type KeyChoice struct {
+	// The key that was chosen.
+	Fingerprint Fingerprint `json:"fingerprint"`
+
+	// Who chose it, as the API server names them.
+	// +optional
+	User string `json:"user,omitempty"`
 }
 
 // MachineStatus is written by the operator and the servers, each field by one.
@@ -139,10 +192,20 @@ type Binding struct {
 	Time metav1.Time `json:"time"`
 }
 
-// Pending reports whether the Machine carries the registration server's mark,
+// Pending reports whether the Machine has the registration server's label,
 // which says that its key has never left the cluster.
 func (m *Machine) Pending() bool {
 	return m.Labels[PendingLabel] == "true"
+}
+
+// JustEnrolled reports whether our registration server created this very object, and its key has
+// never left. The pending label alone cannot say so: it comes back with a restored copy. The API
+// server's own note of who wrote, and when, can. A cache drops that note, so m must be a live read.
+func (m *Machine) JustEnrolled() bool {
+	return m.Pending() && slices.ContainsFunc(m.ManagedFields, func(entry metav1.ManagedFieldsEntry) bool {
+		// Admission webhooks run between the two timestamps.
+		return entry.Manager == EnrollManager && entry.Time != nil && m.CreationTimestamp.Sub(entry.Time.Time).Abs() < time.Minute
+	})
 }
 
 // KeyIsItsOwn reports whether the key on record was made for this very object,

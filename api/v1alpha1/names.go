@@ -1,5 +1,11 @@
 package v1alpha1
 
+import (
+	"cmp"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
 // Finalizers. All but the cluster object's have upstream's names, so that they
 // are released on inherited objects.
 const (
@@ -19,25 +25,13 @@ const (
 	// RoleLabel is on each Secret and ConfigMap of ours, and holds a Role.
 	RoleLabel = Group + "/role"
 
-	// ClusterUIDAnnotation is written with each reference to a cluster object.
-	// An object that has it but lacks the reference was orphaned.
-	ClusterUIDAnnotation = Group + "/cluster-uid"
+	// ClusterUIDLabel is written with each reference to a cluster object. An object that
+	// has it but lacks the reference was orphaned. Read it with AdoptedBy.
+	ClusterUIDLabel = Group + "/cluster-uid"
 
 	// BrokerSchemeAnnotation is on the Secret with the session key, and holds "http" or
 	// "https": what nodes have been told. It outlives an orphaning delete.
 	BrokerSchemeAnnotation = Group + "/broker-scheme"
-
-	// GeneratedForAnnotation holds the UID of the Machine that a key was made for.
-	GeneratedForAnnotation = Group + "/generated-for"
-
-	// EventLogSinceAnnotation holds the time at which a Machine first got its key on
-	// an event log. While it is there, the node cannot go without one. Only an
-	// administrator removes it.
-	EventLogSinceAnnotation = Group + "/event-log-since"
-
-	// ClaimAnnotation is on an AttestationKey that waits, if a node filed it or its
-	// Machine has turned it away. It holds a Claim.
-	ClaimAnnotation = Group + "/claim"
 )
 
 // Role says what a Secret or ConfigMap of ours is for.
@@ -54,16 +48,13 @@ const (
 	RoleProjection     Role = "projection"
 )
 
-// Claim says why an AttestationKey was left waiting.
-type Claim string
-
-// The values of ClaimAnnotation.
-const (
-	// ClaimEarly: its Machine was not there yet. It may still be the first key.
-	ClaimEarly Claim = "early"
-	// ClaimContested: its Machine was closed to it. Only an administrator binds it.
-	ClaimContested Claim = "contested"
-)
-
 // DefaultNamespace is where the operator is installed unless told otherwise.
 const DefaultNamespace = "trusted-execution-clusters"
+
+// EnrollManager is the field manager of the registration servers.
+const EnrollManager = "tec-enroll"
+
+// Older orders objects by age, and by name within one second.
+func Older[O metav1.Object](a, b O) int {
+	return cmp.Or(a.GetCreationTimestamp().Compare(b.GetCreationTimestamp().Time), cmp.Compare(a.GetName(), b.GetName()))
+}

@@ -2,7 +2,6 @@ package v1alpha1
 
 import (
 	"fmt"
-	"strconv"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
@@ -19,13 +18,6 @@ const (
 	// time of the last backup, and a digest of which keys it had.
 	BackupTimeAnnotation = Group + "/backup-time"
 	BackupKeysAnnotation = Group + "/backup-keys"
-
-	// KeyConfirmedAnnotation holds the last key generation that a Machine's node has
-	// proven to open its disks. The broker writes it.
-	KeyConfirmedAnnotation = Group + "/key-confirmed"
-
-	// KeyChosenByAnnotation names the user who last chose a Machine's attestation key with tec.
-	KeyChosenByAnnotation = Group + "/key-chosen-by"
 )
 
 // The condition of a Machine that was asked to rotate its key, and its reasons.
@@ -81,21 +73,12 @@ type PastBinding struct {
 	ReplacedBy string `json:"replacedBy,omitempty"`
 }
 
-// ConfirmedGeneration is the last key that the node has confirmed, or 0.
-func (m *Machine) ConfirmedGeneration() KeyGeneration {
-	n, err := strconv.ParseInt(m.Annotations[KeyConfirmedAnnotation], 10, 32)
-	if err != nil || n < 0 {
-		return 0
-	}
-	return KeyGeneration(n)
-}
-
 // CurrentGeneration is that of the key on record. A copy that has lost its status still knows it.
 func (m *Machine) CurrentGeneration() KeyGeneration {
 	if m.Status.Key != nil {
 		return m.Status.Key.Generation
 	}
-	return m.ConfirmedGeneration()
+	return m.State().ConfirmedKeyGeneration
 }
 
 // KeySecret names the Secret with the Machine's current key.

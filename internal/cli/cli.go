@@ -17,10 +17,12 @@ import (
 	"github.com/go-logr/logr"
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/klog/v2"
 	ctrllog "sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/yaml"
 
+	"github.com/tecoperator/tec-operator/api/v1alpha1"
 	"github.com/tecoperator/tec-operator/internal/install/component"
 	"github.com/tecoperator/tec-operator/internal/kube"
 	"github.com/tecoperator/tec-operator/internal/text"
@@ -80,7 +82,7 @@ func Root() *cobra.Command {
 			root.AddCommand(command)
 		}
 	}
-	group("Daily work", statusCommand(), approveCommand(), revokeCommand(), ignitionCommand(), explainCommand(), pcrsCommand())
+	group("Daily work", statusCommand(), approveCommand(), revokeCommand(), resetCommand(), ignitionCommand(), explainCommand(), pcrsCommand())
 	group("Keys", backupCommand(), restoreCommand(), rotateCommand(), rescueCommand(), pruneCommand())
 	group("Installing and running", manifestsCommand(), preflightCommand(), operatorCommand(),
 		serverCommand(component.Broker), serverCommand(component.Register), serverCommand(component.AKRegister), measureJobCommand())
@@ -136,6 +138,17 @@ func (f *clusterFlags) client() (*kube.Client, error) {
 	ctrllog.SetLogger(logr.Discard()) // unset, the library prints a stack trace after a while
 	target.Config.Timeout = requestTimeout
 	return target.NewClient(kube.AdminManager)
+}
+
+// work makes the RunE of a command that needs the cluster.
+func (f *clusterFlags) work(run func(*cobra.Command, *kube.Client, []string) error) func(*cobra.Command, []string) error {
+	return work(func(cmd *cobra.Command, args []string) error {
+		c, err := f.client()
+		if err != nil {
+			return err
+		}
+		return run(cmd, c, args)
+	})
 }
 
 // choice is a flag with a fixed set of values. The first is its default.
@@ -196,5 +209,19 @@ func addLogging(cmd *cobra.Command) func() *slog.Logger {
 		ctrllog.SetLogger(logr.FromSlogHandler(handler))
 		klog.SetSlogLogger(slog.New(handler))
 		return slog.New(handler)
+	}
+}
+
+// complete offers the names of one kind to a shell.
+func (f *clusterFlags) complete(kind string) cobra.CompletionFunc {
+	return func(cmd *cobra.Command, _ []string, _ string) (names []string, _ cobra.ShellCompDirective) {
+		var list metav1.PartialObjectMetadataList
+		list.SetGroupVersionKind(v1alpha1.GroupVersion.WithKind(kind + "List"))
+		if c, err := f.client(); err == nil && c.ListHere(cmd.Context(), &list) == nil {
+			for _, item := range list.Items {
+				names = append(names, item.Name)
+			}
+		}
+		return names, cobra.ShellCompDirectiveNoFileComp
 	}
 }

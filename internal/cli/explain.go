@@ -7,32 +7,14 @@ import (
 	"fmt"
 	"io"
 	"text/tabwriter"
-	"time"
 
 	"github.com/spf13/cobra"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
-	"github.com/tecoperator/tec-operator/internal/attest/evidence"
-	"github.com/tecoperator/tec-operator/internal/fleet"
-	"github.com/tecoperator/tec-operator/internal/kube"
 	bootpolicy "github.com/tecoperator/tec-operator/internal/policy/boot"
+	"github.com/tecoperator/tec-operator/internal/report"
 	"github.com/tecoperator/tec-operator/internal/text"
-	"github.com/tecoperator/tec-operator/internal/wire/kbs"
 )
-
-// explanation is the output of tec explain.
-type explanation struct {
-	Machine string `json:"machine,omitempty"`
-	// LastOutcome is what the broker said then. The rest is judged now.
-	LastOutcome *outcome `json:"lastOutcome,omitempty"`
-	bootpolicy.Explanation
-}
-
-type outcome struct {
-	Reason  string `json:"reason"`
-	Message string `json:"message"`
-}
 
 func explainCommand() *cobra.Command {
 	var where clusterFlags
@@ -66,14 +48,14 @@ func explainCommand() *cobra.Command {
 		return nil
 	}
 	cmd.RunE = work(func(cmd *cobra.Command, args []string) (err error) {
-		var e explanation
+		var e report.Explanation
 		if logFile != "" {
 			e, err = explainLog(cmd, logFile, policyFile, &source)
 		} else {
 			e, err = explainMachine(cmd.Context(), &where, args[0])
 		}
 		if err == nil {
-			err = printResult(cmd, format, e, e.print)
+			err = printResult(cmd, format, e, func(w io.Writer) { printExplanation(w, e) })
 		}
 		if err == nil && !e.Allowed {
 			return errRefused
@@ -83,58 +65,32 @@ func explainCommand() *cobra.Command {
 	return cmd
 }
 
-func explainLog(cmd *cobra.Command, logFile, policyFile string, source *imageFlags) (explanation, error) {
-	raw, err := text.ReadFile(logFile, kbs.MaxEventLog)
+func explainLog(cmd *cobra.Command, logFile, policyFile string, source *imageFlags) (e report.Explanation, _ error) {
+	booted, err := report.ReadLog(logFile)
 	if err != nil {
-		return explanation{}, err
+		return e, err
 	}
-	log, err := evidence.ParseLog(raw)
-	if err != nil && len(raw) == 0 {
-		return explanation{}, fmt.Errorf("%s is empty; with Secure Boot off, some versions of GRUB leave the kernel no event log", logFile)
-	} else if err != nil {
-		return explanation{}, fmt.Errorf("%s is not a usable event log: %w", logFile, err)
-	}
-	spec, err := readBootPolicy(policyFile)
+	spec, err := report.ReadBootPolicy(policyFile)
 	if err != nil {
-		return explanation{}, err
+		return e, err
 	}
 	measured, err := source.measure(cmd)
 	if err != nil {
-		return explanation{}, err
+		return e, err
 	}
-	p := bootpolicy.New([]bootpolicy.Image{{Name: source.name(), Measurements: measured.Measurements}}, spec)
-	return explanation{Explanation: p.Explain(evidence.Record(log, raw), bootpolicy.History{}, time.Now())}, nil
-}
-
-func explainMachine(ctx context.Context, where *clusterFlags, name string) (explanation, error) {
-	c, err := where.client()
-	if err != nil {
-		return explanation{}, err
-	}
-	m, err := findMachine(ctx, c, name)
-	if err != nil {
-		return explanation{}, err
-	}
-	booted, err := lastBoot(m)
-	if err != nil {
-		return explanation{}, err
-	}
-	cluster, err := activeCluster(ctx, c)
-	if err != nil {
-		return explanation{}, err
-	}
-	var images v1alpha1.ApprovedImageList
-	if err := c.List(ctx, &images, client.InNamespace(c.Namespace)); err != nil {
-		return explanation{}, err
-	}
-	e := explanation{Machine: m.Name, Explanation: fleet.PolicyOf(images.Items, cluster.Spec.BootPolicy).Explain(booted, bootpolicy.HistoryOf(m), time.Now())}
-	if last := kube.FindCondition(m.Status.Conditions, v1alpha1.Attested); last != nil {
-		e.LastOutcome = &outcome{last.Reason, last.Message}
-	}
+	e.Explanation = bootpolicy.New([]bootpolicy.Image{{Name: source.name(), Measurements: measured.Measurements}}, spec).Explain(booted)
 	return e, nil
 }
 
-func (e explanation) print(w io.Writer) {
+func explainMachine(ctx context.Context, where *clusterFlags, name string) (report.Explanation, error) {
+	c, err := where.client()
+	if err != nil {
+		return report.Explanation{}, err
+	}
+	return report.ExplainMachine(ctx, c, name)
+}
+
+func printExplanation(w io.Writer, e report.Explanation) {
 	line := func(label, value string) { fmt.Fprintln(w, label+text.Line(value, 5000)) }
 	if e.Allowed {
 		line("", e.Message)

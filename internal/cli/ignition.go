@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/tecoperator/tec-operator/internal/fleet"
 	"github.com/tecoperator/tec-operator/internal/install/component"
 	"github.com/tecoperator/tec-operator/internal/kube"
 	"github.com/tecoperator/tec-operator/internal/server/enroll"
@@ -40,12 +41,8 @@ func ignitionCommand() *cobra.Command {
 		}
 		return err
 	}
-	cmd.RunE = work(func(cmd *cobra.Command, _ []string) error {
-		c, err := where.client()
-		if err != nil {
-			return err
-		}
-		cluster, err := activeCluster(cmd.Context(), c)
+	cmd.RunE = where.work(func(cmd *cobra.Command, c *kube.Client, _ []string) error {
+		cluster, err := fleet.FindCluster(cmd.Context(), c)
 		if err != nil {
 			return err
 		}

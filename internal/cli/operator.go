@@ -11,7 +11,7 @@ import (
 	"github.com/tecoperator/tec-operator/internal/controller"
 	"github.com/tecoperator/tec-operator/internal/controller/approvedimage"
 	"github.com/tecoperator/tec-operator/internal/controller/machine"
-	"github.com/tecoperator/tec-operator/internal/fleet"
+	"github.com/tecoperator/tec-operator/internal/server/index"
 )
 
 func operatorCommand() *cobra.Command {
@@ -75,12 +75,12 @@ func operatorCommand() *cobra.Command {
 }
 
 func addMaxStale(cmd *cobra.Command, value *time.Duration) {
-	cmd.Flags().DurationVar(value, "max-stale", fleet.DefaultMaxStale, "how long a broker that is cut off from the Kubernetes API serves on, before it answers 503")
+	cmd.Flags().DurationVar(value, "max-stale", index.DefaultMaxStale, "how long a broker that is cut off from the Kubernetes API serves on, before it answers 503")
 }
 
 func checkMaxStale(value time.Duration) error {
-	if value < fleet.MinMaxStale {
-		return fmt.Errorf("--max-stale must be at least %s", fleet.MinMaxStale)
+	if value < index.MinMaxStale {
+		return fmt.Errorf("--max-stale must be at least %s", index.MinMaxStale)
 	}
 	return nil
 }

@@ -1,16 +1,12 @@
 package cli
 
 import (
-	"context"
 	"errors"
-	"fmt"
 	"os"
 
 	"github.com/spf13/cobra"
 
-	"github.com/tecoperator/tec-operator/internal/keys/backup"
 	"github.com/tecoperator/tec-operator/internal/node/luks"
-	"github.com/tecoperator/tec-operator/internal/wire/kbs"
 )
 
 func rescueCommand() *cobra.Command {
@@ -37,37 +33,11 @@ func rescueCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		passphrase, err := recoverPassphrase(cmd.Context(), b, luks.Device(device))
+		passphrase, err := b.Passphrase(cmd.Context(), luks.Device(device))
 		if err == nil {
 			_, err = cmd.OutOrStdout().Write(passphrase)
 		}
 		return err
 	})
 	return cmd
-}
-
-func recoverPassphrase(ctx context.Context, b *backup.Backup, device luks.Device) ([]byte, error) {
-	header, err := device.Header(ctx)
-	if err != nil {
-		return nil, err
-	} else if len(header.Tokens) == 0 {
-		return nil, fmt.Errorf("%s has no token of the clevis pin \"trustee\"", device)
-	}
-	var paths []string
-	for _, token := range header.Tokens {
-		paths = append(paths, token.Path)
-		id, _, _ := kbs.ParseKeyPath(token.Path)
-		for _, key := range b.DiskKeys(id) {
-			passphrase, err := token.Open(key)
-			if err != nil || len(token.Slots) == 0 {
-				continue
-			}
-			if opens, err := device.Opens(ctx, token.Slots[0], passphrase); err != nil {
-				return nil, err
-			} else if opens {
-				return passphrase, nil
-			}
-		}
-	}
-	return nil, fmt.Errorf("no key in this backup opens %s, which needs %s; try a backup from after its enrolment or last rotation", device, someOf(paths))
 }

@@ -9,7 +9,9 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/tecoperator/tec-operator/internal/fleet"
 	"github.com/tecoperator/tec-operator/internal/keys/backup"
+	"github.com/tecoperator/tec-operator/internal/text"
 )
 
 func restoreCommand() *cobra.Command {
@@ -40,16 +42,16 @@ func restoreCommand() *cobra.Command {
 		}
 		switch {
 		case cmd.Flags().Changed("machine"):
-			if err := b.Only(objectName(machine)); err != nil {
+			if err := b.Only(fleet.ObjectName(machine)); err != nil {
 				return err
 			}
 		case departed:
 			b.Revive("")
 		case len(b.Departed) > 0:
-			note(cmd, "leaving out %s that had left the cluster; see --departed", count(len(b.Departed), "key"))
+			note(cmd, "leaving out %s that had left the cluster; see --departed", text.Count(len(b.Departed), "key"))
 		}
 		if missing := b.Missing(); len(missing) > 0 {
-			note(cmd, "this backup lacks a key of %s", someOf(missing))
+			note(cmd, "this backup lacks a key of %s", text.Some(missing, shownNames))
 		}
 		where.namespace = cmp.Or(where.namespace, b.Namespace)
 		c, err := where.client()
@@ -74,7 +76,7 @@ func restoreCommand() *cobra.Command {
 			return err
 		}
 		if n := done[backup.Conflict]; n > 0 {
-			return fmt.Errorf("%s left as found; back up to a new file, delete what is wrong, and restore again", count(n, "conflict"))
+			return fmt.Errorf("%s left as found; back up to a new file, delete what is wrong, and restore again", text.Count(n, "conflict"))
 		}
 		return nil
 	})

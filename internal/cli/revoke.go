@@ -1,119 +1,71 @@
 package cli
 
 import (
-	"context"
 	"fmt"
 	"io"
-	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
-	"github.com/tecoperator/tec-operator/internal/fleet"
-	"github.com/tecoperator/tec-operator/internal/image"
+	"github.com/tecoperator/tec-operator/internal/admin"
 	"github.com/tecoperator/tec-operator/internal/kube"
+	"github.com/tecoperator/tec-operator/internal/text"
 )
-
-// revocation is the output of tec revoke: what it would do, said before it asks.
-type revocation struct {
-	Images []string `json:"images"`
-	// Stranded would stop booting. Unknown have no boot on record.
-	Stranded []string `json:"stranded"`
-	Unknown  []string `json:"unknown"`
-
-	objects []v1alpha1.ApprovedImage
-}
 
 func revokeCommand() *cobra.Command {
 	var where clusterFlags
-	var dryRun, ban bool
+	var ban, vtpm bool
 	cmd := &cobra.Command{
-		Use:   "revoke (IMAGE... | --ek EK...)",
-		Short: "Withdraw an image's approval, or ban a TPM",
+		Use:   "revoke (IMAGE... | --ek EK... | --vtpm MACHINE...)",
+		Short: "Withdraw an image's approval, ban a TPM, or shut a confidential VM out",
 		Long: "List the nodes that would stop booting without an image, ask, and delete its\n" +
 			"ApprovedImage. IMAGE is that object's name, or the image's reference or digest.\n" +
 			"Each node is judged by the boot with which it last asked for its key.\n\n" +
-			"With --ek, ban TPMs instead: each by its endorsement key's fingerprint, or by its Machine.",
+			"With --ek, ban TPMs instead: each by its endorsement key's fingerprint, or by its Machine.\n\n" +
+			"With --vtpm, shut each Machine's vTPM out. No other key gets its disk either.",
 		Example: "  tec revoke fedora-coreos-3f9a1c0b77de --dry-run\n  tec revoke fedora-coreos-3f9a1c0b77de",
 		Args:    cobra.MinimumNArgs(1), ValidArgsFunction: where.complete(v1alpha1.ApprovedImageKind),
 	}
 	where.add(cmd)
 	format := addOutput(cmd)
-	addYes(cmd)
-	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "only list the nodes")
+	addAsking(cmd)
 	cmd.Flags().BoolVar(&ban, "ek", false, "the arguments name TPMs to ban")
-	cmd.RunE = work(func(cmd *cobra.Command, args []string) error {
-		c, err := where.client()
-		if err != nil {
-			return err
-		}
-		if ban {
-			return banEKs(cmd, c, args, format, dryRun)
-		}
-		r, err := planRevocation(cmd.Context(), c, args)
-		if err != nil {
-			return err
-		}
-		if err := printResult(cmd, format, r, r.print); err != nil || dryRun {
-			return err
-		}
-		if err := confirm(cmd, "Revoke "+strings.Join(r.Images, ", ")+"?"); err != nil {
-			return err
-		}
-		for _, img := range r.objects {
-			if err := c.Delete(cmd.Context(), &img, client.Preconditions{UID: &img.UID}); client.IgnoreNotFound(err) != nil {
+	cmd.Flags().BoolVar(&vtpm, "vtpm", false, "the arguments name Machines whose vTPM to shut out")
+	cmd.MarkFlagsMutuallyExclusive("ek", "vtpm")
+	cmd.MarkFlagsMutuallyExclusive("output", "vtpm")
+	cmd.RunE = where.work(func(cmd *cobra.Command, c *kube.Client, args []string) error {
+		if vtpm {
+			return changeMachines(cmd, c, args, admin.RevokeVTPM)
+		} else if ban {
+			b, err := admin.BanEKs(cmd.Context(), c, args)
+			if err != nil {
+				return err
+			} else if err := printResult(cmd, format, b, func(w io.Writer) {
+				fmt.Fprintln(w, strings.Join(append([]string{text.Count(len(b.Stranded), "node") + " would stop booting."}, b.Stranded...), "\n  "))
+			}); err != nil {
 				return err
 			}
-			note(cmd, "revoked %s", img.Name)
+			return carryOut(cmd, &b.Change)
 		}
-		return nil
+		r, err := admin.RevokeImages(cmd.Context(), c, args)
+		if err != nil {
+			return err
+		} else if err := printResult(cmd, format, r, func(w io.Writer) { printRevocation(w, r) }); err != nil {
+			return err
+		}
+		return carryOut(cmd, &r.Change)
 	})
 	return cmd
 }
 
-func planRevocation(ctx context.Context, c *kube.Client, typed []string) (revocation, error) {
-	all, err := readFleet(ctx, c)
-	if err != nil {
-		return revocation{}, err
-	}
-	r := revocation{Stranded: []string{}, Unknown: []string{}}
-	for _, one := range typed {
-		reference, found := image.CleanReference(one), false
-		for _, img := range all.images {
-			have := image.CleanReference(img.Spec.Image)
-			if img.Name != objectName(one) && have != reference && !strings.HasSuffix(have, "@"+strings.ToLower(reference)) {
-				continue
-			}
-			if found = true; !slices.Contains(r.Images, img.Name) {
-				r.Images, r.objects = append(r.Images, img.Name), append(r.objects, img)
-			}
-		}
-		if !found {
-			return r, fmt.Errorf("no ApprovedImage in the namespace %s has the name, reference or digest %q; \"tec status\" lists them", c.Namespace, one)
-		}
-	}
-	var spec v1alpha1.BootPolicy
-	if all.cluster != nil {
-		spec = all.cluster.Spec.BootPolicy
-	}
-	r.Stranded = append(r.Stranded, fleet.Dependents(r.Images, all.images, spec, all.machines)...)
-	for _, m := range all.machines {
-		if fleet.StateOfMachine(&m) == fleet.Unseen {
-			r.Unknown = append(r.Unknown, m.Name)
-		}
-	}
-	return r, nil
-}
-
-func (r revocation) print(w io.Writer) {
+func printRevocation(w io.Writer, r *admin.Revocation) {
 	if len(r.Stranded) == 0 {
 		fmt.Fprintf(w, "No node is known to need %s.\n", strings.Join(r.Images, " or "))
 	} else {
-		fmt.Fprintf(w, "%s would stop booting:\n  %s\n", count(len(r.Stranded), "node"), strings.Join(r.Stranded, "\n  "))
+		fmt.Fprintf(w, "%s would stop booting:\n  %s\n", text.Count(len(r.Stranded), "node"), strings.Join(r.Stranded, "\n  "))
 	}
 	if len(r.Unknown) > 0 {
-		fmt.Fprintf(w, "For %s no boot is on record, so it is not known:\n  %s\n", count(len(r.Unknown), "node"), strings.Join(r.Unknown, "\n  "))
+		fmt.Fprintf(w, "For %s no boot is on record, so it is not known:\n  %s\n", text.Count(len(r.Unknown), "node"), strings.Join(r.Unknown, "\n  "))
 	}
 }

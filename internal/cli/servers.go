@@ -9,11 +9,11 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/tecoperator/tec-operator/internal/fleet"
 	"github.com/tecoperator/tec-operator/internal/install/component"
 	"github.com/tecoperator/tec-operator/internal/server"
 	"github.com/tecoperator/tec-operator/internal/server/enroll"
 	"github.com/tecoperator/tec-operator/internal/server/httpd"
+	"github.com/tecoperator/tec-operator/internal/server/index"
 	"github.com/tecoperator/tec-operator/internal/server/metrics"
 )
 
@@ -22,7 +22,7 @@ func serverCommand(which *component.Server) *cobra.Command {
 	var host, certPath, keyPath, metricsAddr string
 	var port uint16
 	var snapshot snapshotFlags
-	o := server.Options{MaxStale: fleet.DefaultMaxStale}
+	o := server.Options{MaxStale: index.DefaultMaxStale}
 	cmd := &cobra.Command{Use: which.Command, Args: cobra.NoArgs, Example: "  tec " + which.Command + " --listen-host 127.0.0.1 --port 9000"}
 	where.add(cmd)
 	logger := addLogging(cmd)
@@ -32,6 +32,8 @@ func serverCommand(which *component.Server) *cobra.Command {
 	flags.StringVar(&certPath, "cert-path", "", "serve TLS with the certificate in this `file`")
 	flags.StringVar(&keyPath, "key-path", "", "the `file` with that certificate's key")
 	flags.StringVar(&metricsAddr, "metrics-addr", "", "serve /metrics at `host:port`")
+	flags.Bool(component.FormatFlag, false, "has no effect, but an earlier release does not start with it")
+	_ = flags.MarkHidden(component.FormatFlag)
 	addLimits(cmd, &o.Limits, which != component.Broker)
 	switch which {
 	case component.Broker:
@@ -98,7 +100,7 @@ func serveMetrics(ctx context.Context, address string, log *slog.Logger) error {
 	return nil
 }
 
-func addLimits(cmd *cobra.Command, limits *component.Limits, enrols bool) {
+func addLimits(cmd *cobra.Command, limits *server.Limits, enrols bool) {
 	flags := cmd.Flags()
 	flags.IntVar(&limits.Connections, "max-connections", httpd.DefaultConnections, "the most connections that a server keeps open; one source may have half")
 	flags.IntVar(&limits.Rate, "max-rate", httpd.DefaultRate, "requests a second to a server from one source, after a burst of ten times that")

@@ -14,7 +14,9 @@ import (
 	"github.com/tecoperator/tec-operator/internal/fleet"
 	"github.com/tecoperator/tec-operator/internal/keys/backup"
 	"github.com/tecoperator/tec-operator/internal/server"
+	"github.com/tecoperator/tec-operator/internal/server/index"
 	"github.com/tecoperator/tec-operator/internal/server/standby"
+	"github.com/tecoperator/tec-operator/internal/text"
 )
 
 // snapshotFlags make the broker serve from a backup.
@@ -43,8 +45,8 @@ func (f *snapshotFlags) check(cmd *cobra.Command, where clusterFlags) error {
 		return errors.New("--max-age and --live-snapshot go with --snapshot")
 	case f.LiveFile != "" && where.kubeconfig == "":
 		return errors.New("--live-snapshot goes with --kubeconfig; to serve from one as it is, give it as --snapshot")
-	case f.MaxAge != 0 && f.MaxAge < fleet.MinMaxStale:
-		return fmt.Errorf("--max-age must be at least %s", fleet.MinMaxStale)
+	case f.MaxAge != 0 && f.MaxAge < index.MinMaxStale:
+		return fmt.Errorf("--max-age must be at least %s", index.MinMaxStale)
 	}
 	return nil
 }
@@ -99,13 +101,13 @@ func pruneCommand() *cobra.Command {
 		}
 		before := len(b.Departed)
 		b.Departed = slices.DeleteFunc(b.Departed, func(d backup.Departure) bool {
-			goes := !cmd.Flags().Changed("machine") || backup.Is(d.Machine, objectName(machine))
+			goes := !cmd.Flags().Changed("machine") || backup.Is(d.Machine, fleet.ObjectName(machine))
 			if goes {
 				say(cmd, "The Secret %s left the cluster at %s.", d.Secret.Name, d.Time.Format(time.RFC3339))
 			}
 			return goes
 		})
-		pruned := count(before-len(b.Departed), "key")
+		pruned := text.Count(before-len(b.Departed), "key")
 		if before > len(b.Departed) {
 			if err := confirm(cmd, "Erase "+pruned+" for good?"); err != nil {
 				return err

@@ -2,91 +2,25 @@ package cli
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
+	"io"
 	"slices"
 	"strings"
+	"text/tabwriter"
 
 	"github.com/spf13/cobra"
-	appsv1 "k8s.io/api/apps/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/tecoperator/tec-operator/api/v1alpha1"
-	"github.com/tecoperator/tec-operator/internal/fleet"
-	"github.com/tecoperator/tec-operator/internal/install/component"
 	"github.com/tecoperator/tec-operator/internal/kube"
+	"github.com/tecoperator/tec-operator/internal/report"
+	"github.com/tecoperator/tec-operator/internal/text"
 )
 
-// objects is everything of our kinds in a namespace.
-type objects struct {
-	// cluster is the active one, or nil.
-	cluster  *kube.Cluster
-	images   []v1alpha1.ApprovedImage
-	machines []v1alpha1.Machine
-	keys     []v1alpha1.AttestationKey
-}
-
-func readFleet(ctx context.Context, c *kube.Client) (objects, error) {
-	var clusters v1alpha1.TrustedExecutionClusterList
-	var images v1alpha1.ApprovedImageList
-	var machines v1alpha1.MachineList
-	var keys v1alpha1.AttestationKeyList
-	for _, list := range []client.ObjectList{&clusters, &images, &machines, &keys} {
-		if err := c.List(ctx, list, client.InNamespace(c.Namespace)); err != nil {
-			return objects{}, err
-		}
-	}
-	return objects{kube.Active(clusters.Items), images.Items, machines.Items, keys.Items}, nil
-}
-
-// status is the output of tec status.
-type status struct {
-	Namespace string `json:"namespace"`
-	Cluster   string `json:"cluster"`
-	// Problems is empty when the installation is healthy.
-	Problems  []string                   `json:"problems"`
-	Workloads []workload                 `json:"workloads"`
-	Nodes     map[fleet.MachineState]int `json:"nodes"`
-	Images    []imageStatus              `json:"images"`
-	Refused   []finding                  `json:"refused"`
-	// Keyless are the Machines whose disk key is lost or cannot be made.
-	Keyless     []finding `json:"keyless"`
-	WaitingKeys []finding `json:"waitingKeys"`
-	NotHardened []string  `json:"notHardened"`
-	// Rotating are the Machines that have not confirmed their new key.
-	Rotating []finding    `json:"rotating"`
-	Backup   backupStatus `json:"backup"`
-}
-
-type workload struct {
-	Name     string `json:"name"`
-	Ready    int32  `json:"ready"`
-	Replicas int32  `json:"replicas"`
-}
-
-type imageStatus struct {
-	finding
-	Image string           `json:"image"`
-	State fleet.ImageState `json:"state"`
-	// Nodes last got their key with its kernel or its loaders.
-	Nodes int `json:"nodes"`
-}
-
-// finding is one object's condition.
-type finding struct {
-	Name string `json:"name"`
-	outcome
-}
-
-func findingOf(name string, conditions []metav1.Condition, kind v1alpha1.ConditionType) (f finding, bad bool) {
-	c := kube.FindCondition(conditions, kind)
-	if c == nil {
-		return finding{Name: name}, false
-	}
-	return finding{name, outcome{c.Reason, c.Message}}, c.Status != metav1.ConditionTrue
-}
+// What fits on one screen, however large the fleet.
+const (
+	shownImages = 10
+	shownNames  = 3
+)
 
 func statusCommand() *cobra.Command {
 	var where clusterFlags
@@ -103,105 +37,130 @@ func statusCommand() *cobra.Command {
 	where.add(cmd)
 	format := addOutput(cmd)
 	cmd.Flags().StringVar(&bundle, "bundle", "", "also write objects, events and logs, with no secret in them, to this tar.gz `file`")
-	cmd.RunE = work(func(cmd *cobra.Command, _ []string) error {
-		c, err := where.client()
-		if err != nil {
-			return err
-		}
-		s, err := readStatus(cmd.Context(), c)
+	cmd.RunE = where.work(func(cmd *cobra.Command, c *kube.Client, _ []string) error {
+		s, err := report.ReadStatus(cmd.Context(), c)
 		if err == nil {
-			err = printResult(cmd, format, s, s.print)
+			err = printResult(cmd, format, s, func(w io.Writer) { printStatus(w, s) })
 		}
 		if bundle != "" {
 			// It is wanted most when something is broken.
-			err = errors.Join(err, writeBundle(cmd, &where, bundle, s))
+			err = errors.Join(err, writeBundle(cmd, &where, c, bundle, s))
 		}
 		return err
 	})
 	return cmd
 }
 
-func readStatus(ctx context.Context, c *kube.Client) (status, error) {
-	s := status{
-		Namespace: c.Namespace, Problems: []string{}, Workloads: []workload{}, Nodes: map[fleet.MachineState]int{}, Images: []imageStatus{},
-		Refused: []finding{}, Keyless: []finding{}, WaitingKeys: []finding{}, NotHardened: []string{},
-	}
-	all, err := readFleet(ctx, c)
+func writeBundle(cmd *cobra.Command, where *clusterFlags, c *kube.Client, file string, s report.Status) error {
+	target, err := where.connect()
 	if err != nil {
-		return s, err
+		return err
 	}
-	s.addCluster(all.cluster)
-	var deployments appsv1.DeploymentList
-	if err := c.List(ctx, &deployments, client.InNamespace(c.Namespace)); err != nil {
-		s.Problems = append(s.Problems, "The Deployments cannot be read: "+err.Error())
+	unread, err := report.WriteBundle(cmd.Context(), target.Config, c, file, s)
+	if err == nil {
+		note(cmd, "wrote %s; %s could not be read. It has names and addresses, and no key", file, text.Count(unread, "part"))
 	}
-	s.addWorkloads(deployments.Items)
-	s.addFleet(all)
-	s.addKeys(all)
-	return s, nil
+	return err
 }
 
-func (s *status) addCluster(cluster *kube.Cluster) {
-	if cluster == nil {
-		s.Problems = append(s.Problems, "There is no TrustedExecutionCluster in this namespace, so no node can get its key; -n names another namespace.")
+func printStatus(w io.Writer, s report.Status) {
+	line := func(format string, args ...any) { fmt.Fprintln(w, "  "+text.Line(fmt.Sprintf(format, args...), 600)) }
+	health := "healthy"
+	if len(s.Problems) > 0 {
+		health = text.Count(len(s.Problems), "problem")
+	}
+	fmt.Fprintf(w, "%s in %s: %s\n", cmp.Or(s.Cluster, "Nothing"), s.Namespace, health)
+	for _, problem := range s.Problems {
+		line("%s", problem)
+	}
+	var parts []string
+	for _, d := range s.Workloads {
+		parts = append(parts, fmt.Sprintf("%s %d/%d", d.Name, d.Ready, d.Replicas))
+	}
+	if len(parts) > 0 {
+		fmt.Fprintln(w, "Pods: ", strings.Join(parts, ", "))
+	}
+	fmt.Fprintf(w, "Nodes: %d attested, %d refused, %d pending, %d not seen\n", s.Nodes[report.Attested], s.Nodes[report.Refused], s.Nodes[report.Pending], s.Nodes[report.Unseen])
+	printBackup(w, s.Backup)
+
+	printImages(w, s)
+	for _, section := range []struct {
+		title    string
+		findings []report.Finding
+	}{
+		{"Refused (\"tec explain MACHINE\" shows more)", s.Refused}, {"Without a disk key", s.Keyless},
+		{"Attestation keys that wait", s.WaitingKeys}, {"New key not confirmed", s.Rotating},
+	} {
+		if len(section.findings) > 0 {
+			fmt.Fprintf(w, "\n%s:\n", section.title)
+		}
+		for _, group := range byReason(section.findings) {
+			var names []string
+			for _, f := range group[:min(len(group), shownNames)] {
+				names = append(names, f.Name)
+			}
+			if len(group) > shownNames {
+				names = append(names, fmt.Sprintf("and %d more", len(group)-shownNames))
+			}
+			line("%s: %s", group[0].Reason, strings.Join(names, ", "))
+			fmt.Fprint(w, "  ")
+			line("%s", group[0].Message)
+		}
+	}
+	if len(s.NotHardened) > 0 {
+		fmt.Fprintln(w, "\nNot hardened:")
+	}
+	for _, gap := range s.NotHardened {
+		line("- %s", gap)
+	}
+}
+
+// printImages puts those that need attention first, and then those most in use.
+func printImages(w io.Writer, s report.Status) {
+	images := slices.SortedStableFunc(slices.Values(s.Images), func(a, b report.Image) int {
+		return cmp.Or(cmp.Compare(slices.Index(report.ImageStates, b.State), slices.Index(report.ImageStates, a.State)), cmp.Compare(b.Nodes, a.Nodes))
+	})
+	if len(images) == 0 {
 		return
 	}
-	if s.Cluster = cluster.Name; len(cluster.Status.Conditions) == 0 {
-		s.Problems = append(s.Problems, "No operator has looked at the cluster object yet.")
-	}
-	for _, c := range cluster.Status.Conditions {
-		switch {
-		case c.Status == metav1.ConditionTrue:
-		case c.Type == string(v1alpha1.Hardened):
-			_, list, _ := strings.Cut(strings.TrimSuffix(c.Message, "."), ": ")
-			s.NotHardened = strings.Split(list, "; ")
-		default:
-			s.Problems = append(s.Problems, c.Reason+": "+c.Message)
+	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
+	fmt.Fprintln(table, "\nIMAGE\tSTATE\tNODES\tDETAIL")
+	for _, img := range images[:min(len(images), shownImages)] {
+		detail := img.Message
+		if repository, digest, _ := strings.Cut(img.Image, "@"); img.State == report.Committed {
+			detail = fmt.Sprintf("%s@%.19s", repository, digest)
+			if strings.Contains(img.Message, "Unproven:") {
+				detail += " (partly unproven)"
+			}
 		}
+		fmt.Fprintf(table, "%s\t%s\t%d\t%s\n", img.Name, img.State, img.Nodes, text.Line(detail, 300))
+	}
+	_ = table.Flush() // a closed pipe is no concern of ours
+	if len(images) > shownImages {
+		fmt.Fprintf(w, "and %d more\n", len(images)-shownImages)
 	}
 }
 
-func (s *status) addWorkloads(deployments []appsv1.Deployment) {
-	for _, d := range deployments {
-		if d.Name != component.OperatorName && !slices.ContainsFunc(component.Servers, func(c *component.Server) bool { return c.Deployment == d.Name }) {
-			continue
-		}
-		w := workload{d.Name, d.Status.ReadyReplicas, *cmp.Or(d.Spec.Replicas, new(int32(1)))}
-		if s.Workloads = append(s.Workloads, w); w.Ready < max(w.Replicas, 1) {
-			s.Problems = append(s.Problems, fmt.Sprintf("%s has %d of %d pods ready.", w.Name, w.Ready, w.Replicas))
+// byReason groups findings, the largest group first.
+func byReason(findings []report.Finding) (groups [][]report.Finding) {
+	for _, f := range findings {
+		if i := slices.IndexFunc(groups, func(g []report.Finding) bool { return g[0].Reason == f.Reason }); i >= 0 {
+			groups[i] = append(groups[i], f)
+		} else {
+			groups = append(groups, []report.Finding{f})
 		}
 	}
+	slices.SortStableFunc(groups, func(a, b []report.Finding) int { return cmp.Compare(len(b), len(a)) })
+	return groups
 }
 
-func (s *status) addFleet(all objects) {
-	for _, state := range fleet.MachineStates {
-		s.Nodes[state] = 0
-	}
-	users := map[string]int{}
-	for _, m := range all.machines {
-		s.Nodes[fleet.StateOfMachine(&m)]++
-		users[m.Status.Image]++
-		users[m.Status.LoaderImage]++
-		if f, bad := findingOf(m.Name, m.Status.Conditions, v1alpha1.Attested); bad {
-			s.Refused = append(s.Refused, f)
-		}
-		if f, bad := findingOf(m.Name, m.Status.Conditions, v1alpha1.KeyReady); bad {
-			s.Keyless = append(s.Keyless, f)
-		}
-	}
-	if len(s.Keyless) > 0 {
-		s.Problems = append(s.Problems, "There is no disk key for "+count(len(s.Keyless), "Machine")+".")
-	}
-	for _, img := range all.images {
-		f, _ := findingOf(img.Name, img.Status.Conditions, v1alpha1.Committed)
-		s.Images = append(s.Images, imageStatus{f, img.Spec.Image, fleet.StateOfImage(&img), users[img.Name]})
-	}
-	if !slices.ContainsFunc(all.images, func(a v1alpha1.ApprovedImage) bool { return a.Approves() }) {
-		s.Problems = append(s.Problems, "No image is approved, so no node can boot; see \"tec approve\".")
-	}
-	for _, key := range all.keys {
-		if f, bad := findingOf(key.Name, key.Status.Conditions, v1alpha1.Approved); bad {
-			s.WaitingKeys = append(s.WaitingKeys, f)
-		}
+func printBackup(w io.Writer, b report.Backup) {
+	switch last := text.Line(b.Last, 40); {
+	case b.Needed && last == "":
+		fmt.Fprintln(w, "Backup: needed; none has been taken")
+	case b.Needed:
+		fmt.Fprintln(w, "Backup: needed; the keys have changed since", last)
+	case last != "":
+		fmt.Fprintln(w, "Backup: has every key, from", last)
 	}
 }

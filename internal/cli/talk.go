@@ -8,6 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/tecoperator/tec-operator/internal/admin"
 	"github.com/tecoperator/tec-operator/internal/text"
 )
 
@@ -27,16 +28,55 @@ func addYes(cmd *cobra.Command) {
 	cmd.Flags().BoolP("yes", "y", false, "do not ask")
 }
 
+// addAsking adds the flags of a verb that ends in carryOut.
+func addAsking(cmd *cobra.Command) {
+	addYes(cmd)
+	cmd.Flags().Bool("dry-run", false, "say what would happen, and change nothing")
+}
+
+// carryOut asks all the changes' questions as one, and applies them.
+func carryOut(cmd *cobra.Command, changes ...*admin.Change) error {
+	var questions []string
+	dryRun, _ := cmd.Flags().GetBool("dry-run")
+	for _, change := range changes {
+		if dryRun && change.Result != "" {
+			say(cmd, "A dry run. Otherwise: %s", change.Result)
+		} else if change.Question != "" {
+			questions = append(questions, change.Question)
+		}
+	}
+	if dryRun {
+		return nil
+	} else if err := confirm(cmd, questions...); err != nil {
+		return err
+	}
+	for _, change := range changes {
+		if err := change.Apply(cmd.Context()); err != nil {
+			return err
+		}
+		if change.Note != "" {
+			note(cmd, "%s", change.Note)
+		}
+		if change.Result != "" {
+			say(cmd, "%s", change.Result)
+		}
+	}
+	return nil
+}
+
 // confirm fails unless the answer is yes, or --yes was given.
-func confirm(cmd *cobra.Command, question string) error {
-	if yes, _ := cmd.Flags().GetBool("yes"); yes {
+func confirm(cmd *cobra.Command, questions ...string) error {
+	if yes, _ := cmd.Flags().GetBool("yes"); yes || len(questions) == 0 {
 		return nil
 	}
-	fmt.Fprintf(cmd.ErrOrStderr(), "%s [y/N] ", text.Line(question, maxLine))
+	for i, question := range questions {
+		questions[i] = text.Line(question, maxLine)
+	}
+	fmt.Fprintf(cmd.ErrOrStderr(), "%s [y/N] ", strings.Join(questions, "\n"))
 	answered := make(chan string, 1)
 	go func() {
 		line, _ := bufio.NewReader(cmd.InOrStdin()).ReadString('\n') // no answer is a no
-		answered <- strings.ToLower(string(text.Clean([]byte(line))))
+		answered <- strings.ToLower(strings.TrimSpace(line))
 	}()
 	select {
 	case answer := <-answered:
@@ -47,12 +87,4 @@ func confirm(cmd *cobra.Command, question string) error {
 	}
 	fmt.Fprintln(cmd.ErrOrStderr())
 	return errors.New("nothing was changed; answer y, or give --yes")
-}
-
-// count puts a number before its noun.
-func count(n int, noun string) string {
-	if n != 1 {
-		noun += "s"
-	}
-	return fmt.Sprint(n, " ", noun)
 }

@@ -2,7 +2,6 @@ package controller
 
 import (
 	"context"
-	"errors"
 	"sync"
 	"time"
 
@@ -12,6 +11,7 @@ import (
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
 	"github.com/tecoperator/tec-operator/internal/fleet"
+	"github.com/tecoperator/tec-operator/internal/report"
 )
 
 var (
@@ -56,27 +56,26 @@ func (c *census) Collect(out chan<- prometheus.Metric) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for namespace, cache := range c.caches {
-		var machines v1alpha1.MachineList
-		var images v1alpha1.ApprovedImageList
-		var keys v1alpha1.AttestationKeyList
-		read := client.UnsafeDisableDeepCopy
-		if errors.Join(cache.List(ctx, &machines, read), cache.List(ctx, &images, read), cache.List(ctx, &keys, read)) != nil {
+		all, err := fleet.Read(ctx, func(ctx context.Context, list client.ObjectList, _ ...client.ListOption) error {
+			return cache.List(ctx, list, client.UnsafeDisableDeepCopy)
+		})
+		if err != nil {
 			continue // no figure is better than a zero
 		}
-		for _, state := range fleet.MachineStates {
-			out <- gauge(machinesDesc, machines.Items, func(m *v1alpha1.Machine) bool { return fleet.StateOfMachine(m) == state }, namespace, string(state))
+		for _, state := range report.MachineStates {
+			out <- gauge(machinesDesc, all.Machines, func(m *v1alpha1.Machine) bool { return report.StateOfMachine(m) == state }, namespace, string(state))
 		}
-		for _, state := range fleet.ImageStates {
-			out <- gauge(imagesDesc, images.Items, func(a *v1alpha1.ApprovedImage) bool { return fleet.StateOfImage(a) == state }, namespace, string(state))
+		for _, state := range report.ImageStates {
+			out <- gauge(imagesDesc, all.Images, func(a *v1alpha1.ApprovedImage) bool { return report.StateOfImage(a) == state }, namespace, string(state))
 		}
-		out <- gauge(waitingDesc, keys.Items, fleet.Waits, namespace)
+		out <- gauge(waitingDesc, all.AttestationKeys, report.Waits, namespace)
 	}
 }
 
-func gauge[T any](desc *prometheus.Desc, items []T, counts func(*T) bool, labels ...string) prometheus.Metric {
+func gauge[T any](desc *prometheus.Desc, items []*T, counts func(*T) bool, labels ...string) prometheus.Metric {
 	n := 0.0
-	for i := range items {
-		if counts(&items[i]) {
+	for _, item := range items {
+		if counts(item) {
 			n++
 		}
 	}

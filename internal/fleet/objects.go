@@ -1,7 +1,12 @@
+// Package fleet reads a namespace's objects as all our programs must: which cluster object
+// counts, which Machine an id stands for, and when an object may leave format 1.
 package fleet
 
 import (
+	"context"
+
 	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
 	"github.com/tecoperator/tec-operator/internal/kube"
@@ -15,4 +20,31 @@ type Objects struct {
 	Machines        []*v1alpha1.Machine        `json:"machines,omitempty"`
 	AttestationKeys []*v1alpha1.AttestationKey `json:"attestationKeys,omitempty"`
 	Secrets         []*corev1.Secret           `json:"secrets,omitempty"`
+}
+
+// Read lists our four kinds, and no Secret.
+func Read(ctx context.Context, list kube.Lister) (Objects, error) {
+	var (
+		clusters v1alpha1.TrustedExecutionClusterList
+		images   v1alpha1.ApprovedImageList
+		machines v1alpha1.MachineList
+		aks      v1alpha1.AttestationKeyList
+	)
+	for _, into := range []client.ObjectList{&clusters, &images, &machines, &aks} {
+		if err := list(ctx, into); err != nil {
+			return Objects{}, err
+		}
+	}
+	return Objects{
+		Cluster: Active(clusters.Items), Images: kube.Pointers(images.Items),
+		Machines: kube.Pointers(machines.Items), AttestationKeys: kube.Pointers(aks.Items),
+	}, nil
+}
+
+// DeletePastGuard deletes a key's or the CA's Secret, which the guard refuses unless that is confirmed.
+func DeletePastGuard[T any, P kube.Object[T]](ctx context.Context, p *kube.Pass, obj P) error {
+	if err := kube.Edit(ctx, p, obj, func(o P) { o.SetAnnotations(kube.With(o.GetAnnotations(), v1alpha1.ConfirmDeleteAnnotation, "true")) }); err != nil {
+		return err
+	}
+	return p.Delete(ctx, obj)
 }

@@ -8,7 +8,6 @@ import (
 	"net"
 	"net/http"
 	"net/url"
-	"os"
 	"slices"
 	"time"
 
@@ -18,6 +17,8 @@ import (
 // stallTimeout ends a connection that goes silent, in the middle of a layer too.
 const stallTimeout = time.Minute
 
+const maxRootsFile = 4 << 20
+
 // LoadRoots adds the certificates in PEM files to the system's.
 func LoadRoots(files []string) (*x509.CertPool, error) {
 	roots, err := x509.SystemCertPool()
@@ -25,11 +26,11 @@ func LoadRoots(files []string) (*x509.CertPool, error) {
 		roots = x509.NewCertPool()
 	}
 	for _, file := range files {
-		content, err := os.ReadFile(file)
+		content, err := text.ReadFile(file, maxRootsFile)
 		if err != nil {
 			return nil, err
 		}
-		if !roots.AppendCertsFromPEM(text.CleanPEM(content)) {
+		if !roots.AppendCertsFromPEM(text.Pasted(content)) {
 			return nil, fmt.Errorf("%s holds no PEM certificate", file)
 		}
 	}

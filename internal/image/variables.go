@@ -45,7 +45,7 @@ func ReadEFIVars(dir string) (EFIVars, error) {
 		if want := variableVendors[name]; want == "" || !strings.EqualFold(vendor, want) {
 			continue
 		}
-		content, err := text.ReadFile(filepath.Join(dir, entry.Name()), maxVariable)
+		content, err := text.ReadBinary(filepath.Join(dir, entry.Name()), maxVariable)
 		if err != nil {
 			return EFIVars{}, err
 		} else if len(content) < 4 {
@@ -67,7 +67,7 @@ func ReadEFIVars(dir string) (EFIVars, error) {
 func ReadMOKVariables(dir string) (boot.MOKVariables, error) {
 	variables := boot.MOKVariables{}
 	for i, name := range boot.MOKVariableNames {
-		content, err := text.ReadFile(filepath.Join(dir, name), maxVariable)
+		content, err := text.ReadBinary(filepath.Join(dir, name), maxVariable)
 		// Every shim makes the first.
 		if err != nil && (i == 0 || !errors.Is(err, fs.ErrNotExist)) {
 			return nil, err

@@ -1,9 +1,10 @@
-// Package kube holds the rules for reading and writing the Kubernetes API that
-// the controllers and the servers share.
+// Package kube is the plumbing for reading and writing the Kubernetes API that the controllers
+// and the servers share. It decides nothing about keys, nodes or images.
 package kube
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"os"
 	"strings"
@@ -29,11 +30,13 @@ type Manager string
 const (
 	OperatorManager Manager = "trusted-cluster-operator"
 	BrokerManager   Manager = "tec-broker"
-	EnrollManager   Manager = "tec-enroll"
+	EnrollManager   Manager = v1alpha1.EnrollManager
 	// AdminManager writes what an administrator asks of tec.
 	AdminManager Manager = "tec"
-	// BindingManager writes a Machine's binding, wherever Bind is called from.
+	// BindingManager writes a Machine's binding, whichever program decides it.
 	BindingManager Manager = "tec-binding"
+	// TrusteeManager writes the cluster object's conditions about Trustee.
+	TrusteeManager Manager = "tec-trustee"
 )
 
 // Scheme knows every kind that we read or write.
@@ -43,6 +46,9 @@ var Scheme = func() *runtime.Scheme {
 	utilruntime.Must(builder.AddToScheme(s))
 	return s
 }()
+
+// Cluster is short for the cluster object.
+type Cluster = v1alpha1.TrustedExecutionCluster
 
 // Target is a cluster and the one namespace that we work in.
 type Target struct {
@@ -95,4 +101,21 @@ func (t Target) NewClient(manager Manager) (*Client, error) {
 // Key names an object in our namespace.
 func (c *Client) Key(name string) client.ObjectKey {
 	return client.ObjectKey{Namespace: c.Namespace, Name: name}
+}
+
+// ListHere lists our namespace.
+func (c *Client) ListHere(ctx context.Context, list client.ObjectList, opts ...client.ListOption) error {
+	return c.List(ctx, list, append(opts, client.InNamespace(c.Namespace))...)
+}
+
+// Lister is ListHere, or a Pass's List, ListCached or Peek.
+type Lister func(context.Context, client.ObjectList, ...client.ListOption) error
+
+// Pointers gives the address of each item of a list.
+func Pointers[T any](items []T) []*T {
+	out := make([]*T, len(items))
+	for i := range items {
+		out[i] = &items[i]
+	}
+	return out
 }

@@ -30,7 +30,7 @@ func SetOwner(child metav1.Object, owner client.Object) {
 	}
 	child.SetOwnerReferences(refs)
 	if KindOf(owner) == v1alpha1.ClusterKind {
-		child.SetAnnotations(With(child.GetAnnotations(), v1alpha1.ClusterUIDAnnotation, string(ref.UID)))
+		v1alpha1.SetAdoptedBy(child, ref.UID)
 	}
 }
 

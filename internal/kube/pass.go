@@ -102,6 +102,9 @@ type Pass struct {
 // Namespace is the one that we work in.
 func (p *Pass) Namespace() string { return p.store.Live.Namespace }
 
+// IsLive reports whether the pass reads the API server.
+func (p *Pass) IsLive() bool { return p.live }
+
 // Live returns the client to write with. In a cached pass it fails, and the steps
 // must return that error.
 func (p *Pass) Live() (*Client, error) {
@@ -162,17 +165,22 @@ func (p *Pass) Confirm(ctx context.Context, owner client.Object) error {
 }
 
 // List reads all objects of a kind. It is for kinds that are few.
-func (p *Pass) List(ctx context.Context, list client.ObjectList) error {
+func (p *Pass) List(ctx context.Context, list client.ObjectList, opts ...client.ListOption) error {
 	if p.live {
-		return p.store.Live.List(ctx, list, client.InNamespace(p.Namespace()))
+		return p.store.Live.ListHere(ctx, list, opts...)
 	}
-	return p.ListCached(ctx, list)
+	return p.ListCached(ctx, list, opts...)
 }
 
 // ListCached reads the cache even in a live pass. It finds names: read an object
 // again with Get before acting on it.
 func (p *Pass) ListCached(ctx context.Context, list client.ObjectList, opts ...client.ListOption) error {
 	return p.store.Cache.List(ctx, list, append(opts, client.InNamespace(p.Namespace()))...)
+}
+
+// Peek is ListCached with no copies made. Nothing that it gives may be changed.
+func (p *Pass) Peek(ctx context.Context, list client.ObjectList, opts ...client.ListOption) error {
+	return p.ListCached(ctx, list, append(opts, client.UnsafeDisableDeepCopy)...)
 }
 
 // Barrier waits for every other live pass that has begun. Whatever was true on
@@ -184,4 +192,13 @@ func (p *Pass) Barrier() {
 	}
 	p.store.gate.Lock()
 	defer p.store.gate.Unlock()
+}
+
+// HoldRetry is how soon to ask Held again, which costs no request.
+const HoldRetry = 250 * time.Millisecond
+
+// Held reports whether an object that is being deleted must keep our finalizer,
+// because something outside Kubernetes may still honour it.
+func (p *Pass) Held(ctx context.Context, obj client.Object) bool {
+	return p.store.Hold != nil && p.store.Hold(ctx, obj.GetUID())
 }

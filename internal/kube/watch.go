@@ -4,42 +4,19 @@ import (
 	"context"
 	"time"
 
+	appsv1 "k8s.io/api/apps/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/util/workqueue"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller"
-	"sigs.k8s.io/controller-runtime/pkg/event"
 	"sigs.k8s.io/controller-runtime/pkg/handler"
 	"sigs.k8s.io/controller-runtime/pkg/log"
-	"sigs.k8s.io/controller-runtime/pkg/predicate"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
-
-	"github.com/tecoperator/tec-operator/api/v1alpha1"
 )
 
 // Queue is a controller's queue.
 type Queue = workqueue.TypedRateLimitingInterface[reconcile.Request]
-
-// ByMachineID is a cache index of Machines and AttestationKeys.
-const ByMachineID = "machineID"
-
-// AddIndexes sets up ByMachineID.
-func AddIndexes(ctx context.Context, indexer client.FieldIndexer) error {
-	id := func(obj client.Object) []string {
-		switch o := obj.(type) {
-		case *v1alpha1.Machine:
-			return []string{o.Spec.ID}
-		case *v1alpha1.AttestationKey:
-			return []string{MachineID(o.Spec.UUID)}
-		}
-		return nil
-	}
-	if err := indexer.IndexField(ctx, &v1alpha1.Machine{}, ByMachineID, id); err != nil {
-		return err
-	}
-	return indexer.IndexField(ctx, &v1alpha1.AttestationKey{}, ByMachineID, id)
-}
 
 // ControllerOptions keep retries close enough together that a fault heals soon
 // after its cause has gone.
@@ -85,11 +62,8 @@ func EnqueueAll[L any, P interface {
 	})
 }
 
-// AdoptionChanged passes the events of a cluster object that can change who is adopted,
-// or whether keys go to a Trustee.
-var AdoptionChanged = predicate.Funcs{UpdateFunc: func(e event.UpdateEvent) bool {
-	before, okBefore := e.ObjectOld.(*Cluster)
-	after, okAfter := e.ObjectNew.(*Cluster)
-	return !okBefore || !okAfter || before.UID != after.UID || before.Spec.UsesTrustee() != after.Spec.UsesTrustee() ||
-		Claimed(before) != Claimed(after) || TakesMachines(before) != TakesMachines(after)
-}}
+// Rolling reports whether a pod of an earlier template may be left.
+func Rolling(d *appsv1.Deployment) bool {
+	s := d.Status
+	return s.Replicas > 0 && (s.ObservedGeneration < d.Generation || s.UpdatedReplicas < s.Replicas)
+}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"reflect"
 	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
@@ -14,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
 	"github.com/tecoperator/tec-operator/internal/text"
@@ -29,16 +31,19 @@ func KindOf(obj runtime.Object) string {
 
 func describe(obj runtime.Object, name string) string { return KindOf(obj) + " " + name }
 
+// Object is a pointer to a typed object.
+type Object[T any] interface {
+	*T
+	client.Object
+}
+
 // Edit changes a copy of obj and, if that differs, patches the object on the
 // condition that it has not changed since it was read. obj is updated only once
 // the patch has succeeded, so a failed one is never mistaken for done.
 //
 // This is for finalizers and owner references, where server-side apply could not
 // remove what another manager, or an earlier operator, had added.
-func Edit[T any, P interface {
-	*T
-	client.Object
-}](ctx context.Context, p *Pass, obj P, change func(P)) error {
+func Edit[T any, P Object[T]](ctx context.Context, p *Pass, obj P, change func(P)) error {
 	edited := obj.DeepCopyObject().(P) //nolint:forcetypeassert // a copy has its original's type
 	change(edited)
 	if equality.Semantic.DeepEqual(obj, edited) {
@@ -48,13 +53,71 @@ func Edit[T any, P interface {
 	if err != nil {
 		return err
 	}
-	err = c.Patch(ctx, edited, client.MergeFromWithOptions(obj, client.MergeFromWithOptimisticLock{}))
-	if apierrors.IsNotFound(err) {
+	if err = c.Change(ctx, obj, edited); apierrors.IsNotFound(err) {
 		return errGone
 	} else if err != nil {
 		return fmt.Errorf("patching %s: %w", describe(obj, obj.GetName()), err)
 	}
 	*obj = *edited
+	return nil
+}
+
+// Change stores what differs between two copies of an object, on the condition that it is still
+// as before. after is replaced by the result.
+func (c *Client) Change(ctx context.Context, before, after client.Object) error {
+	return c.Patch(ctx, after, client.MergeFromWithOptions(before, client.MergeFromWithOptimisticLock{}))
+}
+
+// SetLabel sets one label, or with nil removes it, whatever else has changed. It fails on a later
+// object of the same name. obj is replaced by the result.
+func (c *Client) SetLabel(ctx context.Context, obj client.Object, name string, value *string) error {
+	var patch struct {
+		Metadata struct {
+			UID    types.UID          `json:"uid"`
+			Labels map[string]*string `json:"labels"`
+		} `json:"metadata"`
+	}
+	patch.Metadata.UID, patch.Metadata.Labels = obj.GetUID(), map[string]*string{name: value}
+	body, err := json.Marshal(patch)
+	if err != nil {
+		return err
+	}
+	return c.Patch(ctx, obj, client.RawPatch(types.MergePatchType, body))
+}
+
+// Delete deletes an object that the pass has read, and no later one of its name.
+func (p *Pass) Delete(ctx context.Context, obj client.Object, opts ...client.DeleteOption) error {
+	c, err := p.Live()
+	if err != nil {
+		return err
+	}
+	if err := c.Delete(ctx, obj, append([]client.DeleteOption{client.Preconditions{UID: new(obj.GetUID())}}, opts...)...); client.IgnoreNotFound(err) != nil {
+		return fmt.Errorf("deleting %s: %w", describe(obj, obj.GetName()), err)
+	}
+	return nil
+}
+
+// Expire deletes an object once it has that age, or says how long is left. If anything has
+// changed the object since it was read, the deletion conflicts.
+func (p *Pass) Expire(ctx context.Context, obj client.Object, age time.Duration) (time.Duration, error) {
+	if left := time.Until(obj.GetCreationTimestamp().Add(age)); left > 0 {
+		return left, nil
+	}
+	err := p.Delete(ctx, obj, client.Preconditions{UID: new(obj.GetUID()), ResourceVersion: new(obj.GetResourceVersion())})
+	if err == nil {
+		log.FromContext(ctx).Info("expired an unused "+KindOf(obj), "after", age.String())
+	}
+	return 0, err
+}
+
+// Warn is Client.Warn. An event that cannot be recorded holds nothing up.
+func (p *Pass) Warn(ctx context.Context, obj client.Object, reason v1alpha1.Reason, message string) error {
+	c, err := p.Live()
+	if err != nil {
+		return err
+	} else if err := c.Warn(ctx, obj, reason, message); err != nil {
+		log.FromContext(ctx).Error(err, "cannot record an event")
+	}
 	return nil
 }
 
@@ -111,12 +174,4 @@ func (c *Client) Warn(ctx context.Context, obj client.Object, reason v1alpha1.Re
 		Type: corev1.EventTypeWarning, Reason: string(reason), Message: text.Line(message, 1000),
 		Source: corev1.EventSource{Component: string(c.Manager)}, Count: 1, FirstTimestamp: now, LastTimestamp: now,
 	}))
-}
-
-// ConfirmDeletion lets the object's deletion past the guard.
-func ConfirmDeletion[T any, P interface {
-	*T
-	client.Object
-}](ctx context.Context, p *Pass, obj P) error {
-	return Edit(ctx, p, obj, func(o P) { o.SetAnnotations(With(o.GetAnnotations(), v1alpha1.ConfirmDeleteAnnotation, "true")) })
 }

@@ -20,7 +20,7 @@ func brokers(target kube.Target) (broker.Servers, error) {
 	}
 	s := &enroll.Server{CA: func(ctx context.Context, name string) ([]byte, error) {
 		var list corev1.SecretList // the broker's role has list, and no get
-		if err := c.List(ctx, &list, client.InNamespace(c.Namespace), client.MatchingFields{"metadata.name": name}); err != nil {
+		if err := c.ListHere(ctx, &list, client.MatchingFields{"metadata.name": name}); err != nil {
 			return nil, err
 		} else if len(list.Items) == 0 {
 			return nil, errors.New("there is no such Secret")

@@ -5,7 +5,6 @@ import (
 	"crypto/tls"
 	"fmt"
 	"log/slog"
-	"os"
 	"sync"
 	"time"
 
@@ -18,14 +17,15 @@ import (
 
 const (
 	reloadInterval = 5 * time.Second
+	maxKeyPairFile = 1 << 20
 	reloadTimeout  = 5 * time.Second
 )
 
 // FileCertificate serves the key pair in two files, and notices when they change.
 func FileCertificate(certPath, keyPath string, log *slog.Logger) (httpd.Certificate, error) {
 	certificate := reloading(log, func(context.Context) (cert, key []byte, err error) {
-		if cert, err = os.ReadFile(certPath); err == nil {
-			key, err = os.ReadFile(keyPath)
+		if cert, err = text.ReadFile(certPath, maxKeyPairFile); err == nil {
+			key, err = text.ReadFile(keyPath, maxKeyPairFile)
 		}
 		return cert, key, err
 	})
@@ -55,7 +55,7 @@ func reloading(log *slog.Logger, read func(context.Context) (cert, key []byte, e
 		if err != nil {
 			return nil, err
 		}
-		pair, err := tls.X509KeyPair(text.CleanPEM(cert), text.CleanPEM(key))
+		pair, err := tls.X509KeyPair(text.Pasted(cert), text.Pasted(key))
 		if err != nil {
 			return nil, err
 		}

@@ -11,7 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/tecoperator/tec-operator/api/v1alpha1"
+	"github.com/tecoperator/tec-operator/internal/fleet"
 	"github.com/tecoperator/tec-operator/internal/install/component"
 	"github.com/tecoperator/tec-operator/internal/kube"
 )
@@ -53,9 +53,7 @@ func (e *Embedded) follow(ctx context.Context, which *component.Server) {
 	// next waits for an endpoint other than the given one. It fails when ctx ends.
 	next := func(ctx context.Context, other endpoint) (want endpoint, err error) {
 		err = wait.PollUntilContextCancel(ctx, clusterPoll, true, func(ctx context.Context) (bool, error) {
-			var list v1alpha1.TrustedExecutionClusterList
-			_ = e.Cache.List(ctx, &list) // an error leaves it empty, and we ask again
-			c := kube.Active(list.Items)
+			c, _ := fleet.ReadCluster(ctx, e.Cache.List) // an error gives none, and we ask again
 			if c != nil {
 				want = endpoint{which.ServicePort(c.Spec), which.TLSSecret(c.Spec)}
 			}

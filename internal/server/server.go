@@ -7,7 +7,6 @@ import (
 	"context"
 	"log/slog"
 	"net"
-	"net/http"
 	"os"
 	"path/filepath"
 	"time"
@@ -15,8 +14,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 
-	"github.com/tecoperator/tec-operator/api/v1alpha1"
-	"github.com/tecoperator/tec-operator/internal/confidential"
+	"github.com/tecoperator/tec-operator/internal/collateral"
 	"github.com/tecoperator/tec-operator/internal/install/component"
 	"github.com/tecoperator/tec-operator/internal/kube"
 	"github.com/tecoperator/tec-operator/internal/server/broker"
@@ -38,9 +36,9 @@ type Options struct {
 	// CADir holds SECRET/ca.crt for the registration server. If it is empty, the
 	// Secrets are read from the API.
 	CADir  string
-	Limits component.Limits
+	Limits Limits
 	// Vendors vouch for confidential VMs. Nil means AMD and Intel, and their own services.
-	Vendors *confidential.Vendors
+	Vendors *collateral.Vendors
 }
 
 // Run serves on the listener until ctx ends.
@@ -56,12 +54,7 @@ func Run(ctx context.Context, which *component.Server, listener net.Listener, o 
 		if err != nil {
 			return err
 		}
-		if o.Vendors == nil {
-			if o.Vendors, err = confidential.RealVendors(confidential.HTTPSource{Client: &http.Client{}}); err != nil {
-				return err
-			}
-		}
-		b, err := broker.Start(watching, o.Target, broker.Options{MaxStale: o.MaxStale, Log: log, Servers: servers, Vendors: o.Vendors})
+		b, err := broker.Start(watching, o.Target, broker.Options{MaxStale: o.MaxStale, Log: log, Servers: servers, Vendors: cmp.Or(o.Vendors, collateral.RealVendors())})
 		if err != nil {
 			return err
 		}
@@ -102,11 +95,7 @@ func newEnrollServer(ctx context.Context, which *component.Server, o Options, lo
 	}()
 	clusters.WaitForCacheSync(ctx) // it has no informer yet, so this only waits for Start
 
-	kind := v1alpha1.AttestationKeyKind
-	if which == component.Register {
-		kind = v1alpha1.MachineKind
-	}
-	backlog, err := enroll.WatchBacklog(ctx, clusters, kind, cmp.Or(o.Limits.Pending, enroll.DefaultMaxPending))
+	backlog, err := enroll.WatchBacklog(ctx, clusters, which == component.Register, cmp.Or(o.Limits.Pending, enroll.DefaultMaxPending))
 	if err != nil {
 		return nil, err
 	}

@@ -1,33 +1,30 @@
-// Package text cleans text on its way in from people and on its way out to them.
+// Package text reads what people type, and words what they are shown.
 package text
 
 import (
 	"bytes"
+	"fmt"
 	"strings"
 	"unicode"
 )
 
-// Clean removes what editors add to a file: a byte-order mark, carriage returns
-// before line feeds, and white space at either end.
-func Clean(b []byte) []byte {
-	return bytes.ReplaceAll(Trim(b), []byte("\r\n"), []byte("\n"))
-}
-
-// Trim is Clean for the two ends alone, and makes no copy.
-func Trim(b []byte) []byte {
-	return bytes.TrimSpace(bytes.TrimPrefix(bytes.TrimSpace(b), []byte("\ufeff")))
-}
-
-// CleanPEM is Clean, and also removes white space around each line, which
-// encoding/pem does not tolerate.
-func CleanPEM(b []byte) []byte {
-	var out []byte
-	for line := range bytes.Lines(Clean(b)) {
-		if line = Clean(line); len(line) > 0 {
-			out = append(append(out, line...), '\n')
+// Pasted gives PEM or keys as their parsers want them, from a field or a Secret that a person
+// filled: with no byte-order mark, and no white space around each line.
+func Pasted(b []byte) (clean []byte) {
+	for line := range bytes.Lines(decode(b)) {
+		if line = bytes.Trim(line, "\ufeff \t\r\n"); len(line) > 0 { // joined files have a mark each
+			clean = append(append(clean, line...), '\n')
 		}
 	}
-	return out
+	return clean
+}
+
+// Some lists the first names, and counts the rest.
+func Some(names []string, most int) string {
+	if len(names) > most {
+		return fmt.Sprintf("%s and %d more", strings.Join(names[:most], ", "), len(names)-most)
+	}
+	return strings.Join(names, ", ")
 }
 
 // Line makes someone else's words safe for a terminal or a condition: one line
@@ -43,4 +40,12 @@ func Line(s string, limit int) string {
 		runes = append(runes[:limit-1], '…')
 	}
 	return strings.TrimSpace(string(runes))
+}
+
+// Count puts a number before its noun.
+func Count(n int, noun string) string {
+	if n != 1 {
+		noun += "s"
+	}
+	return fmt.Sprint(n, " ", noun)
 }

@@ -63,7 +63,7 @@ func Dial(ctx context.Context, to Endpoint, key AdminKey) (*Conn, error) {
 	transport := &http.Transport{TLSClientConfig: &tls.Config{MinVersion: tls.VersionTLS12, ServerName: to.ServerName}}
 	if to.CA != "" {
 		transport.TLSClientConfig.RootCAs = x509.NewCertPool()
-		if !transport.TLSClientConfig.RootCAs.AppendCertsFromPEM(text.CleanPEM([]byte(to.CA))) {
+		if !transport.TLSClientConfig.RootCAs.AppendCertsFromPEM(text.Pasted([]byte(to.CA))) {
 			return nil, errors.New("its CA holds no PEM certificate")
 		}
 	}

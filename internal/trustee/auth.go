@@ -18,12 +18,13 @@ import (
 	"github.com/go-jose/go-jose/v4"
 	"github.com/go-jose/go-jose/v4/jwt"
 
+	"github.com/tecoperator/tec-operator/internal/install/component"
 	"github.com/tecoperator/tec-operator/internal/text"
 )
 
 // AuthSecret holds the keys. Its first two entries have upstream's names and formats.
 const (
-	AuthSecret = "trustee-auth" //nolint:gosec // a name
+	AuthSecret = component.TrusteeSecret
 
 	// AdminKeyField signs admin tokens. It never leaves the operator.
 	AdminKeyField    = "private.key"
@@ -56,7 +57,7 @@ type AdminKey struct {
 
 // ParseAdminKey reads AdminKeyField. Its error never quotes the input.
 func ParseAdminKey(encoded []byte) (AdminKey, error) {
-	if block, _ := pem.Decode(text.CleanPEM(encoded)); block != nil {
+	if block, _ := pem.Decode(text.Pasted(encoded)); block != nil {
 		parsed, _ := x509.ParsePKCS8PrivateKey(block.Bytes)
 		if key, ok := parsed.(ed25519.PrivateKey); ok {
 			return AdminKey{func() ed25519.PrivateKey { return key }}, nil

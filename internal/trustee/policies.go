@@ -5,6 +5,9 @@ import (
 	"crypto/rand"
 	_ "embed"
 	"strings"
+
+	"github.com/tecoperator/tec-operator/api/v1alpha1"
+	"github.com/tecoperator/tec-operator/internal/install/component"
 )
 
 var (
@@ -25,4 +28,31 @@ func newEpoch(ctx context.Context, c *Conn) error {
 		return err
 	}
 	return c.SetAttestationPolicy(ctx, epoch.Replace(attestationPolicy))
+}
+
+// Gaps lists, for Hardened, what holds for the built-in broker alone.
+func Gaps(spec v1alpha1.TrustedExecutionClusterSpec) []string {
+	if !spec.UsesTrustee() {
+		return nil
+	}
+	gaps := []string{
+		"Trustee reads no event log, so it holds no node to one, and bootPolicy.kernelArguments, grubFiles and ukiExtensions have no effect there",
+		"Trustee alone checks a quote's form and its choice of registers",
+		"Trustee's releases and refusals are not recorded on Machines, and a refusal does not say why",
+		"a Trustee that the operator cannot reach serves on, with no time limit, without learning of revocations",
+	}
+	if spec.Enrollment.Mode != v1alpha1.EnrollManual {
+		gaps = append(gaps, "with a Trustee, a Machine that has an approved attestation key neither expires nor counts towards --max-pending, "+
+			"so whoever may enrol can add Machines without limit (enrollment.mode)")
+	}
+	if spec.TrusteeWaivesEventLog {
+		gaps = append(gaps, "Machines that are held to an event log can get their keys from Trustee without one (trusteeWaivesEventLog)")
+	}
+	if spec.KeyBroker == v1alpha1.TrusteeBroker && component.Broker.TLSSecret(spec) == "" {
+		gaps = append(gaps, "disk keys and admin tokens cross the pod network to Trustee unencrypted (trusteeSecret)")
+	}
+	if len(spec.ExternalTrustees) > 0 {
+		gaps = append(gaps, "whoever runs an external Trustee has the disk keys, and its config is not checked")
+	}
+	return gaps
 }

@@ -1,5 +1,5 @@
-// Package upstream writes the approved images' measurements in the formats of
-// upstream's two ConfigMaps. Nothing of ours decides anything from them.
+// Package upstream is all that knows the operator of trusted-execution-clusters/operator: the two
+// ConfigMaps that we keep in its formats, and the takeover of a namespace that it has filled.
 package upstream
 
 import (
@@ -16,7 +16,7 @@ import (
 	"github.com/tecoperator/tec-operator/internal/attest/boot"
 )
 
-// The ConfigMaps, and the key in each.
+// The ConfigMaps, and the key in each. Once we have written them, nothing of ours reads them.
 const (
 	ImagePCRsName       = "image-pcrs"
 	ImagePCRsKey        = "image-pcrs.json"

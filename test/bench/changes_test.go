@@ -11,9 +11,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
-	"github.com/tecoperator/tec-operator/internal/fleet"
 	"github.com/tecoperator/tec-operator/internal/install/component"
 	"github.com/tecoperator/tec-operator/internal/node/agent"
+	"github.com/tecoperator/tec-operator/internal/report"
 	"github.com/tecoperator/tec-operator/internal/wire/kbs"
 	"github.com/tecoperator/tec-operator/test/fixture"
 	"github.com/tecoperator/tec-operator/test/harness"
@@ -94,7 +94,7 @@ func changedOutcome(s *site) {
 		}
 		start, m := time.Now(), s.machine(&n)
 		patience.Await(s.b, func() error {
-			if err := s.read(m); err != nil || fleet.StateOfMachine(m) != fleet.Refused {
+			if err := s.read(m); err != nil || report.StateOfMachine(m) != report.Refused {
 				return errors.Join(err, errors.New("the refusal is not on the Machine"))
 			}
 			return nil

@@ -57,7 +57,7 @@ func StartControlPlane(dir string) (_ *ControlPlane, err error) {
 		Kubeconfig: filepath.Join(dir, "kubeconfig"), auditLog: filepath.Join(dir, "audit.log"),
 		// The CRDs go in before the collector starts, which looks for new kinds only every 30 s.
 		env: &envtest.Environment{
-			CRDDirectoryPaths: []string{filepath.Join(fixture.Root(), "internal", "manifests", "crds")}, ErrorIfCRDPathMissing: true,
+			CRDDirectoryPaths: []string{filepath.Join(fixture.Root(), "internal", "install", "manifests", "crds")}, ErrorIfCRDPathMissing: true,
 			ControlPlaneStartTimeout: 2 * time.Minute, UseExistingCluster: new(false),
 			CRDInstallOptions: envtest.CRDInstallOptions{MaxTime: time.Minute},
 		},

@@ -24,11 +24,11 @@ import (
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
 	"github.com/tecoperator/tec-operator/internal/controller"
-	"github.com/tecoperator/tec-operator/internal/fleet"
 	"github.com/tecoperator/tec-operator/internal/install/component"
 	"github.com/tecoperator/tec-operator/internal/kube"
 	"github.com/tecoperator/tec-operator/internal/node/agent"
 	"github.com/tecoperator/tec-operator/internal/server"
+	"github.com/tecoperator/tec-operator/internal/server/index"
 	"github.com/tecoperator/tec-operator/internal/trustee"
 	"github.com/tecoperator/tec-operator/internal/wire/kbs"
 	"github.com/tecoperator/tec-operator/internal/wire/pin"
@@ -164,7 +164,7 @@ func (e *env) serve(which *component.Server) (stop func()) {
 	e.Helper()
 	listener := must(server.Listen(e.ctx, host, which.ServicePort(e.cluster.Spec)))
 	stop = e.background(func(ctx context.Context) error {
-		return server.Run(ctx, which, listener, server.Options{Target: e.target, Log: e.log, MaxStale: fleet.DefaultMaxStale})
+		return server.Run(ctx, which, listener, server.Options{Target: e.target, Log: e.log, MaxStale: index.DefaultMaxStale})
 	})
 	patience.Await(e.T, func() error { _, err := harness.Get(e.ctx, e.url(which)+"/readyz"); return err })
 	return stop

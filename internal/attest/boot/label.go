@@ -8,7 +8,6 @@ import (
 	"strings"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
-	"github.com/tecoperator/tec-operator/internal/text"
 )
 
 // LabelName is the image label that holds predicted measurements.
@@ -73,7 +72,7 @@ func ParseLabel(label []byte) (*v1alpha1.Measurements, error) {
 	var parsed struct {
 		PCRs []labelPCR `json:"pcrs"`
 	}
-	if err := json.Unmarshal(text.Clean(label), &parsed); err != nil {
+	if err := json.Unmarshal(label, &parsed); err != nil {
 		return nil, fmt.Errorf("it is not the expected JSON: %w", err)
 	}
 	registers := map[int32][]Digest{}

@@ -15,6 +15,7 @@ import (
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
 	"github.com/tecoperator/tec-operator/internal/text"
+	"github.com/tecoperator/tec-operator/internal/wire/pin"
 )
 
 // Limits on what a node may send.
@@ -75,9 +76,13 @@ func nextCertificate(stored []byte) (_ *x509.Certificate, rest []byte, err error
 	return certificate, rest, nil
 }
 
-// verifyChain fetches nothing, and checks no revocation list.
-func verifyChain(chain [][]byte, roots *x509.CertPool, now time.Time) error {
-	intermediates := x509.NewCertPool()
+// VerifyChain checks a chain, which must not be empty, up to one of the authorities in the PEM
+// bundles. It fetches nothing, and checks no revocation list.
+func VerifyChain(chain [][]byte, authorities []string, now time.Time) error {
+	roots, intermediates := x509.NewCertPool(), x509.NewCertPool() // never nil, which would mean the system's
+	for _, bundle := range authorities {
+		roots.AppendCertsFromPEM(pin.Certificates([]byte(bundle)))
+	}
 	var leaf *x509.Certificate
 	for _, der := range slices.Backward(chain) {
 		certificate, err := x509.ParseCertificate(der)
@@ -108,10 +113,15 @@ var makers = map[string]string{
 	"NSG": "NSING", "NTC": "Nuvoton", "NTZ": "Nationz", "QCOM": "Qualcomm", "STM": "STMicroelectronics", "VMW": "VMware", "\x10\x14": "IBM",
 }
 
+// Certified reports whether e is a proof whose certificate leads to one of the administrator's authorities.
+func Certified(spec v1alpha1.Enrollment, e *v1alpha1.Endorsement, now time.Time) bool {
+	return e.ProvenEK() != "" && len(e.Certificates) > 0 && VerifyChain(e.Certificates, spec.EndorsementCAs, now) == nil
+}
+
 // Manufacturer is the TPM's maker as its certificate names it. It is "" unless that
 // leads to one of the administrator's authorities. e may be nil.
 func Manufacturer(spec v1alpha1.Enrollment, e *v1alpha1.Endorsement, now time.Time) string {
-	if !certified(spec, e, now) {
+	if !Certified(spec, e, now) {
 		return ""
 	}
 	certificate, err := x509.ParseCertificate(e.Certificates[0])

@@ -38,10 +38,15 @@ func (q *Quote) PCR(index int32) v1alpha1.Digest {
 // Verify checks the whole of a node's evidence against the digest that binds it
 // to one challenge and one session key.
 func Verify(e kbs.TPMEvidence, reportData []byte) (*Quote, error) {
-	// Attesters cut the digest to 32 bytes, or, up to v0.16, pad it to 64.
+	// Attesters cut the digest to 32 bytes, or, in v0.16, pad it to 64.
 	return verify(e, func(extraData []byte) bool {
 		return (len(extraData) == 32 || len(extraData) == 64) && bytes.Equal(extraData, kbs.Fit(reportData, len(extraData)))
 	})
+}
+
+// VerifyWhole is Verify for a vTPM, whose quote holds the whole of the digest.
+func VerifyWhole(e kbs.TPMEvidence, reportData []byte) (*Quote, error) {
+	return verify(e, func(extraData []byte) bool { return bytes.Equal(extraData, reportData) })
 }
 
 func verify(e kbs.TPMEvidence, fresh func(extraData []byte) bool) (*Quote, error) {

@@ -16,6 +16,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/source"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
+	"github.com/tecoperator/tec-operator/internal/fleet"
 	"github.com/tecoperator/tec-operator/internal/kube"
 )
 
@@ -55,7 +56,7 @@ func Add(mgr manager.Manager, store *kube.Store, o Options) error {
 	}
 	b := builder.ControllerManagedBy(mgr).
 		For(&v1alpha1.ApprovedImage{}).
-		Watches(&kube.Cluster{}, kube.EnqueueAll[v1alpha1.ApprovedImageList](store), builder.WithPredicates(kube.AdoptionChanged)).
+		Watches(&kube.Cluster{}, kube.EnqueueAll[v1alpha1.ApprovedImageList](store), builder.WithPredicates(fleet.AdoptionChanged)).
 		WatchesRawSource(source.Func(r.measurer.start)).
 		WithOptions(kube.ControllerOptions(2))
 	if o.Mode != InOperator {
@@ -81,11 +82,11 @@ func (r *reconciler) reconcile(ctx context.Context, p *kube.Pass, name string) (
 		return r.release(ctx, p, img)
 	}
 
-	cluster, err := p.Cluster(ctx)
+	cluster, err := fleet.Owner(ctx, p)
 	if err != nil {
 		return 0, err
 	}
-	if cluster != nil && !kube.Claimed(cluster) {
+	if cluster != nil && !fleet.Claimed(cluster) {
 		// Its finalizer must come before any child, and is on its way. Waiting lets
 		// the owner go in the same write as our own finalizer.
 		return time.Second, nil

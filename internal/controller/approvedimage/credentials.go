@@ -11,7 +11,6 @@ import (
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
 	"github.com/tecoperator/tec-operator/internal/image"
 	"github.com/tecoperator/tec-operator/internal/kube"
-	"github.com/tecoperator/tec-operator/internal/text"
 )
 
 // Registry says how the operator reaches registries.
@@ -45,9 +44,6 @@ func (r Registry) withCredentials(ctx context.Context, c *kube.Client, own []v1a
 		}
 		if secret.Type != corev1.SecretTypeDockerConfigJson && secret.Type != corev1.SecretTypeDockercfg {
 			return image.Registry{}, fmt.Errorf("the pull secret %s has the type %s; it needs %s", name, secret.Type, corev1.SecretTypeDockerConfigJson)
-		}
-		for key, value := range secret.Data {
-			secret.Data[key] = text.Clean(value)
 		}
 		// The library's error could quote a credential.
 		if _, err := kubernetes.NewFromPullSecrets(ctx, []corev1.Secret{secret}); err != nil {

@@ -2,12 +2,10 @@ package approvedimage
 
 import (
 	"context"
-	"encoding/json"
 	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	corev1ac "k8s.io/client-go/applyconfigurations/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -18,7 +16,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/source"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
-	"github.com/tecoperator/tec-operator/internal/attest/boot"
 	"github.com/tecoperator/tec-operator/internal/kube"
 	"github.com/tecoperator/tec-operator/internal/upstream"
 )
@@ -55,7 +52,7 @@ func (i *imagePCRs) sync(ctx context.Context, p *kube.Pass, _ string) (time.Dura
 // drop makes sure that an image that is being deleted has no entry. It does not
 // insist on a write: in a namespace that is being deleted, none would succeed.
 func (i *imagePCRs) drop(ctx context.Context, p *kube.Pass, image string) (time.Duration, error) {
-	return i.rewriteIf(ctx, p, func(cm *corev1.ConfigMap) bool { return entriesOf(cm)[image] != nil })
+	return i.rewriteIf(ctx, p, func(cm *corev1.ConfigMap) bool { return upstream.EntriesOf(cm)[image] != nil })
 }
 
 // rewriteIf rewrites the ConfigMap, or says how long to wait before that is safe.
@@ -70,9 +67,9 @@ func (i *imagePCRs) rewriteIf(ctx context.Context, p *kube.Pass, needed func(*co
 	if err := p.List(ctx, &images); err != nil {
 		return 0, err
 	}
-	inherited := inheritedIn(have)
+	inherited := upstream.Inherited(have)
 	for _, img := range images.Items {
-		if m, _ := inherited.of(&img); m != nil && img.DeletionTimestamp == nil && img.Status.Measurements == nil {
+		if m, _ := inherited.Of(&img); m != nil && img.DeletionTimestamp == nil && img.Status.Measurements == nil {
 			return 200 * time.Millisecond, nil // this is the only copy, until the image's status has one
 		}
 	}
@@ -84,51 +81,4 @@ func (i *imagePCRs) rewriteIf(ctx context.Context, p *kube.Pass, needed func(*co
 		WithLabels(kube.RoleLabels(v1alpha1.RoleProjection)).
 		WithData(map[string]string{upstream.ImagePCRsKey: content})
 	return 0, kube.Apply(ctx, p, nil, have, want, corev1ac.ExtractConfigMap)
-}
-
-// entries are the content of image-pcrs.
-type entries map[string]json.RawMessage
-
-func inheritedEntries(ctx context.Context, p *kube.Pass) (entries, error) {
-	var cm corev1.ConfigMap
-	_, err := p.Get(ctx, upstream.ImagePCRsName, &cm)
-	return inheritedIn(&cm), err
-}
-
-// inheritedIn is what another operator left. Once we have written the ConfigMap it
-// has our label, and is only output.
-func inheritedIn(cm *corev1.ConfigMap) entries {
-	if cm.Labels[v1alpha1.RoleLabel] != "" {
-		return nil
-	}
-	return entriesOf(cm)
-}
-
-func entriesOf(cm *corev1.ConfigMap) (e entries) {
-	_ = json.Unmarshal([]byte(cm.Data[upstream.ImagePCRsKey]), &e) // unreadable is as good as empty
-	return e
-}
-
-// of returns an image's inherited measurements. An entry that is unreadable, or
-// for another reference, gives nil, and the image is measured afresh.
-func (e entries) of(img *v1alpha1.ApprovedImage) (*v1alpha1.Measurements, *metav1.Time) {
-	var head struct {
-		Reference string `json:"reference"`
-		FirstSeen string `json:"first_seen"`
-	}
-	// An image that is being measured, or has failed, has no earlier approval.
-	if c := kube.FindCondition(img.Status.Conditions, v1alpha1.Committed); c != nil && c.Status != metav1.ConditionTrue {
-		return nil, nil
-	}
-	if json.Unmarshal(e[img.Name], &head) != nil || head.Reference != img.Spec.Image {
-		return nil, nil
-	}
-	m, err := boot.ParseLabel(e[img.Name])
-	if err != nil {
-		return nil, nil
-	}
-	if seen, err := time.Parse(time.RFC3339, head.FirstSeen); err == nil {
-		return m, new(metav1.NewTime(seen).Rfc3339Copy())
-	}
-	return m, nil
 }

@@ -100,11 +100,7 @@ func (j *jobs) look(ctx context.Context, p *kube.Pass, img *v1alpha1.ApprovedIma
 
 // removeJob deletes a Job with its pod. Call it once the status has its result.
 func removeJob(ctx context.Context, p *kube.Pass, job *batchv1.Job) error {
-	c, err := p.Live()
-	if err != nil {
-		return err
-	}
-	return client.IgnoreNotFound(c.Delete(ctx, job, client.Preconditions{UID: &job.UID}, client.PropagationPolicy(metav1.DeletePropagationBackground)))
+	return p.Delete(ctx, job, client.PropagationPolicy(metav1.DeletePropagationBackground))
 }
 
 func jobFailed(format string, args ...any) *result {

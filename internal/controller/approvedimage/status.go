@@ -13,6 +13,7 @@ import (
 	"github.com/tecoperator/tec-operator/internal/attest/boot"
 	"github.com/tecoperator/tec-operator/internal/image"
 	"github.com/tecoperator/tec-operator/internal/kube"
+	"github.com/tecoperator/tec-operator/internal/upstream"
 )
 
 // result is what is known of an image so far. With an error, it may have the label's part.
@@ -44,11 +45,11 @@ func (r *reconciler) measure(ctx context.Context, p *kube.Pass, img *v1alpha1.Ap
 		return status, finding, job, nil
 	}
 	if status.Measurements == nil {
-		inherited, err := inheritedEntries(ctx, p)
+		inherited, err := upstream.ReadInherited(ctx, p)
 		if err != nil {
 			return status, finding, job, err
 		}
-		if status.Measurements, status.FirstSeen = inherited.of(img); status.Measurements != nil {
+		if status.Measurements, status.FirstSeen = inherited.Of(img); status.Measurements != nil {
 			status.Source, status.Layers = v1alpha1.SourceInherited, v1alpha1.LayersReading
 		}
 	}

@@ -20,7 +20,9 @@ import (
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
 	"github.com/tecoperator/tec-operator/internal/attest/ek"
+	"github.com/tecoperator/tec-operator/internal/fleet"
 	"github.com/tecoperator/tec-operator/internal/kube"
+	"github.com/tecoperator/tec-operator/internal/upstream"
 )
 
 var enrollmentChanged = predicate.Funcs{UpdateFunc: func(e event.UpdateEvent) bool {
@@ -40,9 +42,9 @@ func Add(mgr manager.Manager, store *kube.Store, pendingTTL time.Duration) error
 		if !ok {
 			return nil
 		}
-		return store.Requests(ctx, &v1alpha1.AttestationKeyList{}, client.MatchingFields{kube.ByMachineID: m.Spec.ID})
+		return store.Requests(ctx, &v1alpha1.AttestationKeyList{}, client.MatchingFields{fleet.ByMachineID: m.Spec.ID})
 	}
-	if err := mgr.Add(inheritedSecrets{store}); err != nil {
+	if err := mgr.Add(upstream.LabelSecrets(store.Live)); err != nil {
 		return err
 	}
 	return builder.ControllerManagedBy(mgr).
@@ -50,7 +52,7 @@ func Add(mgr manager.Manager, store *kube.Store, pendingTTL time.Duration) error
 		// A key's Secret has the key's name.
 		Watches(&corev1.Secret{}, &handler.EnqueueRequestForObject{}, builder.WithPredicates(predicate.NewPredicateFuncs(hasRole))).
 		Watches(&v1alpha1.Machine{}, handler.EnqueueRequestsFromMapFunc(ofMachine)).
-		Watches(&kube.Cluster{}, kube.EnqueueAll[v1alpha1.AttestationKeyList](store), builder.WithPredicates(predicate.Or(kube.AdoptionChanged, enrollmentChanged))).
+		Watches(&kube.Cluster{}, kube.EnqueueAll[v1alpha1.AttestationKeyList](store), builder.WithPredicates(predicate.Or(fleet.AdoptionChanged, enrollmentChanged))).
 		WithOptions(kube.ControllerOptions(8)).
 		Complete(store.Reconciler(r.reconcile))
 }
@@ -82,15 +84,18 @@ func (r *reconciler) reconcile(ctx context.Context, p *kube.Pass, name string) (
 	if err := setOwner(ctx, p, ak, v); err != nil {
 		return 0, err
 	}
+	if err := fleet.Migrate(ctx, p, ak); err != nil {
+		return 0, err
+	}
 	if err := releaseToTrustee(ctx, p, v.machine); err != nil {
 		return 0, err
 	}
 	if err := syncSecret(ctx, p, ak, secret, v.OK); err != nil {
 		return 0, err
 	}
-	have, want := ak.Status, v1alpha1.AttestationKeyStatus{Fingerprint: v.fingerprint, EKFingerprint: ek.ProvenEK(ak.Spec.Endorsement)}
+	have, want := ak.Status, v1alpha1.AttestationKeyStatus{Fingerprint: v.fingerprint, EKFingerprint: ak.Spec.Endorsement.ProvenEK()}
 	if want.EKFingerprint != "" {
-		if cluster, err := p.Cluster(ctx); err != nil {
+		if cluster, err := fleet.Owner(ctx, p); err != nil {
 			return 0, err
 		} else if cluster != nil {
 			want.Manufacturer = ek.Manufacturer(cluster.Spec.Enrollment, ak.Spec.Endorsement, time.Now())
@@ -100,7 +105,12 @@ func (r *reconciler) reconcile(ctx context.Context, p *kube.Pass, name string) (
 	if err := kube.SetStatus(ctx, p, ak, have, want); err != nil {
 		return 0, err
 	}
-	return r.expire(ctx, p, ak, v)
+	// A key that a node filed for no Machine expires, so that strangers cannot fill the backlog for good.
+	// The claim alone is not enough: an inherited key, or an administrator's, can have one too.
+	if filed := v.claim != v1alpha1.ClaimVouched && ak.Name == fleet.FiledName(ak.Spec.UUID, v.fingerprint); filed && v.stray && r.pendingTTL > 0 {
+		return p.Expire(ctx, ak, r.pendingTTL)
+	}
+	return v.again, nil
 }
 
 // goingWithItsMachine keeps us from rescuing a key from the garbage collector.
@@ -120,19 +130,14 @@ func setOwner(ctx context.Context, p *kube.Pass, ak *v1alpha1.AttestationKey, v 
 	var owner client.Object
 	if v.machine != nil {
 		owner = v.machine
-	} else if cluster, err := p.Cluster(ctx); err != nil {
+	} else if cluster, err := fleet.Owner(ctx, p); err != nil {
 		return err
-	} else if kube.TakesMachines(cluster) {
+	} else if fleet.TakesMachines(cluster) {
 		owner = cluster
 	}
 	return kube.Edit(ctx, p, ak, func(ak *v1alpha1.AttestationKey) {
-		if v.machine != nil {
-			delete(ak.Annotations, v1alpha1.ClusterUIDAnnotation)
-			delete(ak.Annotations, v1alpha1.ClaimAnnotation)
-		} else if v.contested {
-			ak.Annotations = kube.With(ak.Annotations, v1alpha1.ClaimAnnotation, string(v1alpha1.ClaimContested))
-		} else if kube.LeftByUpstream(ak) && ak.Annotations[v1alpha1.ClaimAnnotation] == "" {
-			ak.Annotations = kube.With(ak.Annotations, v1alpha1.ClaimAnnotation, string(v1alpha1.ClaimEarly))
+		if ak.SetClaim(v.claim); v.machine != nil {
+			v1alpha1.SetAdoptedBy(ak, "")
 		}
 		if owner != nil {
 			kube.DropOwners(ak, func(ref metav1.OwnerReference) bool {

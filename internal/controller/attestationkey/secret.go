@@ -2,18 +2,13 @@ package attestationkey
 
 import (
 	"context"
-	"fmt"
 	"reflect"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/wait"
 	corev1ac "k8s.io/client-go/applyconfigurations/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
-	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
 	"github.com/tecoperator/tec-operator/internal/kube"
@@ -62,55 +57,14 @@ func syncSecret(ctx context.Context, p *kube.Pass, ak *v1alpha1.AttestationKey, 
 	if !ours {
 		return nil
 	}
-	c, err := p.Live()
-	if err != nil {
-		return err
-	}
 	if err := releaseSecret(ctx, p, secret); err != nil {
 		return err
 	}
-	return client.IgnoreNotFound(c.Delete(ctx, secret, client.Preconditions{UID: &secret.UID}))
+	return p.Delete(ctx, secret)
 }
 
 // complete spares each look at a key the cost of reading its Secret's managedFields.
 func complete(secret *corev1.Secret, ak *v1alpha1.AttestationKey) bool {
 	return hasRole(secret) && holdsFinalizer(secret) && string(secret.Data[publicKeyField]) == ak.Spec.PublicKey &&
 		reflect.DeepEqual(*metav1.GetControllerOfNoCopy(secret), kube.RefTo(ak, secret))
-}
-
-// inheritedSecrets labels, once at start-up, the Secrets that hold our finalizer
-// and lack our label. Otherwise the cache would never show one whose key was
-// deleted while no operator ran, and it would be stuck.
-type inheritedSecrets struct{ store *kube.Store }
-
-func (i inheritedSecrets) Start(ctx context.Context) error {
-	// This fails only when ctx ends.
-	_ = wait.PollUntilContextCancel(ctx, time.Second, true, func(ctx context.Context) (bool, error) {
-		err := i.label(ctx)
-		if err != nil && ctx.Err() == nil {
-			log.FromContext(ctx).Error(err, "cannot take up inherited Secrets; will try again")
-		}
-		return err == nil, nil
-	})
-	return nil
-}
-
-func (i inheritedSecrets) label(ctx context.Context) error {
-	c := i.store.Live
-	var list metav1.PartialObjectMetadataList
-	list.SetGroupVersionKind(corev1.SchemeGroupVersion.WithKind("SecretList"))
-	unlabelled := &client.ListOptions{Namespace: c.Namespace, Raw: &metav1.ListOptions{LabelSelector: "!" + v1alpha1.RoleLabel}}
-	if err := c.List(ctx, &list, unlabelled); err != nil {
-		return err
-	}
-	for _, secret := range list.Items {
-		if !holdsFinalizer(&secret) {
-			continue
-		}
-		patch := fmt.Appendf(nil, `{"metadata":{"uid":%q,"labels":{%q:%q}}}`, secret.UID, v1alpha1.RoleLabel, v1alpha1.RoleAttestationKey)
-		if err := c.Patch(ctx, &secret, client.RawPatch(types.MergePatchType, patch)); client.IgnoreNotFound(err) != nil {
-			return err
-		}
-	}
-	return nil
 }

@@ -14,15 +14,15 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
-	"github.com/tecoperator/tec-operator/internal/fleet"
 	"github.com/tecoperator/tec-operator/internal/install/component"
 	"github.com/tecoperator/tec-operator/internal/kube"
+	"github.com/tecoperator/tec-operator/internal/policy/release"
 	"github.com/tecoperator/tec-operator/internal/upstream"
 )
 
 type childConfiguration[C any] interface {
 	kube.Configuration[C]
-	WithAnnotations(entries map[string]string) C
+	WithLabels(entries map[string]string) C
 	WithOwnerReferences(refs ...*metav1ac.OwnerReferenceApplyConfiguration) C
 }
 
@@ -37,11 +37,11 @@ func applyChild[O client.Object, C childConfiguration[C]](
 	if have.GetDeletionTimestamp() != nil {
 		return fmt.Errorf("the %s %s is being deleted, and is made again once it has gone", kube.KindOf(have), name)
 	}
-	if err := inheritFields(ctx, p, have); err != nil {
+	if err := upstream.InheritFields(ctx, p, have); err != nil {
 		return err
 	}
 	want := build().
-		WithAnnotations(map[string]string{v1alpha1.ClusterUIDAnnotation: string(c.UID)}).
+		WithLabels(map[string]string{v1alpha1.ClusterUIDLabel: string(c.UID)}).
 		WithOwnerReferences(kube.ApplyRef(kube.RefTo(c, have)))
 	return kube.Apply(ctx, p, c, have, want, extract)
 }
@@ -51,13 +51,13 @@ func applyChild[O client.Object, C childConfiguration[C]](
 func ensureRandomKey(ctx context.Context, p *kube.Pass, c *kube.Cluster, name string, role v1alpha1.Role, annotations map[string]string) error {
 	have := &corev1.Secret{}
 	return applyChild(ctx, p, c, name, have, corev1ac.ExtractSecret, func() *corev1ac.SecretApplyConfiguration {
-		key := have.Data[fleet.SessionKeyField]
-		if len(key) != len(fleet.SessionKey{}) {
-			key = make([]byte, len(fleet.SessionKey{}))
+		key := have.Data[component.RandomKeyField]
+		if len(key) != len(release.SessionKey{}) {
+			key = make([]byte, len(release.SessionKey{}))
 			_, _ = rand.Read(key) // it never fails
 		}
 		return corev1ac.Secret(name, c.Namespace).WithLabels(kube.RoleLabels(role)).WithAnnotations(annotations).
-			WithData(map[string][]byte{fleet.SessionKeyField: key})
+			WithData(map[string][]byte{component.RandomKeyField: key})
 	})
 }
 
@@ -75,7 +75,7 @@ func (r *reconciler) applyChildren(ctx context.Context, p *kube.Pass, c *kube.Cl
 	if r.Embedded {
 		return errors.Join(applyReferenceValues(ctx, p, c), applyChallengeKey(ctx, p, c), r.applyTrustee(ctx, p, c, asTrustee))
 	}
-	notYet := mayReplaceBroker(ctx, p, c)
+	notYet := upstream.MayReplaceBroker(ctx, p, c)
 	errs := []error{applyReferenceValues(ctx, p, c), applyChallengeKey(ctx, p, c), notYet}
 	if notYet == nil {
 		errs = append(errs, r.applyTrustee(ctx, p, c, asTrustee))

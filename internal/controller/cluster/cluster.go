@@ -4,8 +4,6 @@ package cluster
 import (
 	"context"
 	"errors"
-	"slices"
-	"strings"
 	"sync"
 	"time"
 
@@ -18,12 +16,10 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/predicate"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
-	"github.com/tecoperator/tec-operator/internal/attest/ek"
 	"github.com/tecoperator/tec-operator/internal/fleet"
 	"github.com/tecoperator/tec-operator/internal/install/component"
 	"github.com/tecoperator/tec-operator/internal/kube"
-	bootpolicy "github.com/tecoperator/tec-operator/internal/policy/boot"
-	"github.com/tecoperator/tec-operator/internal/trustee"
+	"github.com/tecoperator/tec-operator/internal/server"
 	"github.com/tecoperator/tec-operator/internal/wire/pin"
 )
 
@@ -38,7 +34,7 @@ type Options struct {
 	// BrokerMaxStale is passed on to the broker.
 	BrokerMaxStale time.Duration
 	// Limits are passed on to the servers.
-	Limits component.Limits
+	Limits server.Limits
 }
 
 const (
@@ -58,18 +54,13 @@ type reconciler struct {
 func Add(mgr manager.Manager, store *kube.Store, options Options) error {
 	r := &reconciler{Options: options}
 	all := kube.EnqueueAll[v1alpha1.TrustedExecutionClusterList](store)
-	named := func(name string) builder.Predicates {
-		return builder.WithPredicates(predicate.NewPredicateFuncs(func(obj client.Object) bool { return obj.GetName() == name }))
-	}
 	// One worker: electing the active object, installing and uninstalling never overlap.
 	return builder.ControllerManagedBy(mgr).Named("trustedexecutioncluster").
 		Watches(&kube.Cluster{}, all, builder.WithPredicates(predicate.NewPredicateFuncs(r.noteOrphaning))).
 		Watches(&appsv1.Deployment{}, all).
 		Watches(&corev1.Service{}, all).
 		Watches(&corev1.ConfigMap{}, all).
-		Watches(&corev1.Secret{}, all, named(fleet.SessionSecret)).
 		Watches(&corev1.Secret{}, all, builder.WithPredicates(predicate.NewPredicateFuncs(func(s client.Object) bool { return component.OwnsSecret(s.GetName()) }))).
-		Watches(&corev1.Secret{}, all, named(trustee.AuthSecret)).
 		Watches(&v1alpha1.ApprovedImage{}, all).
 		WithOptions(kube.ControllerOptions(1)).
 		Complete(store.Reconciler(r.reconcile))
@@ -80,7 +71,7 @@ func (r *reconciler) reconcile(ctx context.Context, p *kube.Pass, name string) (
 	if err := p.List(ctx, &list); err != nil {
 		return 0, err
 	}
-	active := kube.Active(list.Items)
+	active := fleet.Active(list.Items)
 	for i := range list.Items {
 		switch c := &list.Items[i]; {
 		case c.Name != name:
@@ -149,7 +140,13 @@ func (r *reconciler) install(ctx context.Context, p *kube.Pass, c *kube.Cluster)
 	} else if held != "" {
 		finding, again = installed(v1alpha1.ReasonSwitchHeld, held), machinePoll
 	}
-	return again, errors.Join(err, setStatus(ctx, p, c, status, finding))
+	current, unknown := upToDate(ctx, p, c)
+	if unknown != nil {
+		return 0, errors.Join(err, unknown)
+	} else if !current.OK {
+		again = upgradePoll
+	}
+	return again, errors.Join(err, setStatus(ctx, p, c, status, finding, current))
 }
 
 func releaseFinalizer(ctx context.Context, p *kube.Pass, c *kube.Cluster) error {
@@ -160,9 +157,9 @@ func installed(reason v1alpha1.Reason, message string) kube.Finding {
 	return kube.Finding{Type: v1alpha1.Installed, OK: reason == v1alpha1.ReasonInstallationCompleted, Reason: reason, Message: message}
 }
 
-func setStatus(ctx context.Context, p *kube.Pass, c *kube.Cluster, want v1alpha1.TrustedExecutionClusterStatus, installed kube.Finding) error {
+func setStatus(ctx context.Context, p *kube.Pass, c *kube.Cluster, want v1alpha1.TrustedExecutionClusterStatus, findings ...kube.Finding) error {
 	have := c.Status
-	have.Conditions, want.Conditions = kube.Conditions(c.Status.Conditions, c.Generation, installed, knownAddress(c.Spec), hardened(c.Spec))
+	have.Conditions, want.Conditions = kube.Conditions(c.Status.Conditions, c.Generation, append(findings, knownAddress(c.Spec), hardened(c.Spec))...)
 	return kube.SetStatus(ctx, p, c, have, want)
 }
 
@@ -177,16 +174,4 @@ func knownAddress(spec v1alpha1.TrustedExecutionClusterSpec) kube.Finding {
 		f.OK, f.Reason, f.Message = true, v1alpha1.ReasonAddressFound, "Nodes reach the broker at "+address+"."
 	}
 	return f
-}
-
-// hardened lists each protection that is off.
-func hardened(spec v1alpha1.TrustedExecutionClusterSpec) kube.Finding {
-	off := slices.Concat(ek.Gaps(spec.Enrollment),
-		bootpolicy.Gaps(spec.BootPolicy), []string{"the firmware is not judged"}, trusteeGaps(spec))
-	for _, server := range component.Servers {
-		if server.TLSSecret(spec) == "" {
-			off = append(off, server.Command+" has no TLS")
-		}
-	}
-	return kube.Finding{Type: v1alpha1.Hardened, Reason: v1alpha1.ReasonProtectionsOff, Long: true, Message: "Not hardened: " + strings.Join(off, "; ") + "."}
 }

@@ -6,10 +6,8 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
-	"github.com/tecoperator/tec-operator/internal/fleet"
 	"github.com/tecoperator/tec-operator/internal/install/component"
 	"github.com/tecoperator/tec-operator/internal/kube"
 )
@@ -30,14 +28,14 @@ func brokerScheme(c *kube.Cluster) urlScheme {
 
 // applySessionKey also records the broker's scheme, for a later cluster object.
 func applySessionKey(ctx context.Context, p *kube.Pass, c *kube.Cluster) error {
-	return ensureRandomKey(ctx, p, c, fleet.SessionSecret, v1alpha1.RoleSessionKey,
+	return ensureRandomKey(ctx, p, c, component.SessionSecret, v1alpha1.RoleSessionKey,
 		map[string]string{v1alpha1.BrokerSchemeAnnotation: string(brokerScheme(c))})
 }
 
 // earlierScheme is the broker's under the last cluster object, or "" if nothing tells.
 func earlierScheme(ctx context.Context, p *kube.Pass) (urlScheme, error) {
 	session := &corev1.Secret{}
-	if _, err := p.Get(ctx, fleet.SessionSecret, session); err != nil {
+	if _, err := p.Get(ctx, component.SessionSecret, session); err != nil {
 		return "", err
 	} else if recorded := session.Annotations[v1alpha1.BrokerSchemeAnnotation]; recorded != "" {
 		return urlScheme(recorded), nil
@@ -60,7 +58,7 @@ func schemeChange(ctx context.Context, p *kube.Pass, c *kube.Cluster) (string, e
 		return "", err
 	}
 	var machines v1alpha1.MachineList
-	if err := p.ListCached(ctx, &machines, client.UnsafeDisableDeepCopy); err != nil {
+	if err := p.Peek(ctx, &machines); err != nil {
 		return "", err
 	}
 	if !slices.ContainsFunc(machines.Items, func(m v1alpha1.Machine) bool { return m.DeletionTimestamp == nil && m.Released() }) {

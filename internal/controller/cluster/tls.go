@@ -9,7 +9,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	corev1ac "k8s.io/client-go/applyconfigurations/core/v1"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
@@ -130,7 +129,7 @@ func caWasUsed(ctx context.Context, p *kube.Pass, c *kube.Cluster) (bool, error)
 		return false, nil // a LUKS header holds the broker's CA alone
 	}
 	var machines v1alpha1.MachineList
-	err := p.ListCached(ctx, &machines, client.UnsafeDisableDeepCopy)
+	err := p.Peek(ctx, &machines)
 	return slices.ContainsFunc(machines.Items, func(m v1alpha1.Machine) bool {
 		inheritedKey := controllerutil.ContainsFinalizer(&m, v1alpha1.MachineFinalizer) && !m.KeyIsItsOwn()
 		return m.DeletionTimestamp == nil && !m.Pending() && (inheritedKey || m.Status.Binding != nil)

@@ -3,10 +3,8 @@ package cluster
 import (
 	"context"
 	"fmt"
-	"net/url"
-	"os"
-	"path"
 	"slices"
+	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -14,24 +12,14 @@ import (
 	corev1ac "k8s.io/client-go/applyconfigurations/core/v1"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
-	"github.com/tecoperator/tec-operator/internal/attest/boot"
 	"github.com/tecoperator/tec-operator/internal/install/component"
 	"github.com/tecoperator/tec-operator/internal/kube"
+	bootpolicy "github.com/tecoperator/tec-operator/internal/policy/boot"
+	"github.com/tecoperator/tec-operator/internal/policy/release"
+	"github.com/tecoperator/tec-operator/internal/text"
 	"github.com/tecoperator/tec-operator/internal/trustee"
-	"github.com/tecoperator/tec-operator/internal/wire/pin"
+	"github.com/tecoperator/tec-operator/internal/upstream"
 )
-
-// Paths inside a Trustee pod.
-const (
-	trusteeBinary    = "/usr/local/bin/kbs"
-	trusteeConfigDir = "/etc/kbs"
-	trusteeKeyDir    = "/opt/trustee/keys"
-)
-
-// inputsAnnotation rolls the pods when a file changes that Trustee reads only once.
-const inputsAnnotation = v1alpha1.Group + "/inputs"
-
-const nonRootUser = 65532
 
 func (r *reconciler) deploysTrustee(c *kube.Cluster) bool {
 	return c.Spec.KeyBroker == v1alpha1.TrusteeBroker && !r.Embedded
@@ -48,7 +36,7 @@ func (r *reconciler) applyTrustee(ctx context.Context, p *kube.Pass, c *kube.Clu
 	if err != nil || !deploy {
 		return err
 	}
-	settings := trustee.Config{Listen: fmt.Sprint(":", component.Broker.Port), Audience: trustee.PodAudience, KeyDir: trusteeKeyDir}
+	settings := trustee.Config{Listen: fmt.Sprint(":", component.Broker.Port), Audience: trustee.PodAudience, KeyDir: trustee.PodKeyDir}
 	if component.Broker.TLSSecret(c.Spec) != "" {
 		settings.TLSDir = component.TLSDir
 	}
@@ -62,7 +50,7 @@ func (r *reconciler) applyTrustee(ctx context.Context, p *kube.Pass, c *kube.Clu
 	}
 	err = applyChild(ctx, p, c, trustee.ConfigMap, data, corev1ac.ExtractConfigMap, func() *corev1ac.ConfigMapApplyConfiguration {
 		return corev1ac.ConfigMap(trustee.ConfigMap, c.Namespace).WithLabels(kube.RoleLabels(v1alpha1.RoleTrustee)).
-			WithData(oldEntries(data, have)).WithData(map[string]string{trustee.ConfigField: config})
+			WithData(upstream.OldEntries(data, have)).WithData(map[string]string{trustee.ConfigField: config})
 	})
 	if err != nil {
 		return err
@@ -74,7 +62,7 @@ func (r *reconciler) applyTrustee(ctx context.Context, p *kube.Pass, c *kube.Clu
 			return err
 		}
 	}
-	template, err := r.trusteePod(c, config+string(tls.Data[corev1.TLSCertKey]), auth)
+	template, err := trustee.Pod(c, r.TrusteeImage, config+string(tls.Data[corev1.TLSCertKey]), auth)
 	if err != nil {
 		return err
 	}
@@ -102,7 +90,7 @@ func applyTrusteeAuth(ctx context.Context, p *kube.Pass, c *kube.Cluster) (map[s
 		return nil, err
 	}
 	want := corev1ac.Secret(trustee.AuthSecret, c.Namespace).WithLabels(kube.RoleLabels(v1alpha1.RoleTrustee)).WithData(auth).
-		WithAnnotations(map[string]string{v1alpha1.ClusterUIDAnnotation: string(c.UID)}).
+		WithLabels(map[string]string{v1alpha1.ClusterUIDLabel: string(c.UID)}).
 		WithOwnerReferences(kube.ApplyRef(kube.RefTo(c, have)))
 	if have.UID == "" {
 		// An apply that creates ignores this. If the Secret has just appeared, it conflicts.
@@ -111,83 +99,33 @@ func applyTrusteeAuth(ctx context.Context, p *kube.Pass, c *kube.Cluster) (map[s
 	return auth, kube.Apply(ctx, p, c, have, want, corev1ac.ExtractSecret)
 }
 
-func (r *reconciler) trusteePod(c *kube.Cluster, files string, auth map[string][]byte) (*corev1ac.PodTemplateSpecApplyConfiguration, error) {
-	token, err := trustee.ProbeToken(auth)
-	if err != nil {
-		return nil, err
-	}
-	server := component.Broker
-	container := component.Container(server.Container, r.TrusteeImage, "--config-file", path.Join(trusteeConfigDir, trustee.ConfigField)).
-		WithEnv(corev1ac.EnvVar().WithName("RUST_LOG").WithValue("warn")).
-		WithPorts(corev1ac.ContainerPort().WithContainerPort(server.Port).WithProtocol(corev1.ProtocolTCP))
-	container.Command = []string{trusteeBinary}
-	container.SecurityContext.WithRunAsUser(trusteeUser())
-	pod := corev1ac.PodSpec().WithServiceAccountName(server.ServiceAccount).WithAutomountServiceAccountToken(false)
-	mount := func(at string, volume *corev1ac.VolumeApplyConfiguration) {
-		pod.WithVolumes(volume)
-		container.WithVolumeMounts(corev1ac.VolumeMount().WithName(*volume.Name).WithMountPath(at).WithReadOnly(true))
-	}
-	mount(trusteeConfigDir, corev1ac.Volume().WithName(trustee.ConfigMap).WithConfigMap(corev1ac.ConfigMapVolumeSource().WithName(trustee.ConfigMap)))
-	keys := corev1ac.SecretVolumeSource().WithSecretName(trustee.AuthSecret)
-	for _, field := range []string{trustee.AdminPublicField, trustee.SignerKeyField, trustee.SignerCertField} {
-		keys.WithItems(corev1ac.KeyToPath().WithKey(field).WithPath(field))
-	}
-	mount(trusteeKeyDir, corev1ac.Volume().WithName(trustee.AuthSecret).WithSecret(keys))
+// maxNamed keeps the condition's message within its limit.
+const maxNamed = 20
 
-	inputs := boot.Sum(slices.Concat([]byte(files), auth[trustee.AdminPublicField], auth[trustee.SignerCertField]))
-	annotations, scheme := map[string]string{inputsAnnotation: string(inputs)}, corev1.URISchemeHTTP
-	if secret := component.Broker.TLSSecret(c.Spec); secret != "" {
-		mount(component.TLSDir, corev1ac.Volume().WithName(component.TrusteeTLSVolume).WithSecret(corev1ac.SecretVolumeSource().WithSecretName(secret)))
-		annotations[component.TrusteeServerNameAnnotation], scheme = brokerHost(c), corev1.URISchemeHTTPS
+// switchHeld says why the built-in broker does not yet give way to Trustee, or is "".
+func (r *reconciler) switchHeld(ctx context.Context, p *kube.Pass, c *kube.Cluster) (string, error) {
+	if !r.deploysTrustee(c) || c.Spec.TrusteeWaivesEventLog {
+		return "", nil
 	}
-	// The probe asks Trustee itself whether it has been filled, so a container that restarts
-	// is not Ready, whether or not the operator is there to notice.
-	component.WithProbes(container, server.Port, scheme).ReadinessProbe.WithPeriodSeconds(2).HTTPGet.
-		WithPath(trustee.ReadyPath).WithHTTPHeaders(corev1ac.HTTPHeader().WithName("Authorization").WithValue("Bearer " + token))
-	return corev1ac.PodTemplateSpec().WithLabels(labels(server)).WithLabels(kube.RoleLabels(v1alpha1.RoleTrustee)).
-		WithAnnotations(annotations).WithSpec(pod.WithContainers(container)), nil
-}
-
-// trusteeUser is needed because Trustee's image names none. The operator's own is one that
-// the namespace allows, even where OpenShift assigns them.
-func trusteeUser() int64 {
-	if uid := os.Getuid(); uid > 0 {
-		return int64(uid)
+	broker := &appsv1.Deployment{}
+	found, err := p.Get(ctx, component.Broker.Deployment, broker)
+	if err != nil || !found || broker.Spec.Template.Labels[v1alpha1.RoleLabel] == string(v1alpha1.RoleTrustee) {
+		return "", err
 	}
-	return nonRootUser
-}
-
-// brokerHost is the name that nodes expect in the broker's certificate.
-func brokerHost(c *kube.Cluster) string {
-	if address, err := pin.ParseAddress(c.Spec.PublicTrusteeAddr); err == nil {
-		return (&url.URL{Host: address}).Hostname()
+	var machines v1alpha1.MachineList
+	if err := p.Peek(ctx, &machines); err != nil {
+		return "", err
 	}
-	return component.Broker.Service + "." + c.Namespace + ".svc"
-}
-
-// trusteeGaps lists, for Hardened, what holds for the built-in broker alone.
-func trusteeGaps(spec v1alpha1.TrustedExecutionClusterSpec) []string {
-	if !spec.UsesTrustee() {
-		return nil
+	var names []string
+	for i := range machines.Items {
+		if m := &machines.Items[i]; m.DeletionTimestamp == nil && release.CheckHistory(m, bootpolicy.Traits{}, time.Now()) != nil {
+			names = append(names, m.Name)
+		}
 	}
-	gaps := []string{
-		"Trustee reads no event log, so it holds no node to one, and bootPolicy.kernelArguments, grubFiles and ukiExtensions have no effect there",
-		"Trustee alone checks a quote's form and its choice of registers",
-		"Trustee's releases and refusals are not recorded on Machines, and a refusal does not say why",
-		"a Trustee that the operator cannot reach serves on, with no time limit, without learning of revocations",
+	if len(names) == 0 {
+		return "", nil
 	}
-	if spec.Enrollment.Mode != v1alpha1.EnrollManual {
-		gaps = append(gaps, "with a Trustee, a Machine that has an approved attestation key neither expires nor counts towards --max-pending, "+
-			"so whoever may enrol can add Machines without limit (enrollment.mode)")
-	}
-	if spec.TrusteeWaivesEventLog {
-		gaps = append(gaps, "Machines that are held to an event log can get their keys from Trustee without one (trusteeWaivesEventLog)")
-	}
-	if spec.KeyBroker == v1alpha1.TrusteeBroker && component.Broker.TLSSecret(spec) == "" {
-		gaps = append(gaps, "disk keys and admin tokens cross the pod network to Trustee unencrypted (trusteeSecret)")
-	}
-	if len(spec.ExternalTrustees) > 0 {
-		gaps = append(gaps, "whoever runs an external Trustee has the disk keys, and its config is not checked")
-	}
-	return gaps
+	slices.Sort(names)
+	return "The built-in broker serves on, because Trustee reads no event log and would refuse the nodes that are held to one. " +
+		"Set spec.trusteeWaivesEventLog, or set spec.keyBroker back to Builtin. They are: " + text.Some(names, maxNamed) + ".", nil
 }

@@ -15,6 +15,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
+	"github.com/tecoperator/tec-operator/internal/fleet"
 	"github.com/tecoperator/tec-operator/internal/install/component"
 	"github.com/tecoperator/tec-operator/internal/kube"
 	"github.com/tecoperator/tec-operator/internal/trustee"
@@ -119,7 +120,7 @@ func (r *reconciler) cascade(c *kube.Cluster, objects []*object) cascade {
 }
 
 func marked(o *object, c *kube.Cluster) bool {
-	return o.Annotations[v1alpha1.ClusterUIDAnnotation] == string(c.UID)
+	return v1alpha1.AdoptedBy(o) == c.UID
 }
 
 // orphan strips the references that were written too late for the collector to see.
@@ -151,13 +152,14 @@ func sweep(ctx context.Context, p *kube.Pass, c *kube.Cluster, objects []*object
 			if o.DeletionTimestamp != nil || !goes(o) {
 				continue
 			}
+			var err error
 			if o.Labels[v1alpha1.RoleLabel] == string(v1alpha1.RoleCA) {
-				if err := kube.ConfirmDeletion(ctx, p, o); err != nil {
-					return err
-				}
+				err = fleet.DeletePastGuard(ctx, p, o.DeepCopy())
+			} else {
+				err = p.Delete(ctx, o.DeepCopy())
 			}
-			if err := live.Delete(ctx, o.DeepCopy(), client.Preconditions{UID: &o.UID}); client.IgnoreNotFound(err) != nil {
-				return fmt.Errorf("deleting %s %s: %w", o.Kind, o.Name, err)
+			if err != nil {
+				return err
 			}
 		}
 		return nil
@@ -200,7 +202,7 @@ func listAll(ctx context.Context, c *kube.Client, kinds ...schema.GroupVersionKi
 	for _, kind := range kinds {
 		var list metav1.PartialObjectMetadataList
 		list.SetGroupVersionKind(kind.GroupVersion().WithKind(kind.Kind + "List"))
-		if err := c.List(ctx, &list, client.InNamespace(c.Namespace)); err != nil {
+		if err := c.ListHere(ctx, &list); err != nil {
 			return nil, fmt.Errorf("listing each %s: %w", kind.Kind, err)
 		}
 		for i := range list.Items {

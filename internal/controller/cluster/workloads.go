@@ -16,23 +16,21 @@ import (
 	"github.com/tecoperator/tec-operator/internal/kube"
 )
 
-func labels(server *component.Server) map[string]string { return map[string]string{"app": server.App} }
-
 func service(c *kube.Cluster, server *component.Server) *corev1ac.ServiceApplyConfiguration {
-	spec := corev1ac.ServiceSpec().WithSelector(labels(server)).WithIPFamilyPolicy(corev1.IPFamilyPolicyPreferDualStack).
+	spec := corev1ac.ServiceSpec().WithSelector(server.Labels()).WithIPFamilyPolicy(corev1.IPFamilyPolicyPreferDualStack).
 		WithPorts(corev1ac.ServicePort().WithName(server.PortName).WithProtocol(corev1.ProtocolTCP).
 			WithPort(server.ServicePort(c.Spec)).WithTargetPort(intstr.FromInt32(server.Port)))
 	if c.Spec.ServiceType != "" {
 		spec.WithType(c.Spec.ServiceType)
 	}
-	return corev1ac.Service(server.Service, c.Namespace).WithLabels(labels(server)).WithSpec(spec)
+	return corev1ac.Service(server.Service, c.Namespace).WithLabels(server.Labels()).WithSpec(spec)
 }
 
 // endpointLag is how long a pod that is stopping serves on, until no Service sends to it.
 const endpointLag = 3
 
 func (r *reconciler) deployment(c *kube.Cluster, server *component.Server, have *appsv1.Deployment) *appsv1ac.DeploymentApplyConfiguration {
-	container := component.Container(server.Container, r.Image(server), server.Command, "--namespace="+c.Namespace,
+	container := component.Container(server.Container, r.Image(server), server.Command, "--namespace="+c.Namespace, "--"+component.FormatFlag,
 		fmt.Sprint("--metrics-addr=:", component.MetricsPort)).
 		WithPorts(corev1ac.ContainerPort().WithContainerPort(server.Port).WithProtocol(corev1.ProtocolTCP),
 			corev1ac.ContainerPort().WithName("metrics").WithContainerPort(component.MetricsPort).WithProtocol(corev1.ProtocolTCP)).
@@ -40,7 +38,7 @@ func (r *reconciler) deployment(c *kube.Cluster, server *component.Server, have 
 	// Spread if it can be, so that a cluster of one node still runs every replica.
 	pod := corev1ac.PodSpec().WithServiceAccountName(server.ServiceAccount).
 		WithTopologySpreadConstraints(corev1ac.TopologySpreadConstraint().WithTopologyKey(corev1.LabelHostname).WithMaxSkew(1).
-			WithWhenUnsatisfiable(corev1.ScheduleAnyway).WithLabelSelector(metav1ac.LabelSelector().WithMatchLabels(labels(server))))
+			WithWhenUnsatisfiable(corev1.ScheduleAnyway).WithLabelSelector(metav1ac.LabelSelector().WithMatchLabels(server.Labels())))
 	mount := func(volume, at string, source *corev1ac.SecretVolumeSourceApplyConfiguration) {
 		pod.WithVolumes(corev1ac.Volume().WithName(volume).WithSecret(source))
 		container.WithVolumeMounts(corev1ac.VolumeMount().WithName(volume).WithMountPath(at).WithReadOnly(true))
@@ -70,13 +68,13 @@ func (r *reconciler) deployment(c *kube.Cluster, server *component.Server, have 
 	}
 
 	spec := appsv1ac.DeploymentSpec().
-		WithSelector(metav1ac.LabelSelector().WithMatchLabels(labels(server))).
-		WithTemplate(corev1ac.PodTemplateSpec().WithLabels(labels(server)).
+		WithSelector(metav1ac.LabelSelector().WithMatchLabels(server.Labels())).
+		WithTemplate(corev1ac.PodTemplateSpec().WithLabels(server.Labels()).
 			WithSpec(pod.WithContainers(component.WithProbes(container, server.Port, scheme))))
 	if !scaledByAnother(have) {
 		spec.WithReplicas(server.Replicas)
 	}
-	return appsv1ac.Deployment(server.Deployment, c.Namespace).WithLabels(labels(server)).WithSpec(spec)
+	return appsv1ac.Deployment(server.Deployment, c.Namespace).WithLabels(server.Labels()).WithSpec(spec)
 }
 
 // scaledByAnother reports whether a person or an autoscaler has set the replicas.

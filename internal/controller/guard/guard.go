@@ -1,5 +1,5 @@
-// Package guard keeps the mark that the admission policy reads. It is one label on the
-// cluster object, so a node costs it no write.
+// Package guard keeps the label holds-keys on the cluster object, by which the admission policy
+// knows that a deletion would destroy keys. It is one label, so a node costs it no write.
 package guard
 
 import (
@@ -14,6 +14,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/predicate"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
+	"github.com/tecoperator/tec-operator/internal/fleet"
 	"github.com/tecoperator/tec-operator/internal/kube"
 )
 
@@ -55,7 +56,7 @@ func (g *guard) anyReleased(ctx context.Context, p *kube.Pass) (bool, error) {
 	}
 	// The cache may lag, but each change that it has yet to show brings us back here.
 	var machines v1alpha1.MachineList
-	if err := p.ListCached(ctx, &machines, client.UnsafeDisableDeepCopy); err != nil {
+	if err := p.Peek(ctx, &machines); err != nil {
 		return false, err
 	}
 	g.witness = ""
@@ -75,7 +76,7 @@ func (g *guard) mark(ctx context.Context, p *kube.Pass, name string) (time.Durat
 		return 0, err
 	}
 	return 0, kube.Edit(ctx, p, c, func(c *kube.Cluster) {
-		if holds && kube.Claimed(c) {
+		if holds && fleet.Claimed(c) {
 			c.Labels = kube.With(c.Labels, v1alpha1.HoldsKeysLabel, "true")
 		} else {
 			delete(c.Labels, v1alpha1.HoldsKeysLabel)

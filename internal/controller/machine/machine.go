@@ -5,7 +5,6 @@ package machine
 import (
 	"context"
 	"errors"
-	"fmt"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -18,6 +17,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
+	"github.com/tecoperator/tec-operator/internal/fleet"
+	"github.com/tecoperator/tec-operator/internal/keys"
 	"github.com/tecoperator/tec-operator/internal/kube"
 )
 
@@ -40,11 +41,11 @@ func Add(mgr manager.Manager, store *kube.Store, pendingTTL time.Duration) error
 		For(&v1alpha1.Machine{}).
 		Watches(&corev1.Secret{}, handler.EnqueueRequestsFromMapFunc(func(ctx context.Context, secret client.Object) []reconcile.Request {
 			withID := func(id string) []reconcile.Request {
-				return store.Requests(ctx, &v1alpha1.MachineList{}, client.MatchingFields{kube.ByMachineID: id})
+				return store.Requests(ctx, &v1alpha1.MachineList{}, client.MatchingFields{fleet.ByMachineID: id})
 			}
-			return append(withID(secret.GetName()), withID(idOfSecret(secret.GetName()))...)
+			return append(withID(secret.GetName()), withID(keys.MachineIDOf(secret.GetName()))...)
 		})).
-		Watches(&kube.Cluster{}, kube.EnqueueAll[v1alpha1.MachineList](store), builder.WithPredicates(kube.AdoptionChanged)).
+		Watches(&kube.Cluster{}, kube.EnqueueAll[v1alpha1.MachineList](store), builder.WithPredicates(fleet.AdoptionChanged)).
 		// A new node waits for its key, so these keep pace with the registration server.
 		WithOptions(kube.ControllerOptions(32)).
 		Complete(store.Reconciler(r.reconcile))
@@ -66,7 +67,7 @@ func (r *reconciler) reconcile(ctx context.Context, p *kube.Pass, name string) (
 		return 0, kube.Edit(ctx, p, m, func(m *v1alpha1.Machine) { controllerutil.RemoveFinalizer(m, v1alpha1.MachineFinalizer) })
 	}
 
-	key, err := ensureKeys(ctx, p, m)
+	key, err := keys.Ensure(ctx, p, m)
 	if err != nil {
 		return 0, err
 	}
@@ -75,18 +76,21 @@ func (r *reconciler) reconcile(ctx context.Context, p *kube.Pass, name string) (
 	if err = p.Step(func(p *kube.Pass) error { return adopt(ctx, p, m, key.OK) }); err == nil || !key.OK {
 		err = errors.Join(err, report(ctx, p, m, key))
 	}
+	if err == nil {
+		err = fleet.Migrate(ctx, p, m)
+	}
 	if err != nil {
 		return 0, err
 	}
-	if (!key.OK && key.Reason != v1alpha1.ReasonInvalidID) || key.rotation.Reason == v1alpha1.ReasonNextKeyLost {
+	if (!key.OK && key.Reason != v1alpha1.ReasonInvalidID) || key.Rotation.Reason == v1alpha1.ReasonNextKeyLost {
 		return lookAgain, nil
 	}
 	return r.expire(ctx, p, m)
 }
 
-// adopt adds the owner, and the finalizer once there is a key; see mayGenerate.
+// adopt adds the owner, and the finalizer once there is a key; package keys takes it to mean that.
 func adopt(ctx context.Context, p *kube.Pass, m *v1alpha1.Machine, hasKey bool) error {
-	cluster, err := p.Cluster(ctx)
+	cluster, err := fleet.Owner(ctx, p)
 	if err != nil {
 		return err
 	}
@@ -94,27 +98,23 @@ func adopt(ctx context.Context, p *kube.Pass, m *v1alpha1.Machine, hasKey bool) 
 		if hasKey {
 			controllerutil.AddFinalizer(m, v1alpha1.MachineFinalizer)
 		}
-		if kube.TakesMachines(cluster) {
+		if fleet.TakesMachines(cluster) {
 			kube.SetOwner(m, cluster)
 		}
 	})
 }
 
-func report(ctx context.Context, p *kube.Pass, m *v1alpha1.Machine, key keyState) error {
+func report(ctx context.Context, p *kube.Pass, m *v1alpha1.Machine, key keys.State) error {
 	if key.Reason == v1alpha1.ReasonKeyLost && kube.ReasonOf(m.Status.Conditions, v1alpha1.KeyReady) != key.Reason {
-		c, err := p.Live()
-		if err != nil {
+		if err := p.Warn(ctx, m, key.Reason, key.Message); err != nil {
 			return err
 		}
 		log.FromContext(ctx).Error(nil, key.Message)
-		if err := c.Warn(ctx, m, key.Reason, key.Message); err != nil {
-			log.FromContext(ctx).Error(err, "cannot record an event")
-		}
 	}
-	have, want := v1alpha1.MachineStatus{Key: m.Status.Key, NextKey: m.Status.NextKey}, v1alpha1.MachineStatus{Key: key.record, NextKey: key.rotation.next}
+	have, want := v1alpha1.MachineStatus{Key: m.Status.Key, NextKey: m.Status.NextKey}, v1alpha1.MachineStatus{Key: key.Record, NextKey: key.Rotation.Next}
 	findings := []kube.Finding{key.Finding}
-	if key.rotation.Type != "" {
-		findings = append(findings, key.rotation.Finding)
+	if key.Rotation.Type != "" {
+		findings = append(findings, key.Rotation.Finding)
 	}
 	have.Conditions, want.Conditions = kube.Conditions(m.Status.Conditions, m.Generation, findings...)
 	return kube.SetStatus(ctx, p, m, have, want)
@@ -122,24 +122,11 @@ func report(ctx context.Context, p *kube.Pass, m *v1alpha1.Machine, key keyState
 
 // expire deletes a Machine that one of Ignition's retries left behind.
 func (r *reconciler) expire(ctx context.Context, p *kube.Pass, m *v1alpha1.Machine) (time.Duration, error) {
-	// The mark alone is not enough: it comes back with a restored copy of the
+	// The label alone is not enough: it comes back with a restored copy of the
 	// Machine, whose key was not made for it.
 	unused := m.Pending() && m.KeyIsItsOwn() && m.Status.LastAttestationTime == nil
 	if !unused || r.pendingTTL <= 0 {
 		return 0, nil
 	}
-	if left := time.Until(m.CreationTimestamp.Add(r.pendingTTL)); left > 0 {
-		return left, nil
-	}
-	c, err := p.Live()
-	if err != nil {
-		return 0, err
-	}
-	// If the broker has cleared the mark since we read it, this conflicts.
-	err = c.Delete(ctx, m, client.Preconditions{UID: &m.UID, ResourceVersion: &m.ResourceVersion})
-	if client.IgnoreNotFound(err) != nil {
-		return 0, fmt.Errorf("expiring the Machine: %w", err)
-	}
-	log.FromContext(ctx).Info("expired a Machine whose key was never released", "after", r.pendingTTL.String())
-	return 0, nil
+	return p.Expire(ctx, m, r.pendingTTL)
 }

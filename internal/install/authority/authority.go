@@ -53,7 +53,7 @@ func New(now time.Time) (Pair, error) {
 
 // Load reads one. Its error never quotes the key.
 func Load(p Pair) (*CA, error) {
-	pair, err := tls.X509KeyPair(text.CleanPEM(p.Cert), text.CleanPEM(p.Key))
+	pair, err := tls.X509KeyPair(text.Pasted(p.Cert), text.Pasted(p.Key))
 	if err != nil || !pair.Leaf.IsCA {
 		return nil, errors.New("it does not hold a CA's certificate and that certificate's key")
 	}

@@ -74,6 +74,9 @@ var (
 	Servers = []*Server{Broker, Register, AKRegister}
 )
 
+// Labels select the server's pods.
+func (s *Server) Labels() map[string]string { return map[string]string{"app": s.App} }
+
 // ServicePort is the port that the cluster object asks for.
 func (s *Server) ServicePort(spec v1alpha1.TrustedExecutionClusterSpec) int32 {
 	port, _ := s.settings(spec)
@@ -96,11 +99,23 @@ func (s *Server) ManagedSecret() string { return "tec-tls-" + s.Command }
 const (
 	// CASecret holds the CA of managed TLS.
 	CASecret = "tec-ca"
+	// SessionSecret holds the key that the broker's replicas share.
+	SessionSecret = "tec-session-key" //nolint:gosec // a name
+	// TrusteeSecret holds the keys of Trustee's admin API.
+	TrusteeSecret = "trustee-auth" //nolint:gosec // a name
 	// ChallengeSecret holds the key that the replicas of attestation-key-register share.
 	ChallengeSecret = "tec-challenge-key" //nolint:gosec // a name
 )
 
+// RandomKeyField is the entry of SessionSecret and of ChallengeSecret.
+const RandomKeyField = "key"
+
+// FormatFlag is given to each server's pod. A release that keeps state in annotations does not start
+// with it, so a pod that has it is none of those, whichever image it names.
+const FormatFlag = "typed-state"
+
 // OwnsSecret reports whether that name is one of those, or a managed certificate's.
 func OwnsSecret(name string) bool {
-	return name == CASecret || name == ChallengeSecret || slices.ContainsFunc(Servers, func(s *Server) bool { return s.ManagedSecret() == name })
+	return slices.Contains([]string{CASecret, SessionSecret, TrusteeSecret, ChallengeSecret}, name) ||
+		slices.ContainsFunc(Servers, func(s *Server) bool { return s.ManagedSecret() == name })
 }

@@ -9,8 +9,8 @@ import (
 
 	"filippo.io/age"
 
-	"github.com/tecoperator/tec-operator/internal/fleet"
 	"github.com/tecoperator/tec-operator/internal/node/luks"
+	"github.com/tecoperator/tec-operator/internal/server/index"
 	"github.com/tecoperator/tec-operator/internal/wire/kbs"
 	"github.com/tecoperator/tec-operator/test/fixture"
 )
@@ -28,7 +28,7 @@ func TestFormatOneAndItsTokenStillOpen(t *testing.T) {
 	token := fixture.Must(luks.ParseHeader(stored("luks-metadata.json"))).Tokens[0]
 	id, _, _ := kbs.ParseKeyPath(token.Path)
 
-	index := fleet.NewSnapshot(func() error { return nil })
+	index := index.NewSnapshot(func() error { return nil })
 	fixture.Check(index.Load(b.Objects))
 	approved, _ := index.MachinesOf(b.Machines[0].Status.Binding.Fingerprint)
 	if len(approved) != 1 || approved[0].ID != id || !index.Policy().Judge(b.Machines[0].Status.LastBoot).Allowed() {

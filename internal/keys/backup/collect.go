@@ -6,12 +6,14 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -19,8 +21,9 @@ import (
 	"github.com/tecoperator/tec-operator/internal/fleet"
 	"github.com/tecoperator/tec-operator/internal/install/authority"
 	"github.com/tecoperator/tec-operator/internal/install/component"
+	"github.com/tecoperator/tec-operator/internal/keys"
 	"github.com/tecoperator/tec-operator/internal/kube"
-	"github.com/tecoperator/tec-operator/internal/wire/kbs"
+	"github.com/tecoperator/tec-operator/internal/policy/binding"
 )
 
 // remade are the Secrets that the operator can make again, with no node the worse for it.
@@ -44,35 +47,23 @@ func Collect(ctx context.Context, c *kube.Client) (b *Backup, err error) {
 
 // list reads Secrets last, so that it has every key that was on a Machine's record.
 func list(ctx context.Context, c *kube.Client) (fleet.Objects, error) {
-	var (
-		clusters v1alpha1.TrustedExecutionClusterList
-		images   v1alpha1.ApprovedImageList
-		machines v1alpha1.MachineList
-		aks      v1alpha1.AttestationKeyList
-		secrets  corev1.SecretList
-	)
-	for _, list := range []client.ObjectList{&clusters, &images, &machines, &aks, &secrets} {
-		if err := c.List(ctx, list, client.InNamespace(c.Namespace)); err != nil {
-			return fleet.Objects{}, err
-		}
+	lean := func(ctx context.Context, into client.ObjectList, _ ...client.ListOption) error {
+		return cmp.Or(c.ListHere(ctx, into), meta.EachListItem(into, func(item runtime.Object) error {
+			item.(client.Object).SetManagedFields(nil) //nolint:forcetypeassert // as every list's items are
+			return nil
+		}))
 	}
-	return fleet.Objects{
-		Cluster: kube.Active(clusters.Items), Images: pointers(images.Items), Machines: pointers(machines.Items),
-		AttestationKeys: pointers(aks.Items), Secrets: pointers(secrets.Items),
-	}, nil
+	all, err := fleet.Read(ctx, lean)
+	if err != nil {
+		return all, err
+	}
+	secrets, err := keys.List(ctx, lean)
+	all.Secrets = slices.Collect(maps.Values(secrets))
+	return all, err
 }
 
-func pointers[T any, P interface {
-	*T
-	client.Object
-}](items []T) []P {
-	out := make([]P, len(items))
-	for i := range items {
-		out[i] = &items[i]
-		out[i].SetManagedFields(nil)
-	}
-	return out
-}
+// checksum is that of the disk key in a Secret, or "" if it has none or is nil.
+func checksum(s *corev1.Secret) string { return keys.In(s).Checksum() }
 
 // Select keeps what belongs in a backup: nothing that is revoked, no one else's Secret, and
 // none that the operator can make again.
@@ -124,16 +115,6 @@ func index[O client.Object](objects []O) map[string]O {
 	return named
 }
 
-// checksum is that of the disk key in a Secret, or "" if it has none or is nil.
-func checksum(s *corev1.Secret) string {
-	if s != nil {
-		if key, err := kbs.ParseDiskKey(s.Data[kbs.DiskKeyField]); err == nil {
-			return key.Checksum()
-		}
-	}
-	return ""
-}
-
 // Missing names the Machines that have had a key which the backup lacks, and the CA if it lacks that.
 func (b *Backup) Missing() (names []string) {
 	secrets := index(b.Secrets)
@@ -176,32 +157,31 @@ func (b *Backup) Unstaged() (names []string) {
 // KeysDigest changes when a key is released, staged or deleted, or changes hands. It does
 // not change when a node confirms a staged key, which a backup has by then.
 func KeysDigest(machines []*v1alpha1.Machine) string {
-	var keys []string
+	var sums []string
 	for _, m := range machines {
 		if records := m.KeyRecords(); m.Released() && m.DeletionTimestamp == nil {
 			key := records[len(records)-1].Checksum
 			if m.Status.Binding != nil {
 				key += string(m.Status.Binding.Fingerprint)
 			}
-			keys = append(keys, key+m.Annotations[v1alpha1.VTPMAnnotation])
+			sums = append(sums, key+string(m.State().VTPM))
 		}
 	}
-	slices.Sort(keys)
-	sum := sha256.Sum256([]byte(strings.Join(keys, " ")))
+	slices.Sort(sums)
+	sum := sha256.Sum256([]byte(strings.Join(sums, " ")))
 	return hex.EncodeToString(sum[:16])
 }
 
-// Exempt takes each bound Machine out of expiry's reach, in the cluster and in o. A broker
+// Exempt keeps each bound Machine from expiring, in the cluster and in o. A broker
 // can release its key from a copy without the cluster ever hearing of it.
 func Exempt(ctx context.Context, c *kube.Client, o *fleet.Objects) error {
 	for i, m := range o.Machines {
-		// Without the mark, a Machine that has no key yet would never be given one.
-		if !m.Pending() || m.Status.Key == nil || m.Status.Binding == nil || fleet.AwaitsVTPM(o.Cluster, m, time.Now()) {
+		// Without the pending label, a Machine that has no key yet would never be given one.
+		if !m.Pending() || m.Status.Key == nil || m.Status.Binding == nil || awaitsVTPM(o.Cluster, m) {
 			continue
 		}
 		patched := m.DeepCopy()
-		patch := fmt.Appendf(nil, `{"metadata":{"uid":%q,"labels":{%q:null}}}`, m.UID, v1alpha1.PendingLabel)
-		if err := c.Patch(ctx, patched, client.RawPatch(types.MergePatchType, patch)); client.IgnoreNotFound(err) != nil {
+		if err := c.SetLabel(ctx, patched, v1alpha1.PendingLabel, nil); client.IgnoreNotFound(err) != nil {
 			return fmt.Errorf("keeping %s from expiring: %w", m.Name, err)
 		} else if err == nil && patched.DeletionTimestamp == nil {
 			o.Machines[i] = m.DeepCopy()
@@ -209,6 +189,16 @@ func Exempt(ctx context.Context, c *kube.Client, o *fleet.Objects) error {
 		}
 	}
 	return nil
+}
+
+// awaitsVTPM reports whether a Machine may be about to take a vTPM, which it could not without its
+// pending label. c may be nil.
+func awaitsVTPM(c *kube.Cluster, m *v1alpha1.Machine) bool {
+	if c == nil {
+		return false
+	}
+	vms := c.Spec.BootPolicy.ConfidentialVMs
+	return len(vms.SNP.LaunchMeasurements)+len(vms.TDX.LaunchMeasurements) > 0 && binding.OpenToVTPM(m, c.Spec.Enrollment.Mode, time.Now())
 }
 
 // Record notes on the cluster object that this backup has been written.

@@ -13,7 +13,7 @@ import (
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
 	"github.com/tecoperator/tec-operator/internal/attest/evidence"
 	"github.com/tecoperator/tec-operator/internal/install/component"
-	"github.com/tecoperator/tec-operator/internal/kube"
+	"github.com/tecoperator/tec-operator/internal/keys"
 	"github.com/tecoperator/tec-operator/internal/wire/kbs"
 )
 
@@ -40,7 +40,7 @@ func content(s *corev1.Secret) [sha256.Size]byte {
 func keysByMachine(aks []*v1alpha1.AttestationKey) map[string][]*v1alpha1.AttestationKey {
 	keys := map[string][]*v1alpha1.AttestationKey{}
 	for _, ak := range aks {
-		id := kube.MachineID(ak.Spec.UUID)
+		id := ak.Spec.MachineID()
 		keys[id] = append(keys[id], ak)
 	}
 	return keys
@@ -87,7 +87,7 @@ func (b *Backup) unregistered(earlier map[string][]*v1alpha1.AttestationKey) (go
 		for _, ak := range earlier[m.Spec.ID] {
 			if present[ak.Name] != nil {
 				continue
-			} else if key, err := evidence.ParseAKPEM(ak.Spec.PublicKey); err == nil && m.BoundTo(key.Fingerprint()) {
+			} else if key, err := evidence.AKOf(ak); err == nil && m.BoundTo(key.Fingerprint()) {
 				present[ak.Name], gone = ak, append(gone, ak)
 			}
 		}
@@ -157,15 +157,15 @@ func (b *Backup) Only(machine string) error {
 }
 
 // DiskKeys returns every key that a Machine is known to have had, departed ones too.
-func (b *Backup) DiskKeys(machineID string) (keys []kbs.DiskKey) {
+func (b *Backup) DiskKeys(machineID string) (found []kbs.DiskKey) {
 	secrets := slices.Clone(b.Secrets)
 	for _, d := range b.Departed {
 		secrets = append(secrets, d.Secret)
 	}
 	for _, s := range secrets {
-		if key, err := kbs.ParseDiskKey(s.Data[kbs.DiskKeyField]); err == nil && strings.HasPrefix(s.Name, machineID) {
-			keys = append(keys, key)
+		if key := keys.In(s); key.Checksum() != "" && strings.HasPrefix(s.Name, machineID) {
+			found = append(found, key)
 		}
 	}
-	return keys
+	return found
 }

@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"github.com/tecoperator/tec-operator/internal/fleet"
+	"github.com/tecoperator/tec-operator/internal/server/index"
 	"github.com/tecoperator/tec-operator/test/fixture"
 )
 
@@ -13,7 +14,7 @@ func TestADepartedMachineKeepsTheAttestationKeyThatWentFirst(t *testing.T) {
 	last, path := fixture.Must(Read(formatOne, identities())), filepath.Join(t.TempDir(), "live")
 	all, binding := last.Objects, last.Machines[0].Status.Binding
 	served := func(b *Backup) bool {
-		index := fleet.NewSnapshot(func() error { return nil })
+		index := index.NewSnapshot(func() error { return nil })
 		fixture.Check(index.Load(b.Objects))
 		approved, _ := index.MachinesOf(binding.Fingerprint)
 		return len(approved) == 1

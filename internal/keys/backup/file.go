@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"os"
 	"slices"
 	"time"
@@ -20,8 +21,9 @@ import (
 	"github.com/tecoperator/tec-operator/internal/text"
 )
 
-// Format is the version that we write. Every earlier one must keep opening.
-const Format = 1
+// Format is the version that we write. Every earlier one must keep opening. Format 2 differs from
+// 1 only in its objects, which may have typed state where those had annotations.
+const Format = 2
 
 const maxSize = 1 << 30
 
@@ -64,8 +66,8 @@ func (b *Backup) Write(path string) error {
 	})
 }
 
-// IsOtherFile reports whether a file has content that is not age's, as an identity has.
-func IsOtherFile(path string) bool {
+// isOtherFile reports whether a file has content that is not age's, as an identity has.
+func isOtherFile(path string) bool {
 	if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() {
 		return false // writing it will say what is wrong
 	}
@@ -109,7 +111,6 @@ func Read(path string, identities []age.Identity) (*Backup, error) {
 // Parse reads the decrypted content. It refuses a field that it does not know, which
 // could be a rule that it would then not enforce.
 func Parse(plain []byte) (*Backup, error) {
-	plain = text.Clean(plain)
 	var head struct{ Format int }
 	if json.Unmarshal(plain, &head) != nil || head.Format < 1 {
 		return nil, errors.New("it decrypts, but is not a backup of tec")
@@ -127,4 +128,23 @@ func Parse(plain []byte) (*Backup, error) {
 		return nil, errors.New("it lists an empty object")
 	}
 	return b, nil
+}
+
+// MayReplace keeps a scheduled backup from replacing a good file once the damage is done.
+func (b *Backup) MayReplace(file string) error {
+	info, err := os.Stat(file)
+	switch missing, isNew := b.Missing(), errors.Is(err, fs.ErrNotExist); {
+	case b.Cluster == nil && len(b.Machines) == 0:
+		return fmt.Errorf("the namespace %s has no TrustedExecutionCluster and no Machine; -n names another", b.Namespace)
+	case isNew:
+	case isOtherFile(file):
+		return fmt.Errorf("%s is not a backup, so it is not replaced", file)
+	case len(missing) > 0:
+		return fmt.Errorf("the keys of %s are lost, and %s may be their last copy; restore them, or back up to a new file", text.Some(missing, 3), file)
+	case len(b.Machines) == 0 || b.Cluster == nil || b.Cluster.DeletionTimestamp != nil:
+		return fmt.Errorf("the namespace %s has no Machine or no lasting cluster object, and %s may have; back up to a new file", b.Namespace, file)
+	case err == nil && b.Cluster.Annotations[v1alpha1.BackupTimeAnnotation] == "" && info.ModTime().Before(b.Cluster.CreationTimestamp.Time):
+		return fmt.Errorf("%s is older than this cluster object, and may be the last copy of an earlier cluster's keys; move it aside first", file)
+	}
+	return nil
 }

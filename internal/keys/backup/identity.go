@@ -16,7 +16,7 @@ const maxIdentityFile = 64 << 10
 // ParseRecipients reads age public keys. Its errors never quote one, in case it is a private key.
 func ParseRecipients(keys []string) (recipients []age.Recipient, err error) {
 	for i, key := range keys {
-		key = string(text.Clean([]byte(key)))
+		key = string(text.Pasted([]byte(key)))
 		if strings.Contains(strings.ToUpper(key), "AGE-SECRET-KEY") {
 			return nil, fmt.Errorf(`recipient %d is a private key; give its public key, which "age-keygen -y" prints`, i+1)
 		}
@@ -50,7 +50,7 @@ func ReadIdentities(path string) ([]age.Identity, error) {
 
 // ParseIdentities reads that file's content. Its error never quotes it.
 func ParseIdentities(content []byte) ([]age.Identity, error) {
-	identities, err := age.ParseIdentities(bytes.NewReader(text.CleanPEM(content)))
+	identities, err := age.ParseIdentities(bytes.NewReader(text.Pasted(content)))
 	if err != nil {
 		return nil, errors.New(`it is not an age identity file, whose lines are comments or begin with "AGE-SECRET-KEY-"`)
 	}

@@ -119,7 +119,7 @@ func (p *planner) create(obj client.Object) {
 func (p *planner) meta(old metav1.ObjectMeta) metav1.ObjectMeta {
 	m := metav1.ObjectMeta{Name: old.Name, Namespace: p.client.Namespace, Labels: maps.Clone(old.Labels), Annotations: maps.Clone(old.Annotations)}
 	delete(m.Labels, v1alpha1.PendingLabel)
-	delete(m.Annotations, v1alpha1.ClusterUIDAnnotation)
+	v1alpha1.SetAdoptedBy(&m, "")
 	delete(m.Annotations, v1alpha1.ConfirmDeleteAnnotation)
 	return m
 }
@@ -169,7 +169,10 @@ func (p *planner) attestationKeys(aks []*v1alpha1.AttestationKey) {
 		if p.keys[ak.Name] != nil {
 			p.add(Keep, ak, "", nil)
 		} else {
-			p.create(&v1alpha1.AttestationKey{ObjectMeta: p.meta(ak.ObjectMeta), Spec: ak.Spec})
+			created := &v1alpha1.AttestationKey{ObjectMeta: p.meta(ak.ObjectMeta), Spec: ak.Spec}
+			created.Spec.Claim = "" // in format 1, as a Machine is
+			created.SetClaim(ak.Claim())
+			p.create(created)
 		}
 	}
 }

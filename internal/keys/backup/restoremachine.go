@@ -1,6 +1,7 @@
 package backup
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"slices"
@@ -8,11 +9,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/client-go/util/retry"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
-	"github.com/tecoperator/tec-operator/internal/fleet"
 	"github.com/tecoperator/tec-operator/internal/kube"
 )
 
@@ -33,8 +32,11 @@ func (p *planner) machine(m *v1alpha1.Machine, secrets []*corev1.Secret, aks []*
 	switch {
 	case have == nil:
 		p.add(Create, m, "", func(ctx context.Context) error {
-			// The finalizer tells the operator that this Machine has had its key.
+			// It is created in format 1, which every CRD and every pod understands. The operator migrates it.
 			created := &v1alpha1.Machine{ObjectMeta: p.meta(m.ObjectMeta), Spec: m.Spec}
+			created.Spec.State = nil
+			created.SetState(m.State())
+			// The finalizer tells the operator that this Machine has had its key.
 			if m.Status.Key != nil || controllerutil.ContainsFinalizer(m, v1alpha1.MachineFinalizer) {
 				created.Finalizers = []string{v1alpha1.MachineFinalizer}
 			}
@@ -94,19 +96,19 @@ func (p *planner) contradiction(m, have *v1alpha1.Machine, secrets []*corev1.Sec
 	return ""
 }
 
-// caughtUp is have with the spec and marks that go with the records that it lacks.
+// caughtUp is have with the spec and state that go with the records that it lacks.
 func caughtUp(have, m *v1alpha1.Machine) *v1alpha1.Machine {
 	want := have.DeepCopy()
 	want.Spec.KeyGeneration = max(have.Spec.KeyGeneration, m.Spec.KeyGeneration)
-	if m.ConfirmedGeneration() > have.ConfirmedGeneration() {
-		want.Annotations = kube.With(want.Annotations, v1alpha1.KeyConfirmedAnnotation, m.Annotations[v1alpha1.KeyConfirmedAnnotation])
-	}
-	if since, logged := m.Annotations[v1alpha1.EventLogSinceAnnotation]; logged && have.Status.Binding == nil {
-		want.Annotations = kube.With(want.Annotations, v1alpha1.EventLogSinceAnnotation, since)
-	}
+	state, saved := have.State(), m.State()
+	state.ConfirmedKeyGeneration = max(state.ConfirmedKeyGeneration, saved.ConfirmedKeyGeneration)
 	// Without it, the key that the pin registered would get the disk.
-	if vtpm, bound := m.Annotations[v1alpha1.VTPMAnnotation]; bound && !fleet.VTPMOf(have).Held {
-		want.Annotations = kube.With(want.Annotations, v1alpha1.VTPMAnnotation, vtpm)
+	state.VTPM = cmp.Or(state.VTPM, saved.VTPM)
+	if have.Status.Binding == nil {
+		state.EventLogSince = cmp.Or(saved.EventLogSince, state.EventLogSince)
+	}
+	if !equality.Semantic.DeepEqual(state, have.State()) {
+		want.SetState(state)
 	}
 	return want
 }
@@ -142,7 +144,7 @@ func (p *planner) complete(ctx context.Context, m *v1alpha1.Machine) error {
 		}
 		want := caughtUp(have, m)
 		if !equality.Semantic.DeepEqual(have, want) {
-			if err := p.client.Patch(ctx, want, client.MergeFromWithOptions(have, client.MergeFromWithOptimisticLock{})); err != nil {
+			if err := p.client.Change(ctx, have, want); err != nil {
 				return err
 			}
 		}

@@ -16,6 +16,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/tecoperator/tec-operator/internal/text"
 	"github.com/tecoperator/tec-operator/internal/version"
 	"github.com/tecoperator/tec-operator/internal/wire/pin"
 )
@@ -38,7 +39,7 @@ func NewClient(server pin.Server) (*Client, error) {
 	config := &tls.Config{MinVersion: tls.VersionTLS12}
 	if server.Cert != "" {
 		config.RootCAs = x509.NewCertPool()
-		if !config.RootCAs.AppendCertsFromPEM([]byte(server.Cert)) {
+		if !config.RootCAs.AppendCertsFromPEM(text.Pasted([]byte(server.Cert))) {
 			return nil, errors.New(`its "cert" holds no PEM certificate`)
 		}
 	}

@@ -35,7 +35,7 @@ func (l logged) Quote(data []byte) (kbs.TPMEvidence, error) {
 // the kernel's is for the broker to refuse; a log that was asked for must be there.
 func (a *agent) eventLog(t *tpm.TPM) ([]byte, error) {
 	if a.logPath != "" {
-		log, err := text.ReadFile(a.logPath, kbs.MaxEventLog)
+		log, err := text.ReadBinary(a.logPath, kbs.MaxEventLog)
 		if err != nil {
 			return nil, fmt.Errorf("TEC_EVENTLOG: %w", err)
 		}
@@ -44,7 +44,7 @@ func (a *agent) eventLog(t *tpm.TPM) ([]byte, error) {
 	if !t.Device {
 		return nil, nil
 	}
-	log, err := text.ReadFile(kernelLogPath(a.tpmPath), kbs.MaxEventLog)
+	log, err := text.ReadBinary(kernelLogPath(a.tpmPath), kbs.MaxEventLog)
 	if errors.Is(err, fs.ErrNotExist) {
 		a.say("the kernel has no event log, or securityfs is not mounted; attesting without one")
 	} else if err != nil {

@@ -14,7 +14,7 @@ var DefaultKernelArguments = []v1alpha1.ArgumentPattern{
 	"ro", "rw", "quiet", "rhgb", "splash", "nomodeset", "no_timer_check", "loglevel=*", "panic=*", "console=*", "console=*,*", "consoleblank=*",
 	"root=UUID=*", "root=LABEL=*", "root=/dev/mapper/*", "root=/dev/disk/by-*", "rootflags=prjquota", "rootflags=subvol=*", "boot=UUID=*",
 	"rootfstype=xfs", "rootfstype=ext4", "rootfstype=btrfs", "rootfstype=erofs",
-	"ostree=/ostree/boot.*", "ignition.platform.id=*", firstBootArgument, firstBootArgument + "=1",
+	"ostree=/ostree/boot.*", "ignition.platform.id=*", FirstBootArgument, FirstBootArgument + "=1",
 	"rd.luks.uuid=*", "rd.luks.name=*=*", "rd.luks.options=_netdev", "rd.luks.options=discard", "rd.luks.options=_netdev,discard",
 	"rd.lvm.lv=*", "rd.md.uuid=*", "rd.neednet=1", "rd.shell=0", "rd.emergency=halt", "rd.emergency=poweroff", "rd.emergency=reboot",
 	"ip=*", "nameserver=*", "net.ifnames=*", "biosdevname=*",
@@ -22,8 +22,8 @@ var DefaultKernelArguments = []v1alpha1.ArgumentPattern{
 	"systemd.unified_cgroup_hierarchy=*", "cgroup_no_v1=all", "nvme_core.io_timeout=*",
 }
 
-// firstBootArgument has Ignition run, with a config that is not measured.
-const firstBootArgument = "ignition.firstboot"
+// FirstBootArgument has Ignition run, with a config that is not measured.
+const FirstBootArgument = "ignition.firstboot"
 
 // wildcard has no quote or backslash, which could change where the kernel splits
 // arguments; no comma or equals sign, which would let one option bring another; and
@@ -65,7 +65,7 @@ func (a arguments) check(commandLine string) (refused string, firstBoot bool) {
 		if argument != "" && (!allowed || loadsFile.MatchString(argument[len(name):])) {
 			return argument, false
 		}
-		firstBoot = firstBoot || name == firstBootArgument
+		firstBoot = firstBoot || name == FirstBootArgument
 	}
 	return "", firstBoot
 }

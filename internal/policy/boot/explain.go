@@ -3,7 +3,6 @@ package boot
 import (
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
 	"github.com/tecoperator/tec-operator/internal/attest/boot"
@@ -21,6 +20,7 @@ type Explanation struct {
 	EventLog    bool         `json:"eventLog"`
 	CommandLine string       `json:"commandLine,omitempty"`
 	PCRs        []Comparison `json:"pcrs"`
+	Traits      Traits       `json:"-"`
 }
 
 // Comparison is one register.
@@ -54,17 +54,14 @@ const (
 	Unknown Result = "unknown"
 )
 
-// Explain judges a boot as the broker would for a node with that history.
-func (p *Policy) Explain(record *v1alpha1.BootRecord, history History, now time.Time) Explanation {
+// Explain judges a boot, whichever node presents it.
+func (p *Policy) Explain(record *v1alpha1.BootRecord) Explanation {
 	s, v := seen{record}, p.Judge(record)
 	c := v.nearest
 	if c == nil {
 		c = p.nearest(s)
 	}
-	if refused, ok := history.Admit(v.Traits, now); v.Allowed() && !ok {
-		v = refused
-	}
-	e := Explanation{Allowed: v.Allowed(), Reason: v.Reason, Message: v.Message, EventLog: s.EventLog, PCRs: []Comparison{}}
+	e := Explanation{Allowed: v.Allowed(), Traits: v.Traits, Reason: v.Reason, Message: v.Message, EventLog: s.EventLog, PCRs: []Comparison{}}
 	if e.CommandLine = strings.Join(slices.Compact(slices.Clone(s.LoadOptions)), " "); s.GRUB != nil {
 		e.CommandLine = s.GRUB.CommandLine
 	}

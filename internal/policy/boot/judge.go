@@ -14,14 +14,20 @@ type Verdict struct {
 	// Loaders and Kernel are the approvals that the boot rests on. Both are nil in
 	// a refusal.
 	Loaders, Kernel *Image
-	// Traits are for History.Admit.
-	Traits Traits
+	Traits          Traits
 	// Reason and Message explain a refusal.
 	Reason  v1alpha1.Reason
 	Message string
 
 	// nearest is the approved boot that this one is, or is most like. It may be nil.
 	nearest *candidate
+}
+
+// Traits are what an approved boot has that one node may be allowed and another not.
+type Traits struct {
+	EventLog bool
+	// FirstBoot is true if its command line has Ignition run.
+	FirstBoot bool
 }
 
 // Allowed reports whether the boot is approved.
@@ -43,8 +49,9 @@ func (r *refusal) near(c *candidate) Verdict {
 	return Verdict{Reason: r.reason, Message: r.message, nearest: c}
 }
 
-// Judge says whether a boot is approved. Whether this node may present it is then
-// for History.Admit.
+// Judge says whether a boot is approved. It believes the record, so that a stored boot or an
+// unverified log can be explained. No key follows from that: package release takes no Verdict and
+// no record, only an attest.Proof, which it has judged itself.
 func (p *Policy) Judge(record *v1alpha1.BootRecord) Verdict {
 	s := seen{record}
 	if r := cmp.Or(p.vms.check(record.ConfidentialVM), p.checkEvidence(s)); r != nil {
@@ -145,11 +152,18 @@ func secureBootOff(loaders *Image) *refusal {
 			"Turn Secure Boot on in this node's firmware.", loaders.Name)
 }
 
+// measuresKernel reports whether a label's PCR 4 has a program beyond shim and GRUB.
+func measuresKernel(label v1alpha1.VerbatimBoot) bool {
+	const shimAndGRUB = 2
+	programs := slices.DeleteFunc(slices.Clone(boot.VerbatimEvents(label, 4)), boot.IsMarker)
+	return len(programs) > shimAndGRUB
+}
+
 func (j *judgement) checkSecureBoot() *refusal {
 	ranGRUB := j.Kernel != nil || (j.verbatim != nil && j.value(8) != boot.Zero)
 	switch {
-	case ranGRUB && j.verbatim != nil && len(slices.DeleteFunc(slices.Clone(boot.VerbatimEvents(*j.verbatim, 4)), boot.IsMarker)) <= 2:
-		return secureBootOff(j.loaders) // shim and GRUB alone, whatever else the label says
+	case ranGRUB && j.verbatim != nil && !measuresKernel(*j.verbatim):
+		return secureBootOff(j.loaders)
 	case !j.EventLog && j.requireSecureBoot && len(j.platforms) == 0:
 		return refuse(v1alpha1.ReasonSecureBootUnproven,
 			"spec.bootPolicy requires Secure Boot, and nothing proves that it is on: this node sent no event log, and no platform is pinned. "+

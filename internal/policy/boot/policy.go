@@ -1,5 +1,5 @@
-// Package boot judges verified facts against the approved images. It does no
-// I/O, so the broker and every explanation get their answer from the same call.
+// Package boot judges a boot against the approved images and the boot policy. It does no I/O,
+// so the broker and every explanation get their answer from the same call.
 package boot
 
 import (

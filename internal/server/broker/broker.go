@@ -1,7 +1,9 @@
-// Package broker releases disk keys, over Trustee's key broker protocol.
+// Package broker serves disk keys over Trustee's key broker protocol. Package release decides who
+// gets one; this package gathers the facts for that, and records the outcome.
 package broker
 
 import (
+	"cmp"
 	"context"
 	"log/slog"
 	"net/http"
@@ -12,10 +14,11 @@ import (
 	"k8s.io/utils/lru"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
-	"github.com/tecoperator/tec-operator/internal/confidential"
-	"github.com/tecoperator/tec-operator/internal/fleet"
+	"github.com/tecoperator/tec-operator/internal/collateral"
 	"github.com/tecoperator/tec-operator/internal/kube"
+	"github.com/tecoperator/tec-operator/internal/policy/release"
 	"github.com/tecoperator/tec-operator/internal/server/httpd"
+	"github.com/tecoperator/tec-operator/internal/server/index"
 	"github.com/tecoperator/tec-operator/internal/server/metrics"
 	"github.com/tecoperator/tec-operator/internal/wire/kbs"
 )
@@ -33,20 +36,22 @@ type Options struct {
 	// Servers, unless nil, lets nodes rotate their keys.
 	Servers Servers
 	// Vendors vouch for confidential VMs. Nil means that none does.
-	Vendors *confidential.Vendors
+	Vendors *collateral.Vendors
 }
 
 // Broker is an http.Handler.
 type Broker struct {
 	*http.ServeMux
-	index    *fleet.Index
-	recorder records
-	vms      *confidential.Verifier
+	options Options
+	index   *index.Index
+	// change stores a Machine's record, on the condition that it is still as before.
+	change func(ctx context.Context, before, after *v1alpha1.Machine) error
+	// recorder is nil if there is no Kubernetes.
+	recorder   *recorder
+	collateral *collateral.Cache
 	// boots holds each attested boot by its session's nonce, for the Machine's status.
 	// It is too large for the cookie, so a replica that lacks it writes none.
 	boots    *lru.Cache
-	log      *slog.Logger
-	now      func() time.Time
 	released prometheus.Counter
 }
 
@@ -57,121 +62,127 @@ func Start(ctx context.Context, target kube.Target, options Options) (*Broker, e
 	if err != nil {
 		return nil, err
 	}
-	index := fleet.Watch(ctx, c, options.MaxStale)
-	recorder := startRecorder(ctx, c, index, options.Log)
-	b := assemble(ctx, index, recorder, options)
-	rotation{b, recorder, options.Servers}.routes(b.ServeMux)
+	b := assemble(ctx, index.Watch(ctx, c, options.MaxStale), options)
+	b.recorder = startRecorder(ctx, c, b.index, options.Log)
+	b.change = func(ctx context.Context, before, after *v1alpha1.Machine) error { return c.Change(ctx, before, after) }
+	b.Handle("GET "+kbs.RotationPath+"{path...}", b.step("rotation", b.planRotation))
+	b.Handle("POST "+kbs.RotationPath+"{path...}", b.step("rotation", b.confirmRotation))
 	return b, nil
 }
 
-func assemble(ctx context.Context, index *fleet.Index, recorder records, options Options) *Broker {
-	b := &Broker{index: index, recorder: recorder, boots: lru.New(maxBoots), log: options.Log, now: options.Now}
-	if b.now == nil {
-		b.now = time.Now
-	}
-	b.vms = confidential.NewVerifier(options.Vendors, b.now)
-
-	mux := httpd.NewMux(func(context.Context) error {
-		_, err := b.index.SessionKey()
-		return err
-	})
-	mux.Handle("POST "+kbs.BasePath+"/auth", b.step("auth", b.auth))
-	mux.Handle("POST "+kbs.BasePath+"/attest", b.step("attest", b.attest))
-	mux.Handle("GET "+kbs.BasePath+"/resource/{path...}", b.step("resource", b.entitled(b.resource)))
-	b.ServeMux, b.released = mux, metrics.Attestations.WithLabelValues("released", string(v1alpha1.ReasonKeyReleased))
-	go wait.UntilWithContext(ctx, func(context.Context) { b.showReadiness() }, time.Second)
+// FromSnapshot makes a broker that needs no Kubernetes. Its outcomes go to its log alone,
+// and it takes no part in a rotation.
+func FromSnapshot(ctx context.Context, snapshot *index.Snapshot, options Options) *Broker {
+	b := assemble(ctx, snapshot.Index, options)
+	b.change = func(_ context.Context, before, after *v1alpha1.Machine) error { return snapshot.Change(before, after) }
 	return b
 }
 
-func (b *Broker) showReadiness() {
-	ready := 0.0
-	if _, err := b.index.SessionKey(); err == nil {
-		ready = 1
+func assemble(ctx context.Context, ix *index.Index, o Options) *Broker {
+	if o.Vendors = cmp.Or(o.Vendors, &collateral.Vendors{}); o.Now == nil {
+		o.Now = time.Now
 	}
-	metrics.BrokerReady.WithLabelValues().Set(ready)
+	ready := func(context.Context) error {
+		_, err := ix.SessionKey()
+		return err
+	}
+	b := &Broker{
+		ServeMux: httpd.NewMux(ready), options: o, index: ix, collateral: collateral.NewCache(o.Vendors.Source, o.Now), boots: lru.New(maxBoots),
+		released: metrics.Attestations.WithLabelValues("released", string(v1alpha1.ReasonKeyReleased)),
+	}
+	b.Handle("POST "+kbs.BasePath+"/auth", b.step("auth", b.auth))
+	b.Handle("POST "+kbs.BasePath+"/attest", b.step("attest", b.attest))
+	b.Handle("GET "+kbs.BasePath+"/resource/{path...}", b.step("resource", b.resource))
+	go wait.UntilWithContext(ctx, func(ctx context.Context) {
+		if gauge := metrics.BrokerReady.WithLabelValues(); ready(ctx) == nil {
+			gauge.Set(1)
+		} else {
+			gauge.Set(0)
+		}
+	}, time.Second)
+	return b
 }
 
-// Drain waits until the outcomes so far are on their Machines. Call it last.
+// Drain waits until the outcomes so far are on their Machines. Call it last, on a broker from Start.
 func (b *Broker) Drain() { b.recorder.drain() }
 
-// exchange is one request of the three.
+// exchange is one request, and what has become known of it.
 type exchange struct {
 	w          http.ResponseWriter
 	r          *http.Request
-	sessionKey *fleet.SessionKey
+	sessionKey *release.SessionKey
+
+	session release.Session
+	ak      v1alpha1.Fingerprint
+	boot    *v1alpha1.BootRecord
+	// status, unless zero, replaces the one that goes with a refusal's kind.
+	status int
 }
 
 // refusal is any answer but 200.
-type refusal struct {
-	status int
-	kind   kbs.ProblemKind
-	detail string
+type refusal = release.Refusal
 
-	// These are set once a fresh quote has shown who is asking. Until then nothing
-	// is recorded on any Machine, so a stranger cannot change a status.
-	ak       v1alpha1.Fingerprint
-	reason   v1alpha1.Reason
-	machines []*fleet.Machine
-	boot     *v1alpha1.BootRecord
+func fail(kind kbs.ProblemKind, message string) *refusal {
+	return &refusal{Kind: kind, Message: message}
 }
 
-func unauthorized(kind kbs.ProblemKind, detail string) *refusal {
-	return &refusal{status: http.StatusUnauthorized, kind: kind, detail: detail}
+var statuses = map[kbs.ProblemKind]int{
+	kbs.Unavailable: http.StatusServiceUnavailable, kbs.Retired: http.StatusGone, kbs.InvalidPath: http.StatusNotFound,
 }
 
-func unavailable(detail string) *refusal {
-	return &refusal{status: http.StatusServiceUnavailable, kind: kbs.Unavailable, detail: detail}
-}
-
-func (r *refusal) by(ak v1alpha1.Fingerprint, reason v1alpha1.Reason, machines ...*fleet.Machine) *refusal {
-	r.ak, r.reason, r.machines = ak, reason, machines
-	return r
-}
-
-func (b *Broker) step(name string, handle func(exchange) *refusal) http.Handler {
+func (b *Broker) step(name string, handle func(*exchange) *refusal) http.Handler {
 	duration := metrics.BrokerDuration.WithLabelValues(name)
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		defer func(start time.Time) { duration.Observe(time.Since(start).Seconds()) }(time.Now())
 		key, err := b.index.SessionKey()
-		if err != nil {
-			b.refuse(w, r, unavailable("the broker is not ready: "+err.Error()))
-		} else if refused := handle(exchange{w, r, key}); refused != nil {
-			b.refuse(w, r, refused)
+		if x := (&exchange{w: w, r: r, sessionKey: key}); err != nil {
+			b.refuse(x, fail(kbs.Unavailable, "the broker is not ready: "+err.Error()))
+		} else if refused := handle(x); refused != nil {
+			b.refuse(x, refused)
 		}
 	})
 }
 
-func (b *Broker) refuse(w http.ResponseWriter, r *http.Request, refused *refusal) {
-	reason := string(refused.reason)
-	if reason == "" {
-		reason = string(refused.kind)
-	}
+func (b *Broker) refuse(x *exchange, refused *refusal) {
+	reason := cmp.Or(string(refused.Reason), string(refused.Kind))
 	metrics.Attestations.WithLabelValues("refused", reason).Inc()
-	names := make([]string, len(refused.machines))
-	for i, m := range refused.machines {
+	names := make([]string, len(refused.About))
+	for i, m := range refused.About {
 		names[i] = m.Name
-		b.recorder.record(m, outcome{at: b.now(), reason: refused.reason, message: refused.detail, boot: refused.boot})
+		b.recorder.record(m, outcome{at: b.options.Now(), reason: refused.Reason, message: refused.Message, boot: x.boot})
 	}
-	b.log.LogAttrs(r.Context(), slog.LevelWarn, "refused",
-		slog.String("reason", reason), slog.Any("machines", names), slog.String("ak", string(refused.ak)),
-		slog.String("remote", r.RemoteAddr), slog.String("detail", refused.detail))
-	httpd.WriteJSON(w, refused.status, kbs.NewProblem(refused.kind, refused.detail))
+	b.options.Log.LogAttrs(x.r.Context(), slog.LevelWarn, "refused",
+		slog.String("reason", reason), slog.Any("machines", names), slog.String("ak", string(x.ak)),
+		slog.String("remote", x.r.RemoteAddr), slog.String("detail", refused.Message))
+	httpd.WriteJSON(x.w, cmp.Or(x.status, statuses[refused.Kind], http.StatusUnauthorized), kbs.NewProblem(refused.Kind, refused.Message))
 }
 
-// answer sends a 200 that carries the session on.
-func answer[T any](x exchange, s session, body T) *refusal {
-	cookie, err := s.cookie(x.sessionKey, x.r.TLS != nil)
+// answer sends a 200 that carries the session on. The cookie has no Expires, since a node whose
+// clock runs ahead would drop it.
+func answer[T any](x *exchange, body T) *refusal {
+	sealed, err := x.session.Seal(x.sessionKey)
 	if err != nil {
-		return unavailable("sealing the session: " + err.Error())
+		return fail(kbs.Unavailable, "sealing the session: "+err.Error())
 	}
-	http.SetCookie(x.w, cookie)
+	//nolint:gosec // Secure over plain HTTP would stop the node from sending it
+	http.SetCookie(x.w, &http.Cookie{Name: kbs.CookieName, Value: sealed, Secure: x.r.TLS != nil, HttpOnly: true})
 	httpd.WriteJSON(x.w, http.StatusOK, body)
 	return nil
 }
 
-func readBody[T any](x exchange, limit int64, into *T) *refusal {
+func (x *exchange) openSession(now time.Time) error {
+	cookie, err := x.r.Cookie(kbs.CookieName)
+	if err != nil {
+		return release.ErrNoSession
+	}
+	x.session, err = release.OpenSession(cookie.Value, x.sessionKey, now)
+	return err
+}
+
+func readBody[T any](x *exchange, limit int64, into *T) *refusal {
 	if bad := httpd.ReadJSON(x.w, x.r, limit, into); bad != nil {
-		return &refusal{status: bad.Status, kind: kbs.InvalidRequest, detail: bad.Message}
+		x.status = bad.Status
+		return fail(kbs.InvalidRequest, bad.Message)
 	}
 	return nil
 }

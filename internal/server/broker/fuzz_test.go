@@ -12,13 +12,14 @@ import (
 	"github.com/tecoperator/tec-operator/internal/fleet"
 	"github.com/tecoperator/tec-operator/internal/kube"
 	"github.com/tecoperator/tec-operator/internal/server/broker"
+	"github.com/tecoperator/tec-operator/internal/server/index"
 	"github.com/tecoperator/tec-operator/internal/wire/kbs"
 	"github.com/tecoperator/tec-operator/test/fixture"
 )
 
 // FuzzExchange feeds the broker all that it reads of a request: bodies, cookie and path.
 func FuzzExchange(f *testing.F) {
-	snapshot := fleet.NewSnapshot(func() error { return nil })
+	snapshot := index.NewSnapshot(func() error { return nil })
 	fixture.Check(snapshot.Load(fleet.Objects{Cluster: &kube.Cluster{}}))
 	b := broker.FromSnapshot(f.Context(), snapshot, broker.Options{Log: slog.New(slog.DiscardHandler)})
 

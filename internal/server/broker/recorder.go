@@ -2,9 +2,8 @@ package broker
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"log/slog"
+	"reflect"
 	"slices"
 	"sync"
 	"time"
@@ -18,6 +17,7 @@ import (
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
 	"github.com/tecoperator/tec-operator/internal/fleet"
 	"github.com/tecoperator/tec-operator/internal/kube"
+	"github.com/tecoperator/tec-operator/internal/server/index"
 )
 
 const (
@@ -47,22 +47,28 @@ func released(at time.Time, loaderImage, image string, boot *v1alpha1.BootRecord
 }
 
 // changes reports whether the outcome is worth a write to m.
-func (o outcome) changes(m *fleet.Machine) bool {
-	if len(m.Reported.Conditions) == 0 || (o.boot != nil && fleet.PrintOf(o.boot) != m.LastBoot) {
+func (o outcome) changes(m *v1alpha1.Machine) bool {
+	if len(m.Status.Conditions) == 0 || (o.boot != nil && !sameBoot(o.boot, m.Status.LastBoot)) {
 		return true
 	}
-	if last := m.Reported.LastAttestationTime; o.reason == v1alpha1.ReasonKeyReleased && (last == nil || o.at.Sub(last.Time) >= refreshInterval) {
+	if last := m.Status.LastAttestationTime; o.reason == v1alpha1.ReasonKeyReleased && (last == nil || o.at.Sub(last.Time) >= refreshInterval) {
 		return true
 	}
-	return !slices.Equal(m.Reported.Conditions, o.status(m).Conditions)
+	return !slices.Equal(m.Status.Conditions, o.status(m).Conditions)
+}
+
+// sameBoot compares the registers, which cover all else in a record. last may be nil.
+func sameBoot(now, last *v1alpha1.BootRecord) bool {
+	return last != nil && now.EventLog == last.EventLog && reflect.DeepEqual(now.ConfidentialVM, last.ConfidentialVM) &&
+		slices.EqualFunc(now.PCRs, last.PCRs, func(a, b v1alpha1.RecordedPCR) bool { return a.PCR == b.PCR && a.Value == b.Value })
 }
 
 // status returns the broker's fields of m's status.
-func (o outcome) status(m *fleet.Machine) v1alpha1.MachineStatus {
+func (o outcome) status(m *v1alpha1.Machine) v1alpha1.MachineStatus {
 	ok := o.reason == v1alpha1.ReasonKeyReleased
-	want := m.Reported // a refusal keeps the last success's image and time
-	want.LastBoot = o.boot
-	_, want.Conditions = kube.Conditions(want.Conditions, m.Generation,
+	// A refusal keeps the last success's image and time.
+	want := v1alpha1.MachineStatus{Image: m.Status.Image, LoaderImage: m.Status.LoaderImage, LastAttestationTime: m.Status.LastAttestationTime, LastBoot: o.boot}
+	_, want.Conditions = kube.Conditions(m.Status.Conditions, m.Generation,
 		kube.Finding{Type: v1alpha1.Attested, OK: ok, Reason: o.reason, Message: o.message})
 	if ok {
 		want.Image, want.LoaderImage, want.LastAttestationTime = o.image, o.loaderImage, &metav1.Time{Time: o.at}
@@ -74,7 +80,7 @@ func (o outcome) status(m *fleet.Machine) v1alpha1.MachineStatus {
 // outcome for each is kept.
 type recorder struct {
 	client  *kube.Client
-	index   *fleet.Index
+	index   *index.Index
 	log     *slog.Logger
 	queue   workqueue.TypedRateLimitingInterface[string]
 	workers sync.WaitGroup
@@ -82,13 +88,13 @@ type recorder struct {
 	mu sync.Mutex
 	// latest holds an outcome until it has been written and is in the index.
 	latest map[string]outcome
-	// After an update, that may be a whole fleet's.
+	// events keeps those small: after an update, a whole fleet's outcomes may be waiting.
 	events fleet.SharedEvents
 }
 
-func startRecorder(ctx context.Context, c *kube.Client, index *fleet.Index, log *slog.Logger) *recorder {
+func startRecorder(ctx context.Context, c *kube.Client, ix *index.Index, log *slog.Logger) *recorder {
 	r := &recorder{
-		client: c, index: index, log: log, latest: map[string]outcome{},
+		client: c, index: ix, log: log, latest: map[string]outcome{},
 		queue: workqueue.NewTypedRateLimitingQueue(
 			workqueue.NewTypedItemExponentialFailureRateLimiter[string](100*time.Millisecond, time.Minute)),
 	}
@@ -107,7 +113,10 @@ func (r *recorder) drain() {
 	r.workers.Wait()
 }
 
-func (r *recorder) record(m *fleet.Machine, o outcome) {
+func (r *recorder) record(m *v1alpha1.Machine, o outcome) {
+	if r == nil {
+		return
+	}
 	o.uid = m.UID
 	same := !o.changes(m)
 	r.mu.Lock()
@@ -156,7 +165,7 @@ func (r *recorder) write(ctx context.Context, name string, o outcome) error {
 	}
 	ctx, cancel := context.WithTimeout(ctx, writeTimeout)
 	defer cancel()
-	written := r.object(m)
+	written := &v1alpha1.Machine{ObjectMeta: metav1.ObjectMeta{Name: m.Name, Namespace: m.Namespace}}
 	if err := kube.ApplyStatus(ctx, r.client, kube.BrokerManager, written, o.status(m)); err != nil {
 		return client.IgnoreNotFound(err)
 	}
@@ -179,37 +188,4 @@ func (r *recorder) awaitIndexed(ctx context.Context, written *v1alpha1.Machine) 
 		order, err := resourceversion.CompareResourceVersion(now.ResourceVersion, written.ResourceVersion)
 		return err != nil || order >= 0
 	})
-}
-
-func (r *recorder) object(m *fleet.Machine) *v1alpha1.Machine {
-	return &v1alpha1.Machine{ObjectMeta: metav1.ObjectMeta{Name: m.Name, Namespace: r.client.Namespace}}
-}
-
-// markReleased durably takes a Machine out of expiry's reach and, with firstLog,
-// holds it to an event log from now on. The key may leave only after this has
-// succeeded. Expiry deletes with a resourceVersion precondition, so exactly one of
-// the two wins.
-func (r *recorder) markReleased(ctx context.Context, m *fleet.Machine, firstLog bool, now time.Time) error {
-	ctx, cancel := context.WithTimeout(ctx, writeTimeout)
-	defer cancel()
-	annotations := ""
-	if firstLog {
-		annotations = fmt.Sprintf(`,"annotations":{%q:%q}`, v1alpha1.EventLogSinceAnnotation, now.UTC().Format(time.RFC3339))
-	}
-	// The UID cannot change, so the patch fails on a later Machine of this name.
-	patch := fmt.Appendf(nil, `{"metadata":{"uid":%q,"labels":{%q:null}%s}}`, m.UID, v1alpha1.PendingLabel, annotations)
-	patched := r.object(m)
-	if err := r.client.Patch(ctx, patched, client.RawPatch(types.MergePatchType, patch)); err != nil {
-		return err
-	}
-	if patched.DeletionTimestamp != nil {
-		return errors.New("the Machine is being deleted")
-	}
-	if now := fleet.VTPMOf(patched); now.Held != m.VTPM.Held || now.Key != m.VTPM.Key {
-		return errors.New("the Machine has just been bound to a vTPM")
-	}
-	if firstLog {
-		r.awaitIndexed(ctx, patched) // so that this replica refuses the very next quote that has no log
-	}
-	return nil
 }

@@ -9,6 +9,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	toolscache "k8s.io/client-go/tools/cache"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
 )
@@ -33,15 +34,15 @@ type Backlog struct {
 	inFlight chan struct{}
 }
 
-// WatchBacklog counts the objects of that kind from their metadata.
-func WatchBacklog(ctx context.Context, c cache.Cache, kind string, limit int) (*Backlog, error) {
+// WatchBacklog counts pending Machines, from their metadata, or else the AttestationKeys that wait.
+func WatchBacklog(ctx context.Context, c cache.Cache, ofMachines bool, limit int) (*Backlog, error) {
 	b := &Backlog{what: "AttestationKeys wait for an administrator", limit: int64(limit), inFlight: make(chan struct{}, maxInFlight)}
-	if kind == v1alpha1.MachineKind {
+	var kind client.Object = &v1alpha1.AttestationKey{}
+	if ofMachines {
 		b.what = "Machines have enrolled and never had their key"
+		kind = &metav1.PartialObjectMetadata{TypeMeta: metav1.TypeMeta{APIVersion: v1alpha1.GroupVersion.String(), Kind: v1alpha1.MachineKind}}
 	}
-	informer, err := c.GetInformer(ctx, &metav1.PartialObjectMetadata{
-		TypeMeta: metav1.TypeMeta{APIVersion: v1alpha1.GroupVersion.String(), Kind: kind},
-	}, cache.BlockUntilSynced(false))
+	informer, err := c.GetInformer(ctx, kind, cache.BlockUntilSynced(false))
 	if err != nil {
 		return nil, err
 	}
@@ -50,8 +51,11 @@ func WatchBacklog(ctx context.Context, c cache.Cache, kind string, limit int) (*
 			if gone, ok := item.(toolscache.DeletedFinalStateUnknown); ok {
 				item = gone.Obj
 			}
-			o, ok := item.(metav1.Object)
-			return ok && (o.GetLabels()[v1alpha1.PendingLabel] != "" || o.GetAnnotations()[v1alpha1.ClaimAnnotation] != "")
+			if ak, ok := item.(*v1alpha1.AttestationKey); ok {
+				return ak.Claim() != v1alpha1.ClaimVouched
+			}
+			m, ok := item.(metav1.Object)
+			return ok && m.GetLabels()[v1alpha1.PendingLabel] != ""
 		},
 		Handler: toolscache.ResourceEventHandlerFuncs{AddFunc: func(any) { b.count.Add(1) }, DeleteFunc: func(any) { b.count.Add(-1) }},
 	})

@@ -16,16 +16,25 @@ func (s *Server) Brokers(ctx context.Context, spec v1alpha1.TrustedExecutionClus
 	return config.Servers, err
 }
 
-// withFallbacks adds the brokers outside the cluster to a list that begins with the cluster's own.
-func withFallbacks(servers []pin.Server, spec v1alpha1.TrustedExecutionClusterSpec) ([]pin.Server, error) {
-	for _, b := range spec.FallbackBrokers {
-		server := pin.Server{URL: strings.TrimSuffix(b.URL, "/"), Cert: string(pin.Certificates([]byte(b.CA)))}
-		if b.CA != "" && server.Cert == "" {
-			return nil, fmt.Errorf("spec.fallbackBrokers: the ca of %s holds no PEM certificate", b.URL)
-		} else if b.CA == "" && strings.HasPrefix(b.URL, "https:") {
-			server.Cert = servers[0].Cert
+// withOthers adds the external Trustees, and then the standby brokers, to the cluster's own broker.
+func withOthers(own pin.Server, spec v1alpha1.TrustedExecutionClusterSpec) (servers []pin.Server, err error) {
+	add := func(field, name, url, ca string) {
+		server := pin.Server{URL: strings.TrimSuffix(url, "/"), Cert: string(pin.Certificates([]byte(ca)))}
+		if servers = append(servers, server); ca != "" && server.Cert == "" {
+			err = fmt.Errorf("spec.%s: the ca of %s holds no PEM certificate", field, name)
 		}
-		servers = append(servers, server)
 	}
-	return servers, nil
+	servers = []pin.Server{own}
+	for _, t := range spec.ExternalTrustees {
+		if !t.Drain {
+			add("externalTrustees", t.Name, string(t.URL), t.CA)
+		}
+	}
+	for _, b := range spec.FallbackBrokers {
+		if b.CA == "" && strings.HasPrefix(b.URL, "https:") {
+			b.CA = own.Cert
+		}
+		add("fallbackBrokers", b.URL, b.URL, b.CA)
+	}
+	return servers, err
 }

@@ -1,7 +1,6 @@
 package enroll
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -13,9 +12,8 @@ import (
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
 	"github.com/tecoperator/tec-operator/internal/attest/ek"
 	"github.com/tecoperator/tec-operator/internal/attest/evidence"
-	"github.com/tecoperator/tec-operator/internal/fleet"
 	"github.com/tecoperator/tec-operator/internal/install/component"
-	"github.com/tecoperator/tec-operator/internal/kube"
+	"github.com/tecoperator/tec-operator/internal/policy/binding"
 	"github.com/tecoperator/tec-operator/internal/wire/pin"
 )
 
@@ -31,7 +29,7 @@ func (s *Server) examine(ctx context.Context, spec v1alpha1.Enrollment, req pin.
 	}
 	// Certificates are large, so they are kept only with a proof.
 	record := &v1alpha1.Endorsement{EK: claim.Record.EK}
-	if banned := ek.Ban(spec, record.EK); banned != nil {
+	if banned := binding.ListOf(spec.BannedEKs).Ban(record.EK); banned != nil {
 		return nil, refuse(http.StatusForbidden, banned.Message)
 	}
 	if claim.Flaw != "" {
@@ -61,41 +59,13 @@ func (s *Server) examine(ctx context.Context, spec v1alpha1.Enrollment, req pin.
 	return record, nil
 }
 
-// standing is the endorsement that counts for a key: the one that this request brings, or
-// the one on record. stored and m are empty if there is none.
-//
-// Anyone who knows the public key can file it first, fail in its name, or prove it with an
-// endorsement key made in software. And a node cannot take back a proof by leaving it out.
-func standing(spec v1alpha1.Enrollment, brought *v1alpha1.Endorsement, stored *v1alpha1.AttestationKey, m *v1alpha1.Machine, key v1alpha1.Fingerprint) *v1alpha1.Endorsement {
-	recorded, now := stored.Spec.Endorsement, time.Now()
-	proven, before := ek.ProvenEK(brought), ek.ProvenEK(recorded)
-	bound := m.BoundTo(key) || (stored.UID != "" && !kube.FromNode(stored))
-	if m.BoundTo(key) {
-		before = cmp.Or(m.Status.Binding.EK, before)
-	}
-	better := proven != "" && ek.Trusted(spec, brought, now) && !ek.Trusted(spec, recorded, now)
-	var wins bool
-	switch {
-	case before == "":
-		wins = better || !bound
-	case proven == before:
-		wins = better || ek.ProvenEK(recorded) == "" || len(brought.Certificates) > len(recorded.Certificates)
-	default:
-		wins = better && !bound
-	}
-	if wins {
-		return brought
-	}
-	return recorded
-}
-
 // challengeKey reads the one Secret that this server may.
 func (s *Server) challengeKey(ctx context.Context) ([]byte, error) {
 	var secret corev1.Secret
 	if err := s.Client.Get(ctx, s.Client.Key(component.ChallengeSecret), &secret); err != nil {
 		return nil, fmt.Errorf("reading the key for challenges: %w", err)
 	}
-	if key := secret.Data[fleet.SessionKeyField]; len(key) >= 32 {
+	if key := secret.Data[component.RandomKeyField]; len(key) >= 32 {
 		return key, nil
 	}
 	return nil, errors.New("the Secret " + component.ChallengeSecret + " holds no key")

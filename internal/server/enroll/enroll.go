@@ -10,7 +10,7 @@ import (
 
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/tecoperator/tec-operator/api/v1alpha1"
+	"github.com/tecoperator/tec-operator/internal/fleet"
 	"github.com/tecoperator/tec-operator/internal/kube"
 )
 
@@ -29,11 +29,11 @@ type Server struct {
 }
 
 func (s *Server) active(ctx context.Context) (*kube.Cluster, error) {
-	var list v1alpha1.TrustedExecutionClusterList
-	if err := s.Clusters.List(ctx, &list, client.InNamespace(s.Client.Namespace)); err != nil {
+	active, err := fleet.ReadCluster(ctx, s.Clusters.List)
+	if err != nil {
 		return nil, fmt.Errorf("reading the TrustedExecutionCluster: %w", err)
 	}
-	return kube.Active(list.Items), nil
+	return active, nil
 }
 
 func (s *Server) ready(ctx context.Context) error {
@@ -54,7 +54,7 @@ func (s *Server) owner(ctx context.Context) (*kube.Cluster, error) {
 	if err := s.Client.Get(ctx, s.Client.Key(cached.Name), &cluster); err != nil {
 		return nil, fmt.Errorf("reading the TrustedExecutionCluster: %w", err)
 	}
-	if !kube.TakesMachines(&cluster) {
+	if !fleet.TakesMachines(&cluster) {
 		return nil, errors.New("the TrustedExecutionCluster is being installed or deleted")
 	}
 	return &cluster, nil

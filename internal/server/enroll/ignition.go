@@ -14,6 +14,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
+	"github.com/tecoperator/tec-operator/internal/fleet"
 	"github.com/tecoperator/tec-operator/internal/install/component"
 	"github.com/tecoperator/tec-operator/internal/kube"
 	"github.com/tecoperator/tec-operator/internal/server/httpd"
@@ -90,7 +91,9 @@ func (s *Server) enrol(ctx context.Context) (*ignition.Config, error) {
 		},
 		Spec: v1alpha1.MachineSpec{ID: id},
 	}
-	kube.SetOwner(machine, cluster)
+	if kube.SetOwner(machine, cluster); fleet.UpToDate(cluster) {
+		machine.Migrate()
+	}
 	if err := s.Client.Create(ctx, machine); err != nil {
 		return nil, fmt.Errorf("creating the Machine: %w", err)
 	}
@@ -126,12 +129,8 @@ func (s *Server) pinConfig(ctx context.Context, spec v1alpha1.TrustedExecutionCl
 	if err != nil {
 		return pin.Config{}, fmt.Errorf("spec.publicTrusteeAddr: %w", err)
 	}
-	further, err := externalTrustees(spec)
-	if err != nil {
-		return pin.Config{}, err
-	}
-	config := pin.Config{Settings: pin.Settings{Servers: append([]pin.Server{broker}, further...), Path: kbs.ResourcePath(id)}}
-	if config.Servers, err = withFallbacks(config.Servers, spec); err != nil {
+	config := pin.Config{Settings: pin.Settings{Path: kbs.ResourcePath(id)}}
+	if config.Servers, err = withOthers(broker, spec); err != nil {
 		return pin.Config{}, err
 	}
 	if spec.PublicAttestationKeyRegisterAddr != "" {

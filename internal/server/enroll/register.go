@@ -9,17 +9,15 @@ import (
 	"reflect"
 	"time"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/util/retry"
-
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
-
-	"github.com/tecoperator/tec-operator/internal/attest/ek"
 	"github.com/tecoperator/tec-operator/internal/attest/evidence"
+	"github.com/tecoperator/tec-operator/internal/fleet"
 	"github.com/tecoperator/tec-operator/internal/kube"
+	"github.com/tecoperator/tec-operator/internal/policy/binding"
 	"github.com/tecoperator/tec-operator/internal/server/httpd"
 	"github.com/tecoperator/tec-operator/internal/server/metrics"
 	"github.com/tecoperator/tec-operator/internal/wire/pin"
@@ -70,8 +68,8 @@ func (s *Server) register(w http.ResponseWriter, r *http.Request) *answer {
 	if err != nil {
 		return refuse(http.StatusBadRequest, err.Error())
 	}
-	id := kube.MachineID(req.UUID)
-	if id != "" && !kube.ValidID(id) {
+	id := v1alpha1.AttestationKeySpec{UUID: req.UUID}.MachineID()
+	if id != "" && !fleet.ValidID(id) {
 		return refuse(http.StatusBadRequest, fmt.Sprintf("the uuid %.64q cannot be a machine id: it needs letters, digits, hyphens and dots only", id))
 	}
 
@@ -105,63 +103,58 @@ func (s *Server) register(w http.ResponseWriter, r *http.Request) *answer {
 // repeated, so a node whose answer was lost just asks again.
 func (s *Server) file(ctx context.Context, cluster *kube.Cluster, spec v1alpha1.AttestationKeySpec, key v1alpha1.Fingerprint) (*answer, error) {
 	id := spec.UUID
-	ak := &v1alpha1.AttestationKey{
-		ObjectMeta: metav1.ObjectMeta{Name: kube.FiledName(id, key), Namespace: s.Client.Namespace},
-		Spec:       spec,
+	ak := &v1alpha1.AttestationKey{ObjectMeta: metav1.ObjectMeta{Name: fleet.FiledName(id, key), Namespace: s.Client.Namespace}, Spec: spec}
+	stored := ak.DeepCopy()
+	stored.Spec.Endorsement = nil
+	in := binding.Input{
+		Key: binding.Key{AttestationKey: stored, Fingerprint: key}, Enrollment: &cluster.Spec.Enrollment, Filing: true, Brought: spec.Endorsement, Now: time.Now(),
 	}
-	var machine v1alpha1.Machine
-	admission := kube.NotYet
 	if id != "" {
 		// A Machine under any other name is matched by the operator.
-		err := s.Client.Get(ctx, s.Client.Key(v1alpha1.MachineName(id)), &machine)
-		if err == nil && machine.Spec.ID == id {
-			admission = kube.Admit(&machine, key, true)
-		} else if err != nil && !apierrors.IsNotFound(err) {
+		m := &v1alpha1.Machine{}
+		if err := s.Client.Get(ctx, s.Client.Key(v1alpha1.MachineName(id)), m); client.IgnoreNotFound(err) != nil {
 			return nil, fmt.Errorf("reading the Machine: %w", err)
+		} else if m.Spec.ID == id {
+			in.Machine = m
 		}
 	}
-
-	var stored v1alpha1.AttestationKey
-	if err := s.Client.Get(ctx, s.Client.Key(ak.Name), &stored); client.IgnoreNotFound(err) != nil {
+	if err := s.Client.Get(ctx, s.Client.Key(ak.Name), stored); client.IgnoreNotFound(err) != nil {
 		return nil, fmt.Errorf("reading the AttestationKey: %w", err)
 	}
-	ak.Spec.Endorsement = standing(cluster.Spec.Enrollment, spec.Endorsement, &stored, &machine, key)
-	if banned := ek.BanKey(cluster.Spec.Enrollment, &machine, key, ak.Spec.Endorsement); banned != nil {
-		return refuse(http.StatusForbidden, banned.Message), nil
-	}
 
-	var objection *ek.Objection
-	if !machine.Chose(key) {
-		objection = ek.Vet(cluster.Spec.Enrollment, ak.Spec.Endorsement, time.Now())
-	}
-	a, claim := accept(http.StatusCreated, "the key waits for its Machine as AttestationKey "+ak.Name), v1alpha1.ClaimEarly
-	switch {
-	case admission == kube.Closed:
-		claim = v1alpha1.ClaimContested
+	d := binding.Decide(in)
+	var owner client.Object = cluster
+	a := accept(http.StatusCreated, "the key waits for its Machine as AttestationKey "+ak.Name)
+	switch banned, unvouched := d.Has(binding.Banned), d.Has(binding.Unvouched); {
+	case banned != nil:
+		return refuse(http.StatusForbidden, banned.Message), nil
+	case d.Has(binding.Closed) != nil:
 		a = refuse(http.StatusConflict, fmt.Sprintf("machine %s is not open to the key %s, which waits for an administrator as AttestationKey %s", id, key, ak.Name))
-	case objection != nil:
+	case unvouched != nil:
 		// A success, so that the node goes on to ask for its key until it is approved.
-		a = accept(http.StatusAccepted, fmt.Sprintf("%s: %s It waits for: tec approve --key %s", objection.Reason, objection.Message, ak.Name))
-	case admission == kube.Admitted:
-		if !machine.BoundTo(key) {
-			if err := s.Client.Bind(ctx, &machine, key, ek.ProvenEK(ak.Spec.Endorsement)); err != nil {
-				return nil, err
-			}
-			s.Log.Info("bound", "machine", machine.Name, "ak", key)
-		}
-		kube.SetOwner(ak, &machine)
-		return accept(http.StatusCreated, ""), s.store(ctx, ak, &stored)
+		a = accept(http.StatusAccepted, fmt.Sprintf("%s: %s", unvouched.Reason, unvouched.Message))
+	case len(d.Objections) == 0:
+		a, owner = accept(http.StatusCreated, ""), in.Machine
 	}
-	ak.Annotations = map[string]string{v1alpha1.ClaimAnnotation: string(claim)}
-	kube.SetOwner(ak, cluster)
-	return a, s.store(ctx, ak, &stored)
+	if d.Write != nil {
+		if err := kube.ApplyStatus(ctx, s.Client, kube.BindingManager, in.Machine, *d.Write); err != nil {
+			return nil, err
+		}
+		s.Log.Info("bound", "machine", in.Machine.Name, "ak", key)
+	}
+	if ak.Spec.Endorsement = d.Endorsement; fleet.UpToDate(cluster) {
+		ak.Migrate()
+	}
+	ak.SetClaim(d.Claim)
+	kube.SetOwner(ak, owner)
+	return a, s.store(ctx, ak, stored)
 }
 
-// store creates ak if existing is empty, and otherwise records its proof.
+// store creates ak if existing has no UID, and otherwise records its proof.
 func (s *Server) store(ctx context.Context, ak, existing *v1alpha1.AttestationKey) error {
 	switch {
 	case existing.UID == "":
-		if err := s.Backlog.room(); err != nil && ak.Annotations[v1alpha1.ClaimAnnotation] != "" {
+		if err := s.Backlog.room(); err != nil && ak.Claim() != v1alpha1.ClaimVouched {
 			return err
 		} else if err := s.Client.Create(ctx, ak); err != nil {
 			return fmt.Errorf("creating the AttestationKey: %w", err)
@@ -170,10 +163,10 @@ func (s *Server) store(ctx context.Context, ak, existing *v1alpha1.AttestationKe
 		return errors.New("the AttestationKey " + ak.Name + " is being deleted; try again")
 	case existing.Spec.PublicKey != ak.Spec.PublicKey || existing.Spec.UUID != ak.Spec.UUID:
 		return errors.New("the AttestationKey " + ak.Name + " has been edited; an administrator must delete it first")
-	case ek.ProvenEK(ak.Spec.Endorsement) != "" && !reflect.DeepEqual(ak.Spec.Endorsement, existing.Spec.Endorsement):
+	case ak.Spec.Endorsement.ProvenEK() != "" && !reflect.DeepEqual(ak.Spec.Endorsement, existing.Spec.Endorsement):
 		proven := existing.DeepCopy()
 		proven.Spec.Endorsement = ak.Spec.Endorsement
-		return s.Client.Patch(ctx, proven, client.MergeFromWithOptions(existing, client.MergeFromWithOptimisticLock{}))
+		return s.Client.Change(ctx, existing, proven)
 	}
 	return nil
 }

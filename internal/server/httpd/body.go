@@ -41,7 +41,7 @@ func ReadJSON[T any](w http.ResponseWriter, r *http.Request, limit int64, into *
 	} else if err != nil {
 		return &BodyError{http.StatusBadRequest, "the body did not arrive whole"}
 	}
-	if err := jsonv2.Unmarshal(text.Trim(body.Bytes()), into); err != nil {
+	if err := jsonv2.Unmarshal(body.Bytes(), into); err != nil {
 		return &BodyError{http.StatusBadRequest, "the body is not the expected JSON: " + text.Line(err.Error(), 200)}
 	}
 	return nil

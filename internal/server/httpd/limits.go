@@ -128,7 +128,6 @@ func withSource(ctx context.Context, conn net.Conn) context.Context {
 // handler says 503 and not 429, on which Ignition would give up for good.
 func (l *limiter) handler(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		growStack(0)
 		from, _ := r.Context().Value(sourceKey{}).(*source)
 		if r.URL.Path == "/healthz" || r.URL.Path == "/readyz" || from.requests.Allow() {
 			next.ServeHTTP(w, r)
@@ -160,13 +159,4 @@ func (c *countedConn) CloseWrite() error {
 		return tcp.CloseWrite()
 	}
 	return nil
-}
-
-// growStack makes a connection's goroutine grow its stack once, while that is shallow. It would
-// otherwise be copied several times, from deep inside the decoder and the cryptography.
-//
-//go:noinline
-func growStack(at int) byte {
-	var frame [12 << 10]byte
-	return frame[at]
 }

@@ -9,12 +9,10 @@ import (
 	"os"
 	"time"
 
-	"sigs.k8s.io/controller-runtime/pkg/client"
-
-	"github.com/tecoperator/tec-operator/api/v1alpha1"
 	"github.com/tecoperator/tec-operator/internal/fleet"
 	"github.com/tecoperator/tec-operator/internal/keys/backup"
 	"github.com/tecoperator/tec-operator/internal/kube"
+	"github.com/tecoperator/tec-operator/internal/server/index"
 )
 
 const (
@@ -60,7 +58,7 @@ func (s *Server) resume(b *backup.Backup) (_ *backup.Backup, err error) {
 type follower struct {
 	*Server
 	client *kube.Client
-	mirror *fleet.Mirror
+	mirror *index.Mirror
 	renew  time.Duration
 	// changes and contact are the mirror's state as last taken in.
 	changes uint64
@@ -75,7 +73,7 @@ func (s *Server) newFollower(ctx context.Context) (*follower, error) {
 		return nil, err
 	}
 	renew := min(cmp.Or(s.MaxAge/4, maxRenew), maxRenew)
-	return &follower{Server: s, client: c, mirror: fleet.StartMirror(ctx, c, renew), renew: renew}, nil
+	return &follower{Server: s, client: c, mirror: index.StartMirror(ctx, c, renew), renew: renew}, nil
 }
 
 func (f *follower) run(ctx context.Context) {
@@ -118,11 +116,11 @@ func (f *follower) catchUp(ctx context.Context) error {
 	now, last, objects := time.Now().UTC(), f.served.Load(), backup.Select(f.mirror.Objects())
 	// The kinds' watches are in no order, so the Machines of an uninstall may go before we
 	// see the cluster object go. Asking the API server after we have looked settles that.
-	var clusters v1alpha1.TrustedExecutionClusterList
-	if err := f.client.List(ctx, &clusters, client.InNamespace(f.client.Namespace)); err != nil {
+	live, err := fleet.ReadCluster(ctx, f.client.ListHere)
+	if err != nil {
 		return fmt.Errorf("it cannot reach the cluster: %w", err)
 	}
-	for _, c := range []*kube.Cluster{kube.Active(clusters.Items), objects.Cluster} {
+	for _, c := range []*kube.Cluster{live, objects.Cluster} {
 		if c == nil || c.DeletionTimestamp != nil {
 			return errors.New("the cluster object is missing")
 		} else if c.UID != last.Cluster.UID {

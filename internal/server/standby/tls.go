@@ -82,7 +82,7 @@ func keyPair(b *backup.Backup) (*tls.Certificate, error) {
 			return nil, fmt.Errorf("the Secret %s is unusable: %w", name, err)
 		}
 	}
-	certificate, err := tls.X509KeyPair(text.CleanPEM(pair.Cert), text.CleanPEM(pair.Key))
+	certificate, err := tls.X509KeyPair(text.Pasted(pair.Cert), text.Pasted(pair.Key))
 	if err != nil {
 		return nil, fmt.Errorf("the Secret %s holds no key pair: %w", name, err)
 	}

@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/tecoperator/tec-operator/internal/kube"
+	"github.com/tecoperator/tec-operator/internal/text"
 	"github.com/tecoperator/tec-operator/internal/trustee"
 )
 
@@ -54,7 +55,7 @@ func (r *result) failure() string {
 	for _, path := range paths {
 		machines = append(machines, r.plan.machineAt[path])
 	}
-	return fmt.Sprintf("the key of %s is out of step: %v", some(machines, 5), r.Refused[paths[0]])
+	return fmt.Sprintf("the key of %s is out of step: %v", text.Some(machines, 5), r.Refused[paths[0]])
 }
 
 // feeder keeps one Trustee in step with the latest job.

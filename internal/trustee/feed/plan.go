@@ -3,38 +3,37 @@ package feed
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
 	"sync"
 
-	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
-	"github.com/tecoperator/tec-operator/internal/attest/ek"
 	"github.com/tecoperator/tec-operator/internal/attest/evidence"
 	"github.com/tecoperator/tec-operator/internal/fleet"
+	"github.com/tecoperator/tec-operator/internal/keys"
 	"github.com/tecoperator/tec-operator/internal/kube"
+	"github.com/tecoperator/tec-operator/internal/policy/binding"
 	bootpolicy "github.com/tecoperator/tec-operator/internal/policy/boot"
+	"github.com/tecoperator/tec-operator/internal/policy/release"
 	"github.com/tecoperator/tec-operator/internal/trustee"
 	"github.com/tecoperator/tec-operator/internal/wire/kbs"
 )
 
-// obstacle is why Trustees are denied a Machine's key, and what to do about it.
-type obstacle string
+// crowded is the one reason to withhold a key that is Trustee's own.
+const crowded v1alpha1.Reason = "Crowded"
 
-const (
-	noAK       obstacle = "No approved attestation key identifies these, so bind one"
-	keyUnknown obstacle = "These have no usable disk key, as their KeyReady condition explains"
-	needsLog   obstacle = "These are held to an event log, which Trustee does not read, so set spec.trusteeWaivesEventLog or remove their annotation " +
-		v1alpha1.EventLogSinceAnnotation
-	hasVTPM obstacle = "These are bound to a confidential VM's vTPM, which only the built-in broker checks, so use that"
-	crowded obstacle = "The attestation keys of these are too like those of hundreds of others, so look for Machines that are not yours"
-)
+// remedies say what to do about Machines whose keys are withheld.
+var remedies = map[v1alpha1.Reason]string{
+	v1alpha1.ReasonAKNotApproved:    "No approved attestation key identifies these, so bind one",
+	v1alpha1.ReasonKeyUnavailable:   "These have no usable disk key, as their KeyReady condition explains",
+	v1alpha1.ReasonEventLogRequired: `These are held to an event log, which Trustee does not read, so set spec.trusteeWaivesEventLog or run "tec reset --event-log" on them`,
+	v1alpha1.ReasonVTPMRequired:     "These are bound to a confidential VM's vTPM, which only the built-in broker checks, so use that",
+	crowded:                         "The attestation keys of these are too like those of hundreds of others, so look for Machines that are not yours",
+}
 
 // plan is what every Trustee should hold. It never changes.
 type plan struct {
@@ -49,7 +48,7 @@ type plan struct {
 	// path if it is a Machine.
 	going     map[types.UID]string
 	machineAt map[string]string
-	withheld  map[obstacle][]string
+	withheld  map[v1alpha1.Reason][]string
 	// unenforceable says why every key is withheld, if so.
 	unenforceable string
 }
@@ -57,7 +56,7 @@ type plan struct {
 func newPlan() *plan {
 	p := &plan{
 		content: trustee.Content{Keys: map[string]kbs.DiskKey{}},
-		going:   map[types.UID]string{}, machineAt: map[string]string{}, withheld: map[obstacle][]string{},
+		going:   map[types.UID]string{}, machineAt: map[string]string{}, withheld: map[v1alpha1.Reason][]string{},
 	}
 	p.drained = sync.OnceValue(func() *trustee.Content { return &trustee.Content{Absent: slices.Collect(maps.Keys(p.machineAt))} })
 	return p
@@ -91,80 +90,63 @@ type claim struct {
 
 // plan reads the caches alone, and changes nothing that they hold. c may be nil.
 func (pl *planner) plan(ctx context.Context, p *kube.Pass, c *kube.Cluster) (*plan, error) {
-	var (
-		images   v1alpha1.ApprovedImageList
-		machines v1alpha1.MachineList
-		aks      v1alpha1.AttestationKeyList
-		secrets  corev1.SecretList
-		err      error
-	)
-	for _, list := range []client.ObjectList{&secrets, &images, &machines, &aks} {
-		err = errors.Join(err, p.ListCached(ctx, list, client.UnsafeDisableDeepCopy))
-	}
+	// Secrets first: if an AttestationKey's is going, the later lists show why.
+	secrets, err := keys.List(ctx, p.Peek)
 	if err != nil {
 		return nil, err
 	}
-	next := newPlan()
-	f := facts{grants: pl.grants(aks.Items, machines.Items), resources: map[string][]byte{}}
+	all, err := fleet.Read(ctx, p.Peek)
+	if err != nil {
+		return nil, err
+	}
+	next, f := newPlan(), facts{grants: pl.grants(all.AttestationKeys, all.Machines), secrets: secrets}
 	// With no cluster object there are no rules to judge by, so nothing is approved.
 	if c != nil {
-		next.content.Boots, next.unenforceable = pl.approved(c, images.Items), unenforceable(c.Spec.BootPolicy)
-		f.waiveLog, next.generation = c.Spec.TrusteeWaivesEventLog, c.Generation
-		f.banned = ek.Fingerprints(c.Spec.Enrollment.BannedEKs)
+		next.content.Boots, next.unenforceable = pl.approved(c, all.Images), release.BeyondTrustee(c.Spec.BootPolicy)
+		f.waiveLog, f.banned, next.generation = c.Spec.TrusteeWaivesEventLog, binding.ListOf(c.Spec.Enrollment.BannedEKs), c.Generation
 	}
-	for i := range images.Items {
-		next.noteGoing(&images.Items[i], "")
+	for _, image := range all.Images {
+		next.noteGoing(image, "")
 	}
-	for i := range secrets.Items {
-		secret := &secrets.Items[i]
+	for _, secret := range secrets {
 		next.noteGoing(secret, "")
-		f.resources[secret.Name] = secret.Data[kbs.DiskKeyField]
-		if secret.Name == trustee.AuthSecret {
-			if key, err := trustee.ParseAdminKey(secret.Data[trustee.AdminKeyField]); err == nil {
-				next.key = &key
-			}
+	}
+	if auth := secrets[trustee.AuthSecret]; auth != nil {
+		if key, err := trustee.ParseAdminKey(auth.Data[trustee.AdminKeyField]); err == nil {
+			next.key = &key
 		}
 	}
-	next.addMachines(machines.Items, f)
+	next.addMachines(all.Machines, f)
 	return next, nil
 }
 
-func unenforceable(spec v1alpha1.BootPolicy) string {
-	if spec.RequireConfidentialVM {
-		return "spec.bootPolicy.requireConfidentialVM needs checks that only the built-in broker makes."
-	} else if setting := bootpolicy.NeedsLog(spec); setting != "" {
-		return setting + " needs an event log, which Trustee does not read."
-	}
-	return ""
-}
-
-func (pl *planner) approved(c *kube.Cluster, images []v1alpha1.ApprovedImage) trustee.Boots {
+func (pl *planner) approved(c *kube.Cluster, images []*v1alpha1.ApprovedImage) trustee.Boots {
 	versions := []string{fmt.Sprint(c.UID, "/", c.Generation)}
 	for i := range images {
 		versions = append(versions, string(images[i].UID)+"/"+images[i].ResourceVersion)
 	}
 	slices.Sort(versions)
 	if inputs := fmt.Sprint(versions); inputs != pl.bootsFor {
-		pl.bootsFor, pl.boots = inputs, trustee.NewBoots(fleet.PolicyOf(images, c.Spec.BootPolicy))
+		pl.bootsFor, pl.boots = inputs, trustee.NewBoots(bootpolicy.Of(images, c.Spec.BootPolicy))
 	}
 	return pl.boots
 }
 
 // grants holds what each AttestationKey would have if its Machine were bound to it.
-func (pl *planner) grants(aks []v1alpha1.AttestationKey, machines []v1alpha1.Machine) map[claim]trustee.Grant {
+func (pl *planner) grants(aks []*v1alpha1.AttestationKey, machines []*v1alpha1.Machine) map[claim]trustee.Grant {
 	rotated := map[string]string{}
 	for i := range machines {
-		if m := &machines[i]; m.Status.Key != nil && m.Status.Key.Generation > 0 {
+		if m := machines[i]; m.Status.Key != nil && m.Status.Key.Generation > 0 {
 			rotated[m.Spec.ID] = keyPath(m)
 		}
 	}
 	parsed, grants := make(map[granted]registration, len(aks)), make(map[claim]trustee.Grant, len(aks))
 	for i := range aks {
-		id := kube.MachineID(aks[i].Spec.UUID)
+		id := aks[i].Spec.MachineID()
 		spec := granted{aks[i].Spec.PublicKey, id, cmp.Or(rotated[id], kbs.ResourcePath(id))}
 		r, known := pl.parsed[spec]
 		if !known {
-			if key, err := evidence.ParseAKPEM(spec.publicKey); err == nil {
+			if key, err := evidence.AKOf(aks[i]); err == nil {
 				r = registration{claim{id, key.Fingerprint()}, trustee.NewGrant(key, spec.path)}
 			}
 		}
@@ -183,19 +165,20 @@ func (p *plan) noteGoing(obj client.Object, path string) bool {
 	return obj.GetDeletionTimestamp() != nil
 }
 
-func (p *plan) addMachines(items []v1alpha1.Machine, f facts) {
-	machines := make([]*v1alpha1.Machine, len(items))
-	for i := range items {
-		machines[i] = &items[i]
-	}
-	slices.SortFunc(machines, func(a, b *v1alpha1.Machine) int { return kube.Older(a, b) })
+func (p *plan) addMachines(machines []*v1alpha1.Machine, f facts) {
+	slices.SortFunc(machines, v1alpha1.Older)
 	inShard, absent, kept := map[trustee.Shard]int{}, map[string]bool{}, map[string]bool{}
 	for _, m := range machines {
 		path := keyPath(m)
 		going := p.noteGoing(m, path)
-		// The pending mark says that the key has never left. The reconciler of
-		// its AttestationKey removes it first, and only then is the key sent.
-		if !kube.ValidID(m.Spec.ID) || (m.Pending() && !going) {
+		var grant trustee.Grant
+		stored := release.Machine{Machine: m, Stored: f.secrets.Current(m)}
+		if m.Status.Binding != nil {
+			grant, stored.Registered = f.grants[claim{m.Spec.ID, m.Status.Binding.Fingerprint}]
+		}
+		why := release.ForTrustee(stored, f.banned, f.waiveLog)
+		// The reconciler of its AttestationKey ends a Machine's pending, and only then is the key sent.
+		if !fleet.ValidID(m.Spec.ID) || (why == release.ReasonStillPending && !going) {
 			continue
 		}
 		p.machineAt[path] = cmp.Or(p.machineAt[path], m.Name)
@@ -206,18 +189,17 @@ func (p *plan) addMachines(items []v1alpha1.Machine, f facts) {
 			absent[path] = true
 			continue
 		}
-		grant, key, why := f.admit(m)
 		if why == "" && inShard[grant.Shard] >= trustee.MaxGrantsPerShard {
 			why = crowded
 		}
 		if why != "" || p.unenforceable != "" {
 			p.withheld[why] = append(p.withheld[why], m.Name)
 			// Trustee may have the last copy of a lost key.
-			absent[path], kept[path] = true, kept[path] || (why == keyUnknown && m.Status.Key != nil)
+			absent[path], kept[path] = true, kept[path] || (why == v1alpha1.ReasonKeyUnavailable && m.Status.Key != nil)
 			continue
 		}
 		inShard[grant.Shard]++
-		p.content.Grants, p.content.Keys[path], kept[path] = append(p.content.Grants, grant), key, true
+		p.content.Grants, p.content.Keys[path], kept[path] = append(p.content.Grants, grant), stored.Stored, true
 	}
 	// Machines may share an id, and one that has no key takes nothing from one that has.
 	for path := range absent {
@@ -227,32 +209,10 @@ func (p *plan) addMachines(items []v1alpha1.Machine, f facts) {
 	}
 }
 
-// facts are what a Machine is judged by.
+// facts are what package release asks about a Machine.
 type facts struct {
-	grants map[claim]trustee.Grant
-	// resources holds each Secret's disk key, unparsed.
-	resources map[string][]byte
-	waiveLog  bool
-	banned    sets.Set[v1alpha1.Fingerprint]
-}
-
-// admit asks what the built-in broker would ask of a node that sends no event log.
-func (f facts) admit(m *v1alpha1.Machine) (grant trustee.Grant, key kbs.DiskKey, why obstacle) {
-	key, err := kbs.ParseDiskKey(f.resources[m.KeySecret()])
-	if err != nil || m.Status.Key == nil || m.Status.Key.Checksum != key.Checksum() {
-		return grant, key, keyUnknown
-	}
-	b, registered := m.Status.Binding, false
-	if b != nil && kube.Admit(m, b.Fingerprint, true) == kube.Admitted && !f.banned.Has(b.EK) {
-		grant, registered = f.grants[claim{m.Spec.ID, b.Fingerprint}]
-	}
-	switch {
-	case fleet.VTPMOf(m).Held:
-		why = hasVTPM
-	case !registered:
-		why = noAK
-	case bootpolicy.HistoryOf(m).Logged && !f.waiveLog:
-		why = needsLog
-	}
-	return grant, key, why
+	grants   map[claim]trustee.Grant
+	secrets  keys.Secrets
+	waiveLog bool
+	banned   binding.List
 }

@@ -13,6 +13,7 @@ import (
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
 	"github.com/tecoperator/tec-operator/internal/kube"
+	"github.com/tecoperator/tec-operator/internal/text"
 )
 
 // maxNamed is how many Machines a condition names for one cause.
@@ -61,20 +62,13 @@ func (p *plan) servesAll() kube.Finding {
 	case len(p.withheld) > 0:
 		f.Reason, f.Message = v1alpha1.ReasonMachinesWithheld, "Some nodes cannot boot through a Trustee."
 		for _, why := range slices.Sorted(maps.Keys(p.withheld)) {
-			f.Message += fmt.Sprintf(" %s: %s.", why, some(p.withheld[why], maxNamed))
+			f.Message += fmt.Sprintf(" %s: %s.", remedies[why], text.Some(p.withheld[why], maxNamed))
 		}
 	default:
 		f.OK, f.Reason, f.Message = true, v1alpha1.ReasonAllMachinesServed, "No enrolled Machine is withheld from Trustee."
 	}
 	f.Long = true
 	return f
-}
-
-func some(names []string, most int) string {
-	if len(names) > most {
-		return fmt.Sprintf("%s and %d more", strings.Join(names[:most], ", "), len(names)-most)
-	}
-	return strings.Join(names, ", ")
 }
 
 // setConditions makes the findings our conditions. One with no reason stays as it is.

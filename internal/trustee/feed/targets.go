@@ -15,6 +15,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
+	"github.com/tecoperator/tec-operator/internal/fleet"
 	"github.com/tecoperator/tec-operator/internal/install/component"
 	"github.com/tecoperator/tec-operator/internal/kube"
 	"github.com/tecoperator/tec-operator/internal/trustee"
@@ -50,7 +51,7 @@ func (s *syncer) targets(ctx context.Context) (*kube.Cluster, []target, error) {
 			targets = append(targets, t)
 		}
 	}
-	c := kube.Active(clusters.Items)
+	c := fleet.Active(clusters.Items)
 	if c != nil {
 		for _, e := range c.Spec.ExternalTrustees {
 			targets = append(targets, target{

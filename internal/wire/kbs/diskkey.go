@@ -9,9 +9,6 @@ import (
 	"errors"
 )
 
-// DiskKeyField is the key, in a Machine's Secret, of the resource that is served.
-const DiskKeyField = "root"
-
 // DiskKey is the AES-256 key that protects a node's LUKS passphrase.
 type DiskKey struct {
 	// A function, so that no way of printing a DiskKey, or anything that holds one,
@@ -54,8 +51,11 @@ func (k DiskKey) Resource() []byte {
 	return resource
 }
 
-// Checksum tells this key from any other, and is safe to show.
+// Checksum tells this key from any other, and is safe to show. It is "" for the zero key.
 func (k DiskKey) Checksum() string {
+	if k.raw == nil {
+		return ""
+	}
 	sum := sha256.Sum256([]byte("tec disk key checksum\x00" + k.raw()))
 	return hex.EncodeToString(sum[:16])
 }

@@ -7,6 +7,8 @@ import (
 	"encoding/json"
 	"fmt"
 	"strings"
+
+	"github.com/go-json-experiment/json/jsontext"
 )
 
 // DefaultHash is used unless the challenge selects another.
@@ -34,38 +36,15 @@ func (c Challenge) Hash() (crypto.Hash, error) {
 // ReportData is the digest that binds a quote to a challenge and a session key:
 // the hash of the RFC 8785 form of the three.
 func ReportData(hash crypto.Hash, data RuntimeData, additionalEvidence string) []byte {
-	k := data.Key
-	members := [][2]string{{"alg", k.Alg}, {"crv", k.Curve}, {"kty", k.Type}, {"x", k.X}, {"y", k.Y}}
-	if k.Type == keyTypeRSA {
-		members = [][2]string{{"alg", k.Alg}, {"e", k.E}, {"kty", k.Type}, {"n", k.N}}
-	}
-	b := appendString(append(make([]byte, 0, 512), `{"additional-evidence":`...), additionalEvidence)
-	b = appendString(append(b, `,"nonce":`...), data.Nonce)
-	b = append(b, `,"tee-pubkey":{`...)
-	for i, member := range members {
-		if i > 0 {
-			b = append(b, ',')
-		}
-		b = appendString(append(appendString(b, member[0]), ':'), member[1])
-	}
+	// Strings always encode. One that is not UTF-8 cannot come out of a request's JSON.
+	covered, _ := json.Marshal(struct {
+		Additional string `json:"additional-evidence"`
+		RuntimeData
+	}{additionalEvidence, data})
+	_ = (*jsontext.Value)(&covered).Canonicalize()
 	h := hash.New()
-	h.Write(append(b, "}}"...))
+	h.Write(covered)
 	return h.Sum(nil)
-}
-
-// appendString quotes as RFC 8785 does. encoding/json escapes more than that.
-func appendString(b []byte, s string) []byte {
-	b = append(b, '"')
-	for _, c := range []byte(s) {
-		if c >= ' ' && c != '"' && c != '\\' {
-			b = append(b, c)
-		} else if i := strings.IndexByte("\"\\\b\f\n\r\t", c); i >= 0 {
-			b = append(b, '\\', `"\bfnrt`[i])
-		} else {
-			b = fmt.Appendf(b, `\u%04x`, c)
-		}
-	}
-	return append(b, '"')
 }
 
 // Fit cuts a digest to size, or pads it with zeros.

@@ -38,6 +38,15 @@ type AttestRequest struct {
 	Evidence    Evidence    `json:"tee-evidence"`
 }
 
+// VMAttestRequest is a confidential VM's AttestRequest. The form of its evidence depends on the VM.
+type VMAttestRequest struct {
+	RuntimeData RuntimeData `json:"runtime-data"`
+	Evidence    struct {
+		Primary    json.RawMessage `json:"primary_evidence"`
+		Additional string          `json:"additional_evidence"`
+	} `json:"tee-evidence"`
+}
+
 // InitData is configuration that a node claims to have started with.
 type InitData struct {
 	Format string `json:"format"`

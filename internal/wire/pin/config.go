@@ -12,8 +12,6 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
-
-	"github.com/tecoperator/tec-operator/internal/text"
 )
 
 // Name is the pin's name in clevis and in Ignition.
@@ -110,7 +108,7 @@ func (r Rounds) MarshalJSON() ([]byte, error) {
 // ParseConfig reads and checks a config.
 func ParseConfig(config []byte) (Config, error) {
 	var c Config
-	if err := json.Unmarshal(text.Clean(config), &c); err != nil {
+	if err := json.Unmarshal(config, &c); err != nil {
 		return c, fmt.Errorf("the pin's config is not valid: %w", err)
 	}
 	if c.AttestationKey != nil && c.AttestationKey.Registration.URL != "" {
@@ -139,7 +137,7 @@ func (s *Settings) clean() error {
 }
 
 func (s *Server) clean() error {
-	s.URL, s.Cert = strings.TrimSpace(s.URL), string(text.CleanPEM([]byte(s.Cert)))
+	s.URL = strings.TrimSpace(s.URL)
 	if u, err := url.Parse(s.URL); err != nil || u.Host == "" || (u.Scheme != "http" && u.Scheme != "https") {
 		return fmt.Errorf("%.100q is not an http or https URL", s.URL)
 	}

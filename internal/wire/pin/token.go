@@ -10,7 +10,6 @@ import (
 
 	"github.com/go-jose/go-jose/v4"
 
-	"github.com/tecoperator/tec-operator/internal/text"
 	"github.com/tecoperator/tec-operator/internal/wire/kbs"
 )
 
@@ -74,7 +73,7 @@ type Token struct {
 
 // ParseToken reads a JWE that either pin made.
 func ParseToken(input []byte) (*Token, error) {
-	jwe, err := jose.ParseEncryptedCompact(string(text.Clean(input)), []jose.KeyAlgorithm{jose.DIRECT}, []jose.ContentEncryption{jose.A256GCM})
+	jwe, err := jose.ParseEncryptedCompact(string(input), []jose.KeyAlgorithm{jose.DIRECT}, []jose.ContentEncryption{jose.A256GCM})
 	if err != nil {
 		return nil, fmt.Errorf("the input is not a JWE of this pin: %w", err)
 	}

@@ -687,8 +687,8 @@ spec:
                 type: string
               conditions:
                 description: |-
-                  Installed, KnownTrusteeAddress and Hardened; with a Trustee, also TrusteeSynced and
-                  TrusteeServesAll.
+                  Installed, KnownTrusteeAddress, UpToDate and Hardened; with a Trustee, also
+                  TrusteeSynced and TrusteeServesAll.
                 items:
                   description: Condition contains details for one aspect of the current
                     state of this API Resource.

@@ -1,0 +1,139 @@
+package admin
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/tecoperator/tec-operator/api/v1alpha1"
+	"github.com/tecoperator/tec-operator/internal/attest/evidence"
+	"github.com/tecoperator/tec-operator/internal/fleet"
+	"github.com/tecoperator/tec-operator/internal/kube"
+	"github.com/tecoperator/tec-operator/internal/policy/binding"
+)
+
+// ApproveKey makes the administrator's choice of a Machine's attestation key. The operator then
+// binds it. An empty machine means the one that the key names.
+func ApproveKey(ctx context.Context, c *kube.Client, name, machine string) (*Change, error) {
+	ak := &v1alpha1.AttestationKey{}
+	if err := c.Get(ctx, c.Key(fleet.ObjectName(name)), ak); apierrors.IsNotFound(err) {
+		return nil, fmt.Errorf("the namespace %s has no AttestationKey %q; \"tec status\" lists those that wait", c.Namespace, name)
+	} else if err != nil {
+		return nil, err
+	}
+	parsed, err := evidence.AKOf(ak)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", ak.Name, err)
+	} else if machine = cmp.Or(machine, ak.Spec.UUID); machine == "" {
+		return nil, fmt.Errorf("%s names no Machine; give one with --machine", ak.Name)
+	}
+	m, err := fleet.FindMachine(ctx, c, machine)
+	if err != nil {
+		return nil, err
+	}
+	all, err := fleet.Read(ctx, c.ListHere)
+	if err != nil {
+		return nil, err
+	}
+	key := parsed.Fingerprint()
+	in := binding.Input{Key: binding.Key{AttestationKey: ak, Fingerprint: key}, Machine: m.DeepCopy(), Others: all.Machines, Now: time.Now()}
+	if in.Machine.Spec.AttestationKeyFingerprint = key; all.Cluster != nil {
+		in.Enrollment = &all.Cluster.Spec.Enrollment
+	}
+	if d := binding.Decide(in); len(d.Objections) > 0 {
+		return nil, fmt.Errorf("%s cannot be approved. %s", ak.Name, d.Objections[0].Message)
+	}
+	change := &Change{Result: fmt.Sprintf("The key %s is approved for %s.", key, m.Name)}
+	if m.Status.Binding != nil && !m.BoundTo(key) {
+		change.Question = fmt.Sprintf("%s is bound to %s. Shut that key out, and give its disk to %s?", m.Name, m.Status.Binding.Fingerprint, key)
+	}
+	change.Apply = func(ctx context.Context) error {
+		err := editMachine(c, m, func(spec *v1alpha1.MachineSpec, s *v1alpha1.MachineState) {
+			spec.AttestationKeyFingerprint, s.KeyChosenBy = key, v1alpha1.KeyChoice{Fingerprint: key, User: whoAmI(ctx, c)}
+		})(ctx)
+		if err != nil {
+			return err
+		}
+		named := ak.DeepCopy()
+		named.Spec.UUID = m.Spec.ID
+		return c.Patch(ctx, named, client.MergeFrom(ak))
+	}
+	return change, nil
+}
+
+// ApproveVTPM gives a Machine to the vTPM that has this key or, unless window is zero, to the first
+// that proves an approved boot within that time.
+func ApproveVTPM(ctx context.Context, c *kube.Client, machine string, key v1alpha1.Fingerprint, window time.Duration) (*Change, error) {
+	m, err := fleet.FindMachine(ctx, c, machine)
+	if err != nil {
+		return nil, err
+	} else if window != 0 {
+		return openToVTPM(c, m, window)
+	}
+	change, was := &Change{Result: fmt.Sprintf("The vTPM %s is approved for %s.", key, m.Name)}, m.State().VTPM
+	replaces := was != "" && was != v1alpha1.VTPMKey(key)
+	if replaces || (was == "" && !m.Pending()) {
+		change.Question = fmt.Sprintf("%s may have a disk. Shut every other key out, and give it to %s?", m.Name, key)
+	}
+	change.Apply = func(ctx context.Context) error {
+		err := editMachine(c, m, func(_ *v1alpha1.MachineSpec, s *v1alpha1.MachineState) {
+			s.VTPM, s.VTPMOpenUntil, s.KeyChosenBy = v1alpha1.VTPMKey(key), nil, v1alpha1.KeyChoice{Fingerprint: key, User: whoAmI(ctx, c)}
+		})(ctx)
+		if err == nil && replaces {
+			if err := c.Warn(ctx, m, v1alpha1.ReasonRebound, fmt.Sprintf("An administrator gave this disk to the vTPM %s, in place of %s.", key, was)); err != nil {
+				change.Note = "cannot record an event: " + err.Error()
+			}
+		}
+		return err
+	}
+	return change, nil
+}
+
+func openToVTPM(c *kube.Client, m *v1alpha1.Machine, window time.Duration) (*Change, error) {
+	if was := m.State().VTPM; was != "" {
+		return nil, fmt.Errorf("%s is bound to the vTPM %s; name the one that replaces it with --fingerprint", m.Name, was)
+	}
+	until := metav1.NewTime(time.Now().Add(window).UTC())
+	change := &Change{
+		Result: fmt.Sprintf("%s takes the first vTPM that proves an approved boot until %s.", m.Name, until.Format(time.RFC3339)),
+		Apply:  editMachine(c, m, func(_ *v1alpha1.MachineSpec, s *v1alpha1.MachineState) { s.VTPMOpenUntil = &until }),
+	}
+	if !m.Pending() {
+		change.Question = fmt.Sprintf("%s may have a disk. Give it to the first allowed confidential VM that asks, whoever runs it?", m.Name)
+	}
+	return change, nil
+}
+
+// RevokeVTPM shuts a Machine's vTPM out, without giving the disk to the key that its pin registered.
+func RevokeVTPM(c *kube.Client, m *v1alpha1.Machine) *Change {
+	return &Change{
+		Question: fmt.Sprintf("%s would stop booting. Shut every key out?", m.Name),
+		Result:   fmt.Sprintf("No key gets the disk of %s; \"tec approve --vtpm\" lets one back.", m.Name),
+		Apply: editMachine(c, m, func(_ *v1alpha1.MachineSpec, s *v1alpha1.MachineState) {
+			s.VTPM, s.VTPMOpenUntil = v1alpha1.NoVTPM, nil
+		}),
+	}
+}
+
+// ResetVTPM unbinds a Machine's vTPM, and closes any window for one.
+func ResetVTPM(c *kube.Client, m *v1alpha1.Machine) *Change {
+	return &Change{
+		Question: fmt.Sprintf("Give the disk of %s back to its registered attestation key, which no hardware report vouches for?", m.Name),
+		Result:   fmt.Sprintf("%s is bound to no vTPM.", m.Name),
+		Apply:    editMachine(c, m, func(_ *v1alpha1.MachineSpec, s *v1alpha1.MachineState) { s.VTPM, s.VTPMOpenUntil = "", nil }),
+	}
+}
+
+// ResetEventLog has a Machine forget that its node has sent an event log.
+func ResetEventLog(c *kube.Client, m *v1alpha1.Machine) *Change {
+	return &Change{
+		Question: fmt.Sprintf("Let %s boot with no event log, which hides its initramfs and command line, and run Ignition again?", m.Name),
+		Result:   fmt.Sprintf("%s needs no event log until it next sends one, unless the boot policy asks for it.", m.Name),
+		Apply:    editMachine(c, m, func(_ *v1alpha1.MachineSpec, s *v1alpha1.MachineState) { s.EventLogSince = nil }),
+	}
+}

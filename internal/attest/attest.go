@@ -1,0 +1,79 @@
+// Package attest turns a node's answer to a challenge into a Proof. It and the packages below
+// it verify and decide nothing: whether what is proven will do is for the packages under
+// policy. None of them does I/O.
+package attest
+
+import (
+	"errors"
+	"time"
+
+	"github.com/tecoperator/tec-operator/api/v1alpha1"
+	"github.com/tecoperator/tec-operator/internal/attest/azure"
+	"github.com/tecoperator/tec-operator/internal/attest/evidence"
+	"github.com/tecoperator/tec-operator/internal/wire/kbs"
+)
+
+// Proof is verified evidence: the holder of an attestation key quoted these registers in answer
+// to one challenge, and named the key that secrets are to be encrypted to. Only TPM and VM make
+// one. It does not say that the attestation key is trusted, or that the boot is approved.
+type Proof struct {
+	quote     *evidence.Quote
+	log       []byte
+	vm        *azure.VM
+	nonce     string
+	recipient kbs.PublicKey
+}
+
+// TPM verifies a TPM's answer to the challenge nonce.
+func TPM(req *kbs.AttestRequest, nonce string) (*Proof, error) {
+	digest, err := reportData(req.RuntimeData, req.Evidence.Additional, nonce)
+	if err != nil {
+		return nil, err
+	}
+	quote, err := evidence.Verify(req.Evidence.Primary, digest)
+	if err != nil {
+		return nil, err
+	}
+	return &Proof{quote: quote, log: req.Evidence.Primary.EventLog, nonce: nonce, recipient: req.RuntimeData.Key}, nil
+}
+
+// VM verifies a confidential VM's answer.
+func VM(roots azure.Roots, kind v1alpha1.VMKind, req *kbs.VMAttestRequest, nonce string, now time.Time) (*Proof, error) {
+	digest, err := reportData(req.RuntimeData, req.Evidence.Additional, nonce)
+	if err != nil {
+		return nil, err
+	}
+	vm, err := roots.Verify(kind, req.Evidence.Primary, digest, now)
+	if err != nil {
+		return nil, err
+	}
+	return &Proof{quote: vm.Quote(), vm: vm, nonce: nonce, recipient: req.RuntimeData.Key}, nil
+}
+
+// reportData is the digest that the quote must hold.
+func reportData(data kbs.RuntimeData, additional, nonce string) ([]byte, error) {
+	if data.Nonce != nonce {
+		return nil, errors.New("the evidence is stale: its nonce is not this session's challenge")
+	}
+	_, err := data.Key.Recipient()
+	return kbs.ReportData(kbs.DefaultHash, data, additional), err
+}
+
+// Signer is the attestation key that signed the quote.
+func (p *Proof) Signer() v1alpha1.Fingerprint { return p.quote.Signer() }
+
+// Answers gives the challenge and the session key that the quote covers.
+func (p *Proof) Answers() (nonce string, recipient kbs.PublicKey) { return p.nonce, p.recipient }
+
+// VM is the confidential VM around the quote's vTPM, or nil for an ordinary TPM.
+func (p *Proof) VM() *azure.VM { return p.vm }
+
+// Boot replays the event log against the quote. Each call gives a record of its own, so
+// changing one changes nothing that is proven.
+func (p *Proof) Boot() *v1alpha1.BootRecord {
+	record := evidence.Record(p.quote, p.log)
+	if p.vm != nil {
+		record.ConfidentialVM = p.vm.Launch()
+	}
+	return record
+}

@@ -1,0 +1,324 @@
+// Package binding decides which attestation key a Machine is bound to. This file is the whole
+// rule. It does no I/O: the registration server, the operator and "tec approve --key" gather an
+// Input, and write what the Decision says.
+package binding
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/tecoperator/tec-operator/api/v1alpha1"
+	"github.com/tecoperator/tec-operator/internal/attest/boot"
+	"github.com/tecoperator/tec-operator/internal/attest/ek"
+)
+
+// Key is an AttestationKey, with the fingerprint of its public key.
+type Key struct {
+	*v1alpha1.AttestationKey
+	Fingerprint v1alpha1.Fingerprint
+}
+
+// Input is all that the decision rests on.
+type Input struct {
+	// Key is the object as it is stored. Its UID is empty if a node is filing it for the first time.
+	Key Key
+	// Machine is the one that the key is to be bound to, or nil if there is none.
+	Machine *v1alpha1.Machine
+	// Enrollment is nil if there is no cluster object.
+	Enrollment *v1alpha1.Enrollment
+	// Filing is true while a node, so anyone at all, presents the key. Brought is what it has
+	// just shown of its TPM, or nil.
+	Filing  bool
+	Brought *v1alpha1.Endorsement
+	// Rivals are the other AttestationKeys that name the Machine.
+	Rivals []Key
+	// Others are Machines that may be using the key now, when an administrator moves it.
+	Others []*v1alpha1.Machine
+	Now    time.Time
+}
+
+// Obstacle is a kind of objection.
+type Obstacle int
+
+// The obstacles, in the order of the checks.
+const (
+	// NotYet: the Machine is not there, or it is not yet known whether it is new.
+	NotYet Obstacle = iota + 1
+	// Closed: only an administrator can give the Machine to this key.
+	Closed
+	// Banned: nothing overrides this.
+	Banned
+	// Unvouched: the enrolment mode does not accept the key without an administrator.
+	Unvouched
+	// Rivalled: another key could be bound too.
+	Rivalled
+	// InUse: another Machine would stop booting.
+	InUse
+)
+
+// Objection is one reason not to bind.
+type Objection struct {
+	Obstacle Obstacle
+	Reason   v1alpha1.Reason
+	Message  string
+}
+
+func object(obstacle Obstacle, reason v1alpha1.Reason, format string, args ...any) *Objection {
+	return &Objection{obstacle, reason, fmt.Sprintf(format, args...)}
+}
+
+// Decision binds the key if it has no objection.
+type Decision struct {
+	Objections []*Objection
+	// Endorsement is the one that counts for the key, and Claim its standing from now on.
+	Endorsement *v1alpha1.Endorsement
+	Claim       v1alpha1.Claim
+	// Write, unless nil, is the Machine's new binding and its past ones. Write it on the condition
+	// that the Machine has not changed, so that of two racing keys exactly one is bound.
+	Write *v1alpha1.MachineStatus
+}
+
+// Has gives the objection of that kind, or nil.
+func (d Decision) Has(obstacle Obstacle) *Objection {
+	if i := slices.IndexFunc(d.Objections, func(o *Objection) bool { return o.Obstacle == obstacle }); i >= 0 {
+		return d.Objections[i]
+	}
+	return nil
+}
+
+// Decide runs every check, and lists each objection.
+func Decide(in Input) Decision {
+	d := Decision{Endorsement: in.endorsement(), Claim: in.claim()}
+	for _, o := range []*Objection{in.machineIsOpen(), in.notBanned(d.Endorsement), in.vouchedFor(d.Endorsement), in.noRival(), in.notInUse()} {
+		if o != nil {
+			d.Objections = append(d.Objections, o)
+		}
+	}
+	switch {
+	case len(d.Objections) == 0:
+		d.Claim, d.Write = v1alpha1.ClaimVouched, in.record(d.Endorsement.ProvenEK())
+	case d.Has(Closed) != nil:
+		d.Claim = v1alpha1.ClaimContested
+	case in.bound():
+		// A proof that came after the binding is recorded even if its EK is banned, because
+		// brokers look for a ban there alone.
+		d.Write = in.record(d.Endorsement.ProvenEK())
+	}
+	return d
+}
+
+func (in Input) bound() bool  { return in.Machine != nil && in.Machine.BoundTo(in.Key.Fingerprint) }
+func (in Input) chosen() bool { return in.Machine != nil && in.Machine.Chose(in.Key.Fingerprint) }
+
+func (in Input) claim() v1alpha1.Claim {
+	if claim := in.Key.Claim(); !in.Filing || claim != v1alpha1.ClaimVouched {
+		return claim
+	}
+	return v1alpha1.ClaimEarly
+}
+
+func (in Input) machineIsOpen() *Objection {
+	m, claim := in.Machine, in.claim()
+	var open bool
+	switch {
+	case m == nil && in.Key.Spec.UUID == "":
+		return object(NotYet, v1alpha1.ReasonRegistration, "The key names no Machine. Set spec.uuid to its Machine's id.")
+	case m == nil:
+		return object(NotYet, v1alpha1.ReasonRegistration, "Waiting for a Machine with the id %.64q.", in.Key.Spec.UUID)
+	case m.DeletionTimestamp != nil:
+	case m.Spec.AttestationKeyFingerprint != "":
+		open = m.Spec.AttestationKeyFingerprint == in.Key.Fingerprint
+	case m.Status.Binding != nil:
+		open = in.bound()
+	case claim == v1alpha1.ClaimContested: // it does not get a later Machine of that id either
+	case claim == v1alpha1.ClaimVouched:
+		open = true
+	case m.Status.Key != nil:
+		open = m.KeyIsItsOwn() // a key that was found, not made, may already protect a disk
+	case m.JustEnrolled():
+		open = true
+	default:
+		return object(NotYet, v1alpha1.ReasonRegistration, "Waiting for %s to get its disk key.", m.Name)
+	}
+	if open {
+		return nil
+	}
+	return object(Closed, v1alpha1.ReasonNeedsAdministrator,
+		"%s is not open to this key. If it is that node's TPM and should open its disk, run \"tec approve --key %s\", "+
+			"which sets the Machine's spec.attestationKeyFingerprint to %s.", m.Name, in.Key.Name, in.Key.Fingerprint)
+}
+
+// notBanned goes by the key's own record, and by its Machine's.
+func (in Input) notBanned(e *v1alpha1.Endorsement) *Objection {
+	if in.Enrollment == nil {
+		return nil
+	}
+	banned := ListOf(in.Enrollment.BannedEKs)
+	if o := banned.Ban(e.ProvenEK()); o != nil || !in.bound() {
+		return o
+	}
+	return banned.Ban(in.Machine.Status.Binding.EK)
+}
+
+// vouchedFor applies the enrolment mode to a key that no administrator has made or chosen.
+func (in Input) vouchedFor(e *v1alpha1.Endorsement) *Objection {
+	wait := func(reason v1alpha1.Reason, format string, args ...any) *Objection {
+		return object(Unvouched, reason, "%s If it is that node's TPM, run \"tec approve --key %s\".", fmt.Sprintf(format, args...), in.Key.Name)
+	}
+	switch spec := in.Enrollment; {
+	case in.claim() == v1alpha1.ClaimVouched || in.chosen():
+		return nil
+	case spec == nil:
+		return object(NotYet, v1alpha1.ReasonRegistration, "Waiting for a TrustedExecutionCluster, which says who may enrol.")
+	case spec.TrustsFirstUse():
+		return nil
+	case e != nil && e.Failure != "":
+		return wait(e.Failure, "%s", e.Detail)
+	case spec.Mode != v1alpha1.EnrollEndorsed:
+		return wait(v1alpha1.ReasonNeedsAdministrator, "Enrolment is manual.")
+	case e.ProvenEK() == "":
+		return wait(v1alpha1.ReasonNotEndorsed, "Nothing shows that this key is in a TPM: it is a software key, or a stock node's, which cannot prove that.")
+	case ListOf(spec.AllowedEKs)[e.EK]:
+		return nil
+	case len(e.Certificates) == 0:
+		return wait(v1alpha1.ReasonNoEKCertificate, "The TPM has no certificate, and its endorsement key, %s, is not in spec.enrollment.allowedEKs.", e.EK)
+	}
+	if err := ek.VerifyChain(e.Certificates, in.Enrollment.EndorsementCAs, in.Now); err != nil {
+		return wait(v1alpha1.ReasonUnknownCA, "The certificate of the endorsement key %s does not lead to one in spec.enrollment.endorsementCAs: %v.", e.EK, err)
+	}
+	return nil
+}
+
+// noRival lets the oldest key have a new Machine. Of one that may have a disk already, nothing
+// says which key is its node's.
+func (in Input) noRival() *Objection {
+	m := in.Machine
+	if m == nil || in.bound() {
+		return nil
+	}
+	for _, rival := range slices.SortedFunc(slices.Values(in.Rivals), v1alpha1.Older) {
+		alone := Input{Key: rival, Machine: m, Enrollment: in.Enrollment, Now: in.Now}
+		switch {
+		case rival.Fingerprint == in.Key.Fingerprint || rival.DeletionTimestamp != nil || len(Decide(alone).Objections) > 0:
+		case !m.Pending() && !m.KeyIsItsOwn():
+			return object(Rivalled, v1alpha1.ReasonNeedsAdministrator, "%s names %s too, and only one can be bound. Choose with \"tec approve --key\".", rival.Name, m.Name)
+		case v1alpha1.Older(rival, in.Key) < 0:
+			return object(Rivalled, v1alpha1.ReasonRegistration, "%s came first for %s.", rival.Name, m.Name)
+		}
+	}
+	return nil
+}
+
+func (in Input) notInUse() *Objection {
+	for _, other := range in.Others {
+		// Before a takeover, only the owner reference says that a key is in use.
+		owns := slices.ContainsFunc(in.Key.OwnerReferences, func(ref metav1.OwnerReference) bool { return ref.UID == other.UID })
+		replaced := other.Spec.AttestationKeyFingerprint != "" && other.Spec.AttestationKeyFingerprint != in.Key.Fingerprint
+		if id := other.Spec.ID; id == in.Key.Spec.MachineID() && id != in.Machine.Spec.ID && (owns || other.Chose(in.Key.Fingerprint)) && !replaced {
+			return object(InUse, v1alpha1.ReasonNeedsAdministrator,
+				"It is the key of %s, which would stop booting; check --machine, or create another AttestationKey for %s.", other.Name, in.Machine.Name)
+		}
+	}
+	return nil
+}
+
+// endorsement chooses between the one on record and the one that a node brings. Anyone who knows
+// the public key can file it first, fail in its name, or prove it with an endorsement key made in
+// software. And a node cannot take back a proof by leaving it out.
+func (in Input) endorsement() *v1alpha1.Endorsement {
+	recorded, brought := in.Key.Spec.Endorsement, in.Brought
+	if !in.Filing {
+		return recorded
+	}
+	settled, before := in.Key.UID != "" && in.Key.Claim() == v1alpha1.ClaimVouched, recorded.ProvenEK()
+	if in.bound() {
+		settled, before = true, cmp.Or(in.Machine.Status.Binding.EK, before)
+	}
+	trusted := func(e *v1alpha1.Endorsement) bool {
+		return ListOf(in.Enrollment.AllowedEKs)[e.ProvenEK()] || ek.Certified(*in.Enrollment, e, in.Now)
+	}
+	better := trusted(brought) && !trusted(recorded)
+	var replace bool
+	switch before {
+	case "":
+		replace = better || !settled
+	case brought.ProvenEK():
+		replace = better || recorded.ProvenEK() == "" || len(brought.Certificates) > len(recorded.Certificates)
+	default:
+		replace = better && !settled
+	}
+	if replace {
+		return brought
+	}
+	return recorded
+}
+
+const maxPastBindings = 8
+
+// record is the Machine's status once it is bound to the key, or nil if it says that already.
+func (in Input) record(proven v1alpha1.Fingerprint) *v1alpha1.MachineStatus {
+	was, past := in.Machine.Status.Binding, in.Machine.Status.PastBindings
+	now := &v1alpha1.Binding{Fingerprint: in.Key.Fingerprint, EK: proven, Time: metav1.NewTime(in.Now)}
+	switch {
+	case in.bound() && (proven == "" || was.EK != ""):
+		return nil
+	case in.bound():
+		now.Time = was.Time
+	case was != nil:
+		ended := v1alpha1.PastBinding{Fingerprint: was.Fingerprint, Until: now.Time}
+		if choice := in.Machine.State().KeyChosenBy; choice.Fingerprint == now.Fingerprint {
+			ended.ReplacedBy = choice.User
+		}
+		past = append(slices.Clip(past), ended)
+	}
+	return &v1alpha1.MachineStatus{Binding: now, PastBindings: past[max(len(past)-maxPastBindings, 0):]}
+}
+
+// VTPMWindow is how long after enrolment a Machine takes a vTPM by itself.
+const VTPMWindow = 15 * time.Minute
+
+// OpenToVTPM reports whether a Machine takes the first vTPM that proves an approved boot. A vTPM
+// files no key: it is bound as it asks for the disk key.
+func OpenToVTPM(m *v1alpha1.Machine, mode v1alpha1.EnrollmentMode, now time.Time) bool {
+	state, bound := m.State(), m.Status.Binding
+	switch {
+	case state.VTPM != "" || m.DeletionTimestamp != nil:
+		return false
+	case state.VTPMOpenUntil != nil && now.Before(state.VTPMOpenUntil.Time):
+		return true
+	case !m.Pending() || !m.KeyIsItsOwn(): // the label comes back with a restored copy, whose key is not its own
+		return false
+	case !now.Before(m.CreationTimestamp.Add(VTPMWindow)):
+		return false
+	case m.Spec.AttestationKeyFingerprint != "" || (bound != nil && bound.EK != ""):
+		return false
+	}
+	// In Endorsed, a key that is bound was proven or chosen, so its Machine is taken.
+	return mode == "" || mode == v1alpha1.EnrollFirstUse || (mode == v1alpha1.EnrollEndorsed && bound == nil)
+}
+
+// List is a set of endorsement keys.
+type List map[v1alpha1.Fingerprint]bool
+
+// ListOf reads one as it was typed.
+func ListOf(typed []v1alpha1.TypedDigest) List {
+	list := make(List, len(typed))
+	for _, one := range typed {
+		if digest, err := boot.ParseDigest(string(one)); err == nil {
+			list[v1alpha1.Fingerprint("sha256:"+digest)] = true
+		}
+	}
+	return list
+}
+
+// Ban objects to an endorsement key that is in this list of banned ones.
+func (l List) Ban(key v1alpha1.Fingerprint) *Objection {
+	if !l[key] {
+		return nil
+	}
+	return object(Banned, v1alpha1.ReasonEKBanned, "This TPM's endorsement key, %s, is banned. If that is a mistake, take it out of spec.enrollment.bannedEKs.", key)
+}

@@ -1,0 +1,314 @@
+// Package release decides whether a TPM may have a disk key. This file is the whole rule. It does
+// no I/O: callers gather an Input, and write what a Grant says before its key leaves.
+//
+// An unlock asks twice. Attest takes the node's proof into its session, and Decide answers each
+// request for a key in that session, on the facts as they are by then.
+package release
+
+import (
+	"fmt"
+	"reflect"
+	"slices"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/tecoperator/tec-operator/api/v1alpha1"
+	"github.com/tecoperator/tec-operator/internal/attest"
+	"github.com/tecoperator/tec-operator/internal/policy/binding"
+	bootpolicy "github.com/tecoperator/tec-operator/internal/policy/boot"
+	"github.com/tecoperator/tec-operator/internal/wire/kbs"
+)
+
+// Machine is a Machine, with what other objects say about it.
+type Machine struct {
+	*v1alpha1.Machine
+	// Registered is true if an AttestationKey names it and holds the key in its binding.
+	Registered bool
+	// Stored is what its Secret of the generation asked for holds, or the zero key.
+	Stored kbs.DiskKey
+}
+
+// Input is all that the decision rests on.
+type Input struct {
+	Session Session
+	// ID and Generation name the key that is asked for. Attest has neither.
+	ID         string
+	Generation v1alpha1.KeyGeneration
+	// Machines are at least those that have that id, and those that name the asker's key.
+	Machines  []Machine
+	Mode      v1alpha1.EnrollmentMode
+	Banned    binding.List
+	Approvals bootpolicy.Stamped
+	Now       time.Time
+}
+
+// Refusal is a no.
+type Refusal struct {
+	Kind    kbs.ProblemKind
+	Reason  v1alpha1.Reason
+	Message string
+	// About are the Machines to record it on. Only a Machine's own TPM can change its status.
+	About []*v1alpha1.Machine
+	// Early is true if the cause may only be that the caller has yet to see an enrolment.
+	Early bool
+}
+
+func deny(reason v1alpha1.Reason, about []*v1alpha1.Machine, format string, args ...any) *Refusal {
+	return &Refusal{Kind: kbs.PolicyDeny, Reason: reason, Message: fmt.Sprintf(format, args...), About: about}
+}
+
+// Attest gives the session that has proven this boot. It also gives the boot, if it came to be judged.
+func Attest(in Input, proof *attest.Proof, policy *bootpolicy.Policy) (Session, *v1alpha1.BootRecord, *Refusal) {
+	nonce, recipient := proof.Answers()
+	if nonce != in.Session.Nonce {
+		return Session{}, nil, &Refusal{Kind: kbs.AttestationError, Message: "the evidence answers another session's challenge"}
+	}
+	who := asker{proof.Signer(), proof.VM() != nil}
+	own, revoked := in.machinesOf(who)
+	// A vTPM need not be known yet: only its request for a key names the Machine.
+	if len(own) == 0 && !who.VTPM {
+		refused := in.notApproved(who, revoked)
+		refused.Early = !slices.ContainsFunc(revoked, func(m *v1alpha1.Machine) bool { return !m.Pending() })
+		return Session{}, nil, refused
+	}
+	booted := proof.Boot() // only now is a log worth reading
+	verdict := policy.Judge(booted)
+	if !verdict.Allowed() {
+		return Session{}, booted, deny(verdict.Reason, own, "%s", verdict.Message)
+	}
+	if len(own) == 1 {
+		if refused := CheckHistory(own[0], verdict.Traits, in.Now); refused != nil {
+			return Session{}, booted, refused
+		}
+	}
+	// The session keeps the challenge's deadline, or it could be renewed for ever by sending the same quote again.
+	in.Session.proven = &proven{who, recipient, verdict.Loaders.Stamp, verdict.Kernel.Stamp, verdict.Traits}
+	return in.Session, booted, nil
+}
+
+// Decide gives a session the key that it asks for, if every check passes.
+func Decide(in Input) (*Grant, *Refusal) {
+	p := in.Session.proven
+	if p == nil {
+		return nil, &Refusal{Kind: kbs.TokenNotFound, Message: "this session has not attested"}
+	}
+	m, refused := in.ownMachine(p.Asker)
+	if refused == nil {
+		refused = in.keyOnRecord(m)
+	}
+	loaders, kernel := in.Approvals[p.Loaders], in.Approvals[p.Kernel]
+	switch {
+	case refused != nil:
+		refused.Early = p.Asker.VTPM || slices.ContainsFunc(in.Machines, func(m Machine) bool { return m.Spec.ID == in.ID && m.Pending() })
+	case loaders == nil || kernel == nil:
+		// Not recorded: another image may cover the boot, and the node attests again.
+		refused = deny("", nil, "an image that this session attested with has been withdrawn, or it or the boot policy has changed; attest again")
+	default:
+		refused = CheckHistory(m.Machine, p.Traits, in.Now)
+	}
+	if refused != nil {
+		refused.About = slices.DeleteFunc(refused.About, func(m *v1alpha1.Machine) bool { return !p.Asker.boundTo(m) })
+		return nil, refused
+	}
+	g := &Grant{Machine: m.Machine, Generation: in.Generation, Key: m.Stored, Recipient: p.Recipient, Image: kernel.Name, LoaderImage: loaders.Name, state: m.State()}
+	if p.Asker.VTPM && g.state.VTPM == "" {
+		g.state.VTPM, g.state.VTPMOpenUntil = v1alpha1.VTPMKey(p.Asker.AK), nil
+	}
+	if p.Traits.EventLog && g.state.EventLogSince == nil {
+		g.state.EventLogSince = new(metav1.NewTime(in.Now))
+	}
+	return g, nil
+}
+
+// asker is the holder of an attestation key.
+type asker struct {
+	AK v1alpha1.Fingerprint
+	// VTPM is true if a hardware report vouches for the key. The two kinds never stand for each other.
+	VTPM bool
+}
+
+// boundTo is the own-key rule.
+func (a asker) boundTo(m *v1alpha1.Machine) bool {
+	vtpm, chosen := m.State().VTPM, m.Spec.AttestationKeyFingerprint
+	switch {
+	case m.DeletionTimestamp != nil:
+		return false
+	case a.VTPM:
+		return vtpm == v1alpha1.VTPMKey(a.AK)
+	case vtpm != "": // nothing vouches for the key that the pin registered, so a vTPM shuts it out
+		return false
+	}
+	// An administrator's choice of another key shuts the old one out before the binding follows.
+	return m.BoundTo(a.AK) && (chosen == "" || chosen == a.AK)
+}
+
+// machinesOf sorts the Machines that are bound to the asker. It has lost those whose
+// AttestationKey is gone, or whose TPM is banned. A TPM that was enrolled again has several.
+func (in Input) machinesOf(a asker) (own, revoked []*v1alpha1.Machine) {
+	for _, m := range in.Machines {
+		switch {
+		case !a.boundTo(m.Machine):
+		case a.VTPM || (m.Registered && !in.Banned[m.Status.Binding.EK]):
+			own = append(own, m.Machine)
+		default:
+			revoked = append(revoked, m.Machine)
+		}
+	}
+	return own, revoked
+}
+
+// ownMachine finds the Machine of the id that is asked for: the asker's own, or one that is open
+// to its vTPM. A refusal is the same whether or not such a Machine exists.
+func (in Input) ownMachine(a asker) (found Machine, _ *Refusal) {
+	own, revoked := in.machinesOf(a)
+	if i := slices.IndexFunc(revoked, func(m *v1alpha1.Machine) bool { return m.Spec.ID == in.ID }); i >= 0 {
+		return found, in.notApproved(a, revoked[i:i+1])
+	}
+	for _, m := range in.Machines {
+		mayHave := slices.Contains(own, m.Machine) || (a.VTPM && binding.OpenToVTPM(m.Machine, in.Mode, in.Now))
+		// Of several with one id, only one has the disk key.
+		if m.Spec.ID == in.ID && mayHave && (found.Machine == nil || found.Status.Key == nil) {
+			found = m
+		}
+	}
+	const notThisVTPM = "This node's vTPM is not bound to machine %.64q, and that Machine is not open to it. If the disk is this node's, " +
+		"an administrator can run: tec approve --vtpm MACHINE --fingerprint %s"
+	switch {
+	case found.Machine != nil:
+		return found, nil
+	case a.VTPM && len(own) == 0:
+		return found, deny(v1alpha1.ReasonVTPMNotBound, nil, notThisVTPM, in.ID, a.AK)
+	case a.VTPM:
+		return found, deny(v1alpha1.ReasonForeignKeyRequested, own, notThisVTPM, in.ID, a.AK)
+	case len(own) == 0:
+		return found, in.notApproved(a, nil)
+	}
+	return found, deny(v1alpha1.ReasonForeignKeyRequested, own,
+		"This node asked for the key of machine %.64q, which is not bound to its TPM. Check that it has its own disk; a node gets no key but its own.", in.ID)
+}
+
+// notApproved says why a TPM's key has no Machine.
+func (in Input) notApproved(a asker, revoked []*v1alpha1.Machine) *Refusal {
+	for i, m := range revoked {
+		if ban := in.Banned.Ban(m.Status.Binding.EK); ban != nil {
+			return deny(ban.Reason, revoked[i:i+1], "%s", ban.Message)
+		}
+	}
+	switch {
+	case len(revoked) > 0:
+		return deny(v1alpha1.ReasonAKNotApproved, revoked, "The attestation key %s is not approved: its AttestationKey is gone. Register the same key again.", a.AK)
+	case slices.ContainsFunc(in.Machines, func(m Machine) bool { return m.BoundTo(a.AK) && m.State().VTPM != "" }):
+		return deny(v1alpha1.ReasonVTPMRequired, nil,
+			"The attestation key %s gets no disk key: its Machine is bound to a confidential VM's vTPM. Attest with %s or %s evidence.", a.AK, v1alpha1.AzureSNP, v1alpha1.AzureTDX)
+	}
+	return deny(v1alpha1.ReasonAKNotApproved, nil, "The attestation key %s is not approved for any Machine. Register it, or see why its AttestationKey waits.", a.AK)
+}
+
+// keyOnRecord serves a Secret only if it holds the very key that the Machine has on record.
+func (in Input) keyOnRecord(m Machine) *Refusal {
+	sum := m.Stored.Checksum()
+	refused := &Refusal{Kind: kbs.Unavailable, Reason: v1alpha1.ReasonKeyUnavailable, About: []*v1alpha1.Machine{m.Machine}}
+	switch current := m.Status.Key; {
+	case sum != "" && slices.ContainsFunc(m.KeyRecords(), func(r v1alpha1.KeyRecord) bool { return r.Generation == in.Generation && r.Checksum == sum }):
+		return nil
+	case current != nil && in.Generation < current.Generation:
+		// Not recorded: a node that was cut off in a rotation asks once, and goes on to its next slot.
+		return &Refusal{Kind: kbs.Retired, Message: fmt.Sprintf(
+			"A rotation has retired key %d of %s. If this disk is an old copy, open it with \"tec rescue\" and a backup of its time.", in.Generation, m.Name)}
+	case current == nil && m.Pending():
+		refused.Message = "The boot is approved, but the operator has not yet made this Machine's key; try again. " +
+			"If this goes on, check that the operator is running, and the Machine's KeyReady condition."
+	default:
+		refused.Message = "The boot is approved, but the Secret " + in.Generation.Secret(m.Spec.ID) + " does not hold this Machine's key. " +
+			"Its KeyReady condition says why; if that is true, restore a later backup."
+	}
+	return refused
+}
+
+// FirstBootWindow is how long after its first proven boot a node may still run Ignition, which
+// may unlock the disk more than once.
+const FirstBootWindow = time.Hour
+
+// CheckHistory refuses an approved boot that proves less than this Machine has before.
+func CheckHistory(m *v1alpha1.Machine, boot bootpolicy.Traits, now time.Time) *Refusal {
+	switch since, about := m.State().EventLogSince, []*v1alpha1.Machine{m}; {
+	case since != nil && !boot.EventLog:
+		return deny(v1alpha1.ReasonEventLogRequired, about,
+			"This node has attested with an event log before, and now sends none, so its initramfs and command line are hidden. "+
+				"If you took tec-agent out of its image, run: tec reset --event-log %s", m.Name)
+	case since != nil && boot.FirstBoot && now.Sub(since.Time) > FirstBootWindow:
+		return deny(v1alpha1.ReasonCommandLineNotAllowed, about,
+			"The kernel command line has %q on a node that is already installed, and Ignition's config is not measured. "+
+				"If you are installing it again, run: tec reset --event-log %s", bootpolicy.FirstBootArgument, m.Name)
+	}
+	return nil
+}
+
+// Grant is a yes.
+type Grant struct {
+	Machine    *v1alpha1.Machine
+	Generation v1alpha1.KeyGeneration
+	// Key may leave only after Record is stored, and only encrypted to Recipient.
+	Key       kbs.DiskKey
+	Recipient kbs.PublicKey
+	// Image and LoaderImage are the approvals that the boot rests on.
+	Image, LoaderImage string
+
+	state v1alpha1.MachineState
+}
+
+// Confirm adds to the record that the node's disks open with this key, if it is the staged one.
+func (g *Grant) Confirm() {
+	if next := g.Machine.Status.NextKey; next != nil && next.Generation == g.Generation {
+		g.state.ConfirmedKeyGeneration = g.Generation
+	}
+}
+
+// Record is the Machine as it must be stored first, or nil if it is so already: no longer pending,
+// so that it cannot expire, and held to what it has now proven. Store it on the condition that
+// the Machine has not changed. Then of a release and an expiry, or of two vTPMs, exactly one wins.
+func (g *Grant) Record() *v1alpha1.Machine {
+	if !g.Machine.Pending() && reflect.DeepEqual(g.state, g.Machine.State()) {
+		return nil
+	}
+	m := g.Machine.DeepCopy()
+	delete(m.Labels, v1alpha1.PendingLabel)
+	m.SetState(g.state)
+	return m
+}
+
+// ReasonStillPending is ForTrustee's answer for a Machine that could still expire.
+const ReasonStillPending v1alpha1.Reason = "StillPending"
+
+// ForTrustee says why no Trustee may hold a Machine's current key, or is "". Trustee verifies the
+// quote itself, so this asks all else that Decide would of the bound TPM, with no event log.
+func ForTrustee(m Machine, banned binding.List, waiveEventLog bool) v1alpha1.Reason {
+	in := Input{ID: m.Spec.ID, Generation: m.CurrentGeneration(), Machines: []Machine{m}, Banned: banned}
+	switch {
+	case m.Pending(): // Trustee never tells us of a release
+		return ReasonStillPending
+	case in.keyOnRecord(m) != nil:
+		return v1alpha1.ReasonKeyUnavailable
+	case m.State().VTPM != "":
+		return v1alpha1.ReasonVTPMRequired
+	case m.Status.Binding == nil:
+		return v1alpha1.ReasonAKNotApproved
+	}
+	if _, refused := in.ownMachine(asker{AK: m.Status.Binding.Fingerprint}); refused != nil {
+		return v1alpha1.ReasonAKNotApproved
+	} else if refused := CheckHistory(m.Machine, bootpolicy.Traits{}, in.Now); refused != nil && !waiveEventLog {
+		return refused.Reason
+	}
+	return ""
+}
+
+// BeyondTrustee says why no Trustee may hold any key under this boot policy, or is "".
+func BeyondTrustee(spec v1alpha1.BootPolicy) string {
+	if spec.RequireConfidentialVM {
+		return "spec.bootPolicy.requireConfidentialVM needs checks that only the built-in broker makes."
+	} else if setting := bootpolicy.NeedsLog(spec); setting != "" {
+		return setting + " needs an event log, which Trustee does not read."
+	}
+	return ""
+}

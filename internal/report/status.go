@@ -1,0 +1,182 @@
+// Package report tells an administrator how things stand: the status, a support bundle, and the
+// explanation of a boot. It changes nothing, and takes each verdict from the packages under policy.
+package report
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	appsv1 "k8s.io/api/apps/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/tecoperator/tec-operator/api/v1alpha1"
+	"github.com/tecoperator/tec-operator/internal/fleet"
+	"github.com/tecoperator/tec-operator/internal/install/component"
+	"github.com/tecoperator/tec-operator/internal/keys/backup"
+	"github.com/tecoperator/tec-operator/internal/kube"
+	"github.com/tecoperator/tec-operator/internal/text"
+)
+
+// Status is the output of tec status.
+type Status struct {
+	Namespace string `json:"namespace"`
+	Cluster   string `json:"cluster"`
+	// Problems is empty when the installation is healthy.
+	Problems  []string             `json:"problems"`
+	Workloads []Workload           `json:"workloads"`
+	Nodes     map[MachineState]int `json:"nodes"`
+	Images    []Image              `json:"images"`
+	Refused   []Finding            `json:"refused"`
+	// Keyless are the Machines whose disk key is lost or cannot be made.
+	Keyless     []Finding `json:"keyless"`
+	WaitingKeys []Finding `json:"waitingKeys"`
+	NotHardened []string  `json:"notHardened"`
+	// Rotating are the Machines that have not confirmed their new key.
+	Rotating []Finding `json:"rotating"`
+	Backup   Backup    `json:"backup"`
+}
+
+// Workload is one of our Deployments.
+type Workload struct {
+	Name     string `json:"name"`
+	Ready    int32  `json:"ready"`
+	Replicas int32  `json:"replicas"`
+}
+
+// Image is an ApprovedImage.
+type Image struct {
+	Finding
+	Image string     `json:"image"`
+	State ImageState `json:"state"`
+	// Nodes last got their key with its kernel or its loaders.
+	Nodes int `json:"nodes"`
+}
+
+// Outcome is a condition's content.
+type Outcome struct {
+	Reason  string `json:"reason"`
+	Message string `json:"message"`
+}
+
+// Finding is one object's condition.
+type Finding struct {
+	Name string `json:"name"`
+	Outcome
+}
+
+func findingOf(name string, conditions []metav1.Condition, kind v1alpha1.ConditionType) (f Finding, bad bool) {
+	c := kube.FindCondition(conditions, kind)
+	if c == nil {
+		return Finding{Name: name}, false
+	}
+	return Finding{name, Outcome{c.Reason, c.Message}}, c.Status != metav1.ConditionTrue
+}
+
+// ReadStatus sums a namespace up. After an error it has what could be read.
+func ReadStatus(ctx context.Context, c *kube.Client) (Status, error) {
+	s := Status{
+		Namespace: c.Namespace, Problems: []string{}, Workloads: []Workload{}, Nodes: map[MachineState]int{}, Images: []Image{},
+		Refused: []Finding{}, Keyless: []Finding{}, WaitingKeys: []Finding{}, NotHardened: []string{},
+	}
+	all, err := fleet.Read(ctx, c.ListHere)
+	if err != nil {
+		return s, err
+	}
+	s.addCluster(all.Cluster)
+	var deployments appsv1.DeploymentList
+	if err := c.ListHere(ctx, &deployments); err != nil {
+		s.Problems = append(s.Problems, "The Deployments cannot be read: "+err.Error())
+	}
+	s.addWorkloads(deployments.Items)
+	s.addFleet(all)
+	s.addKeys(all)
+	return s, nil
+}
+
+func (s *Status) addCluster(cluster *kube.Cluster) {
+	if cluster == nil {
+		s.Problems = append(s.Problems, "There is no TrustedExecutionCluster in this namespace, so no node can get its key; -n names another namespace.")
+		return
+	}
+	if s.Cluster = cluster.Name; len(cluster.Status.Conditions) == 0 {
+		s.Problems = append(s.Problems, "No operator has looked at the cluster object yet.")
+	}
+	for _, c := range cluster.Status.Conditions {
+		switch {
+		case c.Status == metav1.ConditionTrue:
+		case c.Type == string(v1alpha1.Hardened):
+			_, list, _ := strings.Cut(strings.TrimSuffix(c.Message, "."), ": ")
+			s.NotHardened = strings.Split(list, "; ")
+		default:
+			s.Problems = append(s.Problems, c.Reason+": "+c.Message)
+		}
+	}
+}
+
+func (s *Status) addWorkloads(deployments []appsv1.Deployment) {
+	for _, d := range deployments {
+		if d.Name != component.OperatorName && !slices.ContainsFunc(component.Servers, func(c *component.Server) bool { return c.Deployment == d.Name }) {
+			continue
+		}
+		w := Workload{d.Name, d.Status.ReadyReplicas, *cmp.Or(d.Spec.Replicas, new(int32(1)))}
+		if s.Workloads = append(s.Workloads, w); w.Ready < max(w.Replicas, 1) {
+			s.Problems = append(s.Problems, fmt.Sprintf("%s has %d of %d pods ready.", w.Name, w.Ready, w.Replicas))
+		}
+	}
+}
+
+func (s *Status) addFleet(all fleet.Objects) {
+	for _, state := range MachineStates {
+		s.Nodes[state] = 0
+	}
+	users := map[string]int{}
+	for _, m := range all.Machines {
+		s.Nodes[StateOfMachine(m)]++
+		users[m.Status.Image]++
+		users[m.Status.LoaderImage]++
+		if f, bad := findingOf(m.Name, m.Status.Conditions, v1alpha1.Attested); bad {
+			s.Refused = append(s.Refused, f)
+		}
+		if f, bad := findingOf(m.Name, m.Status.Conditions, v1alpha1.KeyReady); bad {
+			s.Keyless = append(s.Keyless, f)
+		}
+	}
+	if len(s.Keyless) > 0 {
+		s.Problems = append(s.Problems, "There is no disk key for "+text.Count(len(s.Keyless), "Machine")+".")
+	}
+	for _, img := range all.Images {
+		f, _ := findingOf(img.Name, img.Status.Conditions, v1alpha1.Committed)
+		s.Images = append(s.Images, Image{f, img.Spec.Image, StateOfImage(img), users[img.Name]})
+	}
+	if !slices.ContainsFunc(all.Images, (*v1alpha1.ApprovedImage).Approves) {
+		s.Problems = append(s.Problems, "No image is approved, so no node can boot; see \"tec approve\".")
+	}
+	for _, key := range all.AttestationKeys {
+		if f, bad := findingOf(key.Name, key.Status.Conditions, v1alpha1.Approved); bad {
+			s.WaitingKeys = append(s.WaitingKeys, f)
+		}
+	}
+}
+
+// Backup compares the keys with those of the last "tec backup".
+type Backup struct {
+	Last   string `json:"last,omitempty"`
+	Needed bool   `json:"needed"`
+}
+
+func (s *Status) addKeys(all fleet.Objects) {
+	s.Rotating = []Finding{}
+	for _, m := range all.Machines {
+		if f, waits := findingOf(m.Name, m.Status.Conditions, v1alpha1.KeyRotated); waits {
+			s.Rotating = append(s.Rotating, f)
+		}
+	}
+	if all.Cluster != nil {
+		s.Backup.Last = all.Cluster.Annotations[v1alpha1.BackupTimeAnnotation]
+		s.Backup.Needed = slices.ContainsFunc(all.Machines, (*v1alpha1.Machine).Released) &&
+			all.Cluster.Annotations[v1alpha1.BackupKeysAnnotation] != backup.KeysDigest(all.Machines)
+	}
+}

@@ -1,0 +1,145 @@
+package index
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/client-go/tools/cache"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/tecoperator/tec-operator/api/v1alpha1"
+	"github.com/tecoperator/tec-operator/internal/kube"
+)
+
+// How long an index may go without hearing from the API server.
+const (
+	DefaultMaxStale = 10 * time.Minute
+	MinMaxStale     = 5 * time.Second
+)
+
+// PageSize is how many whole objects of a kind an index holds while it lists them.
+const PageSize = 250
+
+// settleTime is how long a new watch must last before it counts as contact. By
+// then it has delivered what was missed, or been refused as too old.
+const settleTime = 500 * time.Millisecond
+
+// Watch returns an index that follows the cluster until ctx ends. It stops
+// vouching for itself when any kind has gone maxStale without contact.
+func Watch(ctx context.Context, c *kube.Client, maxStale time.Duration) *Index {
+	ix := newIndex()
+	ours := fmt.Sprintf("%s in (%s,%s)", v1alpha1.RoleLabel, v1alpha1.RoleDiskKey, v1alpha1.RoleSessionKey)
+	feeds := []*feed{
+		{ReflectorStore: ix.clusters, item: &kube.Cluster{}, list: &v1alpha1.TrustedExecutionClusterList{}},
+		{ReflectorStore: ix.images, item: &v1alpha1.ApprovedImage{}, list: &v1alpha1.ApprovedImageList{}},
+		{ReflectorStore: ix.machines, item: &v1alpha1.Machine{}, list: &v1alpha1.MachineList{}},
+		{ReflectorStore: ix.aks, item: &v1alpha1.AttestationKey{}, list: &v1alpha1.AttestationKeyList{}},
+		{ReflectorStore: ix.secrets, item: &corev1.Secret{}, list: &corev1.SecretList{}, labels: ours},
+	}
+	ix.current = func() error {
+		for _, f := range feeds {
+			contact := f.contact.Load()
+			if contact == nil {
+				return errors.New("its caches have not synced yet")
+			}
+			if age := time.Since(*contact); age > maxStale {
+				return fmt.Errorf("it has not heard from the Kubernetes API for %s, so it cannot know of revocations", age.Round(time.Second))
+			}
+		}
+		return nil
+	}
+	for _, f := range feeds {
+		f.client, f.renew = c, min(maxStale/4, time.Minute)
+		reflector := cache.NewReflectorWithOptions(f, f.item, f, cache.ReflectorOptions{})
+		reflector.WatchListPageSize = PageSize
+		go reflector.RunWithContext(ctx)
+	}
+	return ix
+}
+
+// feed lists and watches one kind, and notes when it last knew itself current. A
+// quiet watch looks the same as a dead one, so each is renewed often.
+type feed struct {
+	cache.ReflectorStore
+	client *kube.Client
+	item   client.Object
+	list   client.ObjectList
+	labels string
+	renew  time.Duration
+
+	contact atomic.Pointer[time.Time]
+}
+
+func (f *feed) options(raw metav1.ListOptions) (client.ObjectList, *client.ListOptions) {
+	raw.LabelSelector = f.labels
+	list := f.list.DeepCopyObject().(client.ObjectList) //nolint:forcetypeassert // a copy has its original's type
+	return list, &client.ListOptions{Namespace: f.client.Namespace, Limit: raw.Limit, Continue: raw.Continue, Raw: &raw}
+}
+
+func (f *feed) ListWithContext(ctx context.Context, raw metav1.ListOptions) (runtime.Object, error) {
+	// The reflector would accept any version, and an API server that lags could
+	// then bring a withdrawn approval back.
+	raw.ResourceVersion, raw.ResourceVersionMatch = "", ""
+	list, options := f.options(raw)
+	if err := f.client.List(ctx, list, options); err != nil {
+		return nil, err
+	}
+	if store, ok := f.ReflectorStore.(pageReducer); ok {
+		return store.reducePage(list)
+	}
+	return list, nil
+}
+
+// pageReducer is a store that needs less than whole objects.
+type pageReducer interface {
+	reducePage(client.ObjectList) (runtime.Object, error)
+}
+
+func (f *feed) WatchWithContext(ctx context.Context, raw metav1.ListOptions) (watch.Interface, error) {
+	// The reflector takes an empty watch that ends within a second for a failure.
+	raw.TimeoutSeconds = new(max(int64(f.renew.Seconds()), 2))
+	list, options := f.options(raw)
+	opened := time.Now()
+	w, err := f.client.Watch(ctx, list, options)
+	if err != nil {
+		return nil, err
+	}
+	return settlingWatch{w, time.AfterFunc(settleTime, func() { f.contact.Store(&opened) })}, nil
+}
+
+func (f *feed) List(raw metav1.ListOptions) (runtime.Object, error) {
+	return f.ListWithContext(context.Background(), raw)
+}
+
+func (f *feed) Watch(raw metav1.ListOptions) (watch.Interface, error) {
+	return f.WatchWithContext(context.Background(), raw)
+}
+
+// IsWatchListSemanticsUnSupported keeps the reflector from listing by a watch,
+// which our short time-out could cut off.
+func (f *feed) IsWatchListSemanticsUnSupported() bool { return true }
+
+func (f *feed) Replace(items []any, version string) error {
+	if err := f.ReflectorStore.Replace(items, version); err != nil {
+		return err
+	}
+	f.contact.Store(new(time.Now()))
+	return nil
+}
+
+type settlingWatch struct {
+	watch.Interface
+	settled *time.Timer
+}
+
+func (w settlingWatch) Stop() {
+	w.settled.Stop()
+	w.Interface.Stop()
+}
