@@ -1,0 +1,1762 @@
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    controller-gen.kubebuilder.io/version: v0.23.0
+  name: approvedimages.trusted-execution-clusters.io
+spec:
+  group: trusted-execution-clusters.io
+  names:
+    categories:
+    - tec
+    kind: ApprovedImage
+    listKind: ApprovedImageList
+    plural: approvedimages
+    shortNames:
+    - aimg
+    singular: approvedimage
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.conditions[?(@.type=="Committed")].status
+      name: Committed
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Committed")].reason
+      name: Reason
+      type: string
+    - jsonPath: .status.source
+      name: Source
+      type: string
+    - jsonPath: .spec.image
+      name: Image
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Committed")].message
+      name: Message
+      priority: 1
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: |-
+          ApprovedImage lets nodes that boot one OS image have their disk keys.
+          Deleting it withdraws that approval at once.
+        properties:
+          apiVersion:
+            description: |-
+              APIVersion defines the versioned schema of this representation of an object.
+              Servers should convert recognized schemas to the latest internal value, and
+              may reject unrecognized values.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#resources
+            type: string
+          kind:
+            description: |-
+              Kind is a string value representing the REST resource this object represents.
+              Servers may infer this from the endpoint the client submits requests to.
+              Cannot be updated.
+              In CamelCase.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#types-kinds
+            type: string
+          metadata:
+            type: object
+          spec:
+            description: ApprovedImageSpec names the image.
+            properties:
+              image:
+                description: 'The bootable container image, by digest: registry/name@sha256:HEX.'
+                type: string
+                x-kubernetes-validations:
+                - message: Value is immutable
+                  rule: self == oldSelf
+                - message: Image must be provided with a digest
+                  rule: self.contains('@sha256:')
+              imagePullSecrets:
+                description: Secrets in this namespace with credentials for its registry.
+                  Each must exist.
+                items:
+                  description: SecretReference names a Secret in the same namespace.
+                  properties:
+                    name:
+                      description: Its name.
+                      minLength: 1
+                      type: string
+                  required:
+                  - name
+                  type: object
+                maxItems: 16
+                type: array
+                x-kubernetes-list-type: atomic
+            required:
+            - image
+            type: object
+          status:
+            description: ApprovedImageStatus is written by the operator.
+            properties:
+              conditions:
+                description: Committed is true once nodes may boot this image.
+                items:
+                  description: Condition contains details for one aspect of the current
+                    state of this API Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: |-
+                        lastTransitionTime is the last time the condition transitioned from one status to another.
+                        This should be when the underlying condition changed.  If that is not known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: |-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      maxLength: 32768
+                      type: string
+                    observedGeneration:
+                      description: |-
+                        observedGeneration represents the .metadata.generation that the condition was set based upon.
+                        For instance, if .metadata.generation is currently 12, but the .status.conditions[x].observedGeneration is 9, the condition is out of date
+                        with respect to the current state of the instance.
+                      format: int64
+                      minimum: 0
+                      type: integer
+                    reason:
+                      description: |-
+                        reason contains a programmatic identifier indicating the reason for the condition's last transition.
+                        Producers of specific condition types may define expected values and meanings for this field,
+                        and whether the values are considered a guaranteed API.
+                        The value should be a CamelCase string.
+                        This field may not be empty.
+                      maxLength: 1024
+                      minLength: 1
+                      pattern: ^[A-Za-z]([A-Za-z0-9_,:]*[A-Za-z0-9_])?$
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      maxLength: 316
+                      pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?(([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9])$
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              firstSeen:
+                description: When the image was first measured.
+                format: date-time
+                type: string
+              layers:
+                description: |-
+                  Whether the layers have been read: Reading, Unreachable or Read. A label
+                  commits the image before they are.
+                type: string
+              measurements:
+                description: |-
+                  Measurements are the parts of an image that a boot measures into the TPM.
+                  Any approved image's loaders may start any approved image's kernel.
+                properties:
+                  kernels:
+                    description: Each kernel that GRUB may start.
+                    items:
+                      description: Kernel is one Linux kernel.
+                      properties:
+                        digest:
+                          description: Its Authenticode digest, as PCR 4 records it.
+                          pattern: ^[0-9a-f]{64}$
+                          type: string
+                        file:
+                          description: The SHA-256 of its file, as GRUB records it
+                            in PCR 9. A label does not give it.
+                          pattern: ^[0-9a-f]{64}$
+                          type: string
+                        initramfs:
+                          description: The SHA-256 of its own initramfs. A label does
+                            not give it.
+                          pattern: ^[0-9a-f]{64}$
+                          type: string
+                        version:
+                          description: The name of its directory under usr/lib/modules.
+                          type: string
+                      required:
+                      - digest
+                      type: object
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  loaders:
+                    description: Each set of boot loaders that run together.
+                    items:
+                      description: |-
+                        Loaders are the programs that run between the firmware and the kernel, by
+                        their Authenticode digests. A set with GRUB starts a kernel, and any other a UKI.
+                      properties:
+                        grub:
+                          description: GRUB, as PCR 4 records it.
+                          pattern: ^[0-9a-f]{64}$
+                          type: string
+                        mok:
+                          description: |-
+                            What shim measures into PCR 14: its machine owner key lists. If a label
+                            leaves them out, PCR 14 is not checked.
+                          items:
+                            description: Digest is a SHA-256 in lower-case hex.
+                            pattern: ^[0-9a-f]{64}$
+                            type: string
+                          type: array
+                          x-kubernetes-list-type: atomic
+                        sbatLevels:
+                          description: What shim may measure into PCR 7 as its revocation
+                            level, the usual one first.
+                          items:
+                            description: Digest is a SHA-256 in lower-case hex.
+                            pattern: ^[0-9a-f]{64}$
+                            type: string
+                          type: array
+                          x-kubernetes-list-type: atomic
+                        shim:
+                          description: shim, as PCR 4 records it.
+                          pattern: ^[0-9a-f]{64}$
+                          type: string
+                        systemdBoot:
+                          description: systemd-boot, as PCR 4 records it.
+                          pattern: ^[0-9a-f]{64}$
+                          type: string
+                        vendorKeys:
+                          description: What shim measures into PCR 7 when each of
+                            its built-in keys vouches for a program.
+                          items:
+                            description: Digest is a SHA-256 in lower-case hex.
+                            pattern: ^[0-9a-f]{64}$
+                            type: string
+                          type: array
+                          x-kubernetes-list-type: atomic
+                      type: object
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  ukis:
+                    description: Each unified kernel image.
+                    items:
+                      description: |-
+                        UKI is a unified kernel image: a kernel, its initramfs and its command line in
+                        one program.
+                      properties:
+                        digest:
+                          description: Its Authenticode digest, as PCR 4 records it.
+                          pattern: ^[0-9a-f]{64}$
+                          type: string
+                        kernel:
+                          description: That of the kernel inside, which PCR 4 holds
+                            too if the firmware loads it.
+                          pattern: ^[0-9a-f]{64}$
+                          type: string
+                        loadOptions:
+                          description: |-
+                            Its own command line, in each form that PCR 12 may hold when systemd-boot
+                            passes it on.
+                          items:
+                            description: Digest is a SHA-256 in lower-case hex.
+                            pattern: ^[0-9a-f]{64}$
+                            type: string
+                          type: array
+                          x-kubernetes-list-type: atomic
+                        name:
+                          description: Its file name.
+                          type: string
+                        sections:
+                          description: What the stub measures into PCR 11, in that
+                            order.
+                          items:
+                            description: UKISection is one measured part of a UKI.
+                            properties:
+                              digest:
+                                description: The SHA-256 of its content.
+                                pattern: ^[0-9a-f]{64}$
+                                type: string
+                              name:
+                                description: Its name, such as .initrd.
+                                type: string
+                            required:
+                            - digest
+                            - name
+                            type: object
+                          type: array
+                          x-kubernetes-list-type: atomic
+                        stub:
+                          description: The major version of its systemd-stub.
+                          format: int32
+                          type: integer
+                      required:
+                      - digest
+                      - sections
+                      type: object
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  verbatim:
+                    description: |-
+                      Boots that a label describes in no shape that we know. Each is accepted
+                      exactly as it stands, and never mixed with another image's parts.
+                    items:
+                      description: VerbatimBoot is a set of registers that must all
+                        match.
+                      properties:
+                        pcrs:
+                          description: The registers.
+                          items:
+                            description: PCREvents are the digests that one register
+                              is extended with, in order.
+                            properties:
+                              events:
+                                description: The digests.
+                                items:
+                                  description: Digest is a SHA-256 in lower-case hex.
+                                  pattern: ^[0-9a-f]{64}$
+                                  type: string
+                                type: array
+                                x-kubernetes-list-type: atomic
+                              pcr:
+                                description: The register's number.
+                                format: int32
+                                maximum: 23
+                                minimum: 0
+                                type: integer
+                            required:
+                            - events
+                            - pcr
+                            type: object
+                          type: array
+                          x-kubernetes-list-type: atomic
+                      required:
+                      - pcrs
+                      type: object
+                    type: array
+                    x-kubernetes-list-type: atomic
+                type: object
+              progress:
+                description: How far the download has come, while one is under way.
+                properties:
+                  readBytes:
+                    description: How many have been read.
+                    format: int64
+                    type: integer
+                  totalBytes:
+                    description: How many there are.
+                    format: int64
+                    type: integer
+                required:
+                - readBytes
+                - totalBytes
+                type: object
+              source:
+                description: 'Where the measurements came from: Label, Layers, LabelAndLayers
+                  or Inherited.'
+                type: string
+            type: object
+        required:
+        - spec
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    controller-gen.kubebuilder.io/version: v0.23.0
+  name: attestationkeys.trusted-execution-clusters.io
+spec:
+  group: trusted-execution-clusters.io
+  names:
+    categories:
+    - tec
+    kind: AttestationKey
+    listKind: AttestationKeyList
+    plural: attestationkeys
+    shortNames:
+    - ak
+    singular: attestationkey
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.conditions[?(@.type=="Approved")].status
+      name: Approved
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Approved")].reason
+      name: Reason
+      type: string
+    - jsonPath: .spec.uuid
+      name: Machine ID
+      type: string
+    - jsonPath: .status.manufacturer
+      name: Maker
+      priority: 1
+      type: string
+    - jsonPath: .status.fingerprint
+      name: Fingerprint
+      priority: 1
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: |-
+          AttestationKey is the public half of the key that a node's TPM signs quotes
+          with. Deleting it stops that node's attestations until the same key is
+          registered again; it does not free the Machine for another key.
+        properties:
+          apiVersion:
+            description: |-
+              APIVersion defines the versioned schema of this representation of an object.
+              Servers should convert recognized schemas to the latest internal value, and
+              may reject unrecognized values.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#resources
+            type: string
+          kind:
+            description: |-
+              Kind is a string value representing the REST resource this object represents.
+              Servers may infer this from the endpoint the client submits requests to.
+              Cannot be updated.
+              In CamelCase.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#types-kinds
+            type: string
+          metadata:
+            type: object
+          spec:
+            description: AttestationKeySpec holds the key and the Machine that it
+              claims.
+            properties:
+              endorsement:
+                description: What the registration server learned of the key's TPM.
+                properties:
+                  certificates:
+                    description: |-
+                      That key's certificate, and then any intermediates, each as DER. They are kept
+                      only with a proof.
+                    items:
+                      format: byte
+                      type: string
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  detail:
+                    description: The same in words.
+                    type: string
+                  ek:
+                    description: The endorsement key that the node presented.
+                    pattern: ^sha256:[0-9a-f]{64}$
+                    type: string
+                  failure:
+                    description: Why it did not.
+                    type: string
+                  proven:
+                    description: |-
+                      True if the node proved that the attestation key is a restricted signing key,
+                      fixed in the TPM that has that endorsement key.
+                    type: boolean
+                required:
+                - ek
+                type: object
+              publicKey:
+                description: The RSA public key, as a PEM SubjectPublicKeyInfo.
+                type: string
+              uuid:
+                description: |-
+                  The spec.id of the Machine that the key belongs to. Without it the key
+                  waits.
+                type: string
+            required:
+            - publicKey
+            type: object
+          status:
+            description: AttestationKeyStatus is written by the operator.
+            properties:
+              conditions:
+                description: Approved is true while the key is bound to its Machine.
+                items:
+                  description: Condition contains details for one aspect of the current
+                    state of this API Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: |-
+                        lastTransitionTime is the last time the condition transitioned from one status to another.
+                        This should be when the underlying condition changed.  If that is not known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: |-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      maxLength: 32768
+                      type: string
+                    observedGeneration:
+                      description: |-
+                        observedGeneration represents the .metadata.generation that the condition was set based upon.
+                        For instance, if .metadata.generation is currently 12, but the .status.conditions[x].observedGeneration is 9, the condition is out of date
+                        with respect to the current state of the instance.
+                      format: int64
+                      minimum: 0
+                      type: integer
+                    reason:
+                      description: |-
+                        reason contains a programmatic identifier indicating the reason for the condition's last transition.
+                        Producers of specific condition types may define expected values and meanings for this field,
+                        and whether the values are considered a guaranteed API.
+                        The value should be a CamelCase string.
+                        This field may not be empty.
+                      maxLength: 1024
+                      minLength: 1
+                      pattern: ^[A-Za-z]([A-Za-z0-9_,:]*[A-Za-z0-9_])?$
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      maxLength: 316
+                      pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?(([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9])$
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              ekFingerprint:
+                description: |-
+                  The endorsement key that answered the challenge. It may be a software key, unless
+                  it is in enrollment.allowedEKs or a manufacturer is shown.
+                pattern: ^sha256:[0-9a-f]{64}$
+                type: string
+              fingerprint:
+                description: The key's fingerprint, as a Machine's binding records
+                  it.
+                pattern: ^sha256:[0-9a-f]{64}$
+                type: string
+              manufacturer:
+                description: That TPM's maker, if its certificate leads to one in
+                  enrollment.endorsementCAs.
+                type: string
+            type: object
+        required:
+        - spec
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    controller-gen.kubebuilder.io/version: v0.23.0
+  name: machines.trusted-execution-clusters.io
+spec:
+  group: trusted-execution-clusters.io
+  names:
+    categories:
+    - tec
+    kind: Machine
+    listKind: MachineList
+    plural: machines
+    shortNames:
+    - tecm
+    singular: machine
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.conditions[?(@.type=="KeyReady")].reason
+      name: Key
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Attested")].status
+      name: Attested
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Attested")].reason
+      name: Reason
+      type: string
+    - jsonPath: .status.image
+      name: Image
+      type: string
+    - jsonPath: .status.lastAttestationTime
+      name: Last attested
+      type: date
+    - jsonPath: .status.conditions[?(@.type=="Attested")].message
+      name: Message
+      priority: 1
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: |-
+          Machine is one node's encrypted disk. It owns the Secret that holds the disk
+          key: deleting the Machine destroys that key.
+        properties:
+          apiVersion:
+            description: |-
+              APIVersion defines the versioned schema of this representation of an object.
+              Servers should convert recognized schemas to the latest internal value, and
+              may reject unrecognized values.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#resources
+            type: string
+          kind:
+            description: |-
+              Kind is a string value representing the REST resource this object represents.
+              Servers may infer this from the endpoint the client submits requests to.
+              Cannot be updated.
+              In CamelCase.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#types-kinds
+            type: string
+          metadata:
+            type: object
+          spec:
+            description: MachineSpec identifies the node.
+            properties:
+              attestationKeyFingerprint:
+                description: |-
+                  The administrator's choice of attestation key: the status.fingerprint of
+                  an AttestationKey that names this Machine. It replaces any earlier binding,
+                  and gives that TPM this disk. Unset, the first key to register is bound.
+                pattern: ^sha256:[0-9a-f]{64}$
+                type: string
+              id:
+                description: |-
+                  The node's id, usually a UUID. Its disk key is in the Secret of this name,
+                  and is served as default/ID/root.
+                type: string
+                x-kubernetes-validations:
+                - message: Value is immutable
+                  rule: self == oldSelf
+              keyGeneration:
+                description: |-
+                  Raise this, as "tec rotate" does, to give the node a new disk key. The old one is
+                  retired only when the node has confirmed the new.
+                format: int32
+                minimum: 0
+                type: integer
+                x-kubernetes-validations:
+                - message: Value cannot be lowered
+                  rule: self >= oldSelf
+            required:
+            - id
+            type: object
+          status:
+            description: MachineStatus is written by the operator and the servers,
+              each field by one.
+            properties:
+              binding:
+                description: |-
+                  The one attestation key that may ask for the disk key. This record
+                  outlives the AttestationKey.
+                properties:
+                  ek:
+                    description: The endorsement key of its TPM, if that was proven.
+                    pattern: ^sha256:[0-9a-f]{64}$
+                    type: string
+                  fingerprint:
+                    description: The bound key.
+                    pattern: ^sha256:[0-9a-f]{64}$
+                    type: string
+                  time:
+                    description: When it was bound.
+                    format: date-time
+                    type: string
+                required:
+                - fingerprint
+                - time
+                type: object
+              conditions:
+                description: |-
+                  KeyReady says whether the disk key exists. Attested is the outcome of the
+                  node's last request for it.
+                items:
+                  description: Condition contains details for one aspect of the current
+                    state of this API Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: |-
+                        lastTransitionTime is the last time the condition transitioned from one status to another.
+                        This should be when the underlying condition changed.  If that is not known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: |-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      maxLength: 32768
+                      type: string
+                    observedGeneration:
+                      description: |-
+                        observedGeneration represents the .metadata.generation that the condition was set based upon.
+                        For instance, if .metadata.generation is currently 12, but the .status.conditions[x].observedGeneration is 9, the condition is out of date
+                        with respect to the current state of the instance.
+                      format: int64
+                      minimum: 0
+                      type: integer
+                    reason:
+                      description: |-
+                        reason contains a programmatic identifier indicating the reason for the condition's last transition.
+                        Producers of specific condition types may define expected values and meanings for this field,
+                        and whether the values are considered a guaranteed API.
+                        The value should be a CamelCase string.
+                        This field may not be empty.
+                      maxLength: 1024
+                      minLength: 1
+                      pattern: ^[A-Za-z]([A-Za-z0-9_,:]*[A-Za-z0-9_])?$
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      maxLength: 316
+                      pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?(([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9])$
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              image:
+                description: The ApprovedImage whose kernel the node ran when it last
+                  got its key.
+                type: string
+              key:
+                description: The record that this Machine has a disk key. Only a rotation
+                  gives it another.
+                properties:
+                  checksum:
+                    description: A one-way checksum, which tells the right key from
+                      any other.
+                    type: string
+                  generatedFor:
+                    description: |-
+                      The UID of the Machine that the key was made for. If it is not this one's,
+                      as after a restore or a takeover, a disk may depend on the key already.
+                    type: string
+                  generation:
+                    description: |-
+                      Which of the Machine's keys this is. From 1 on, it is in the Secret ID.key-N, and
+                      is served as default/ID/root-N.
+                    format: int32
+                    minimum: 0
+                    type: integer
+                required:
+                - checksum
+                type: object
+              lastAttestationTime:
+                description: |-
+                  When the node last got its key. While the outcome stays the same, this is
+                  refreshed at most every ten minutes.
+                format: date-time
+                type: string
+              lastBoot:
+                description: The boot that the Attested condition is about, for "tec
+                  explain".
+                properties:
+                  confidentialVM:
+                    description: The hardware's report, if the quote is that of a
+                      confidential VM's vTPM.
+                    properties:
+                      debug:
+                        description: Whether the host may debug it.
+                        type: boolean
+                      fresh:
+                        description: Whether the report was made for this challenge.
+                        type: boolean
+                      kind:
+                        description: The kind of VM.
+                        type: string
+                      measurement:
+                        description: Its launch measurement.
+                        pattern: ^\s*(sha384:|0x)?[0-9a-fA-F]{96}\s*$
+                        type: string
+                      migratable:
+                        description: Whether a migration agent may export its memory.
+                        type: boolean
+                      snpTCB:
+                        description: An AMD platform's patch levels.
+                        properties:
+                          bootLoader:
+                            description: The secure processor's boot loader.
+                            format: int32
+                            maximum: 255
+                            minimum: 0
+                            type: integer
+                          fmc:
+                            description: The first mutable code, which only Turin
+                              has.
+                            format: int32
+                            maximum: 255
+                            minimum: 0
+                            type: integer
+                          microcode:
+                            description: The cores' microcode.
+                            format: int32
+                            maximum: 255
+                            minimum: 0
+                            type: integer
+                          product:
+                            description: The processor.
+                            enum:
+                            - Milan
+                            - Genoa
+                            - Turin
+                            type: string
+                          snp:
+                            description: The SNP firmware.
+                            format: int32
+                            maximum: 255
+                            minimum: 0
+                            type: integer
+                          tee:
+                            description: Its operating system.
+                            format: int32
+                            maximum: 255
+                            minimum: 0
+                            type: integer
+                        required:
+                        - product
+                        type: object
+                      tdxTCB:
+                        description: An Intel platform's.
+                        pattern: ^[0-9a-fA-F]{32}$
+                        type: string
+                      vendorStatuses:
+                        description: What the vendor says of the platform's parts.
+                          Empty if it was not asked.
+                        items:
+                          description: |-
+                            VendorStatus is what a processor's maker says of a platform: one of Intel's TCB
+                            statuses, or one of those below.
+                          type: string
+                        type: array
+                        x-kubernetes-list-type: atomic
+                      vmpl:
+                        description: The privilege level that asked for an SNP report.
+                          The paravisor's is 0.
+                        format: int64
+                        type: integer
+                    required:
+                    - kind
+                    - measurement
+                    type: object
+                  eventLog:
+                    description: Whether the node sent an event log.
+                    type: boolean
+                  eventLogError:
+                    description: Why that log could not be read.
+                    type: string
+                  grub:
+                    description: What GRUB's commands, in PCR 8, come to.
+                    properties:
+                      commandLine:
+                        description: The kernel's path and then its arguments.
+                        type: string
+                      initrds:
+                        description: How many files its initrd commands name.
+                        format: int32
+                        type: integer
+                      problem:
+                        description: Why the commands do not show what was started.
+                        type: string
+                    type: object
+                  loadOptions:
+                    description: The command lines that were handed to a UKI, from
+                      PCR 12.
+                    items:
+                      type: string
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  pcrs:
+                    description: The registers that verdicts rest on. One that is
+                      missing is zero.
+                    items:
+                      description: RecordedPCR is one register of a quote.
+                      properties:
+                        events:
+                          description: The digests that the event log gives for it,
+                            in order. PCR 8's are left out.
+                          items:
+                            description: Digest is a SHA-256 in lower-case hex.
+                            pattern: ^[0-9a-f]{64}$
+                            type: string
+                          type: array
+                          x-kubernetes-list-type: atomic
+                        pcr:
+                          description: Its number.
+                          format: int32
+                          type: integer
+                        unexplained:
+                          description: True if those digests do not give the value,
+                            and so prove nothing.
+                          type: boolean
+                        value:
+                          description: Its value.
+                          pattern: ^[0-9a-f]{64}$
+                          type: string
+                      required:
+                      - pcr
+                      - value
+                      type: object
+                    type: array
+                    x-kubernetes-list-type: atomic
+                type: object
+                x-kubernetes-map-type: atomic
+              loaderImage:
+                description: The ApprovedImage whose boot loaders it ran then, if
+                  that is another.
+                type: string
+              nextKey:
+                description: The key that a rotation has staged, until the node confirms
+                  it.
+                properties:
+                  checksum:
+                    description: A one-way checksum, which tells the right key from
+                      any other.
+                    type: string
+                  generatedFor:
+                    description: |-
+                      The UID of the Machine that the key was made for. If it is not this one's,
+                      as after a restore or a takeover, a disk may depend on the key already.
+                    type: string
+                  generation:
+                    description: |-
+                      Which of the Machine's keys this is. From 1 on, it is in the Secret ID.key-N, and
+                      is served as default/ID/root-N.
+                    format: int32
+                    minimum: 0
+                    type: integer
+                required:
+                - checksum
+                type: object
+              pastBindings:
+                description: The attestation keys that it was bound to before, the
+                  latest last. Eight are kept.
+                items:
+                  description: PastBinding is an attestation key that a Machine was
+                    bound to before.
+                  properties:
+                    fingerprint:
+                      description: The key.
+                      pattern: ^sha256:[0-9a-f]{64}$
+                      type: string
+                    replacedBy:
+                      description: Who chose that other, if they used tec.
+                      type: string
+                    until:
+                      description: When another took its place.
+                      format: date-time
+                      type: string
+                  required:
+                  - fingerprint
+                  - until
+                  type: object
+                type: array
+                x-kubernetes-list-type: atomic
+            type: object
+        required:
+        - spec
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    controller-gen.kubebuilder.io/version: v0.23.0
+  name: trustedexecutionclusters.trusted-execution-clusters.io
+spec:
+  group: trusted-execution-clusters.io
+  names:
+    categories:
+    - tec
+    kind: TrustedExecutionCluster
+    listKind: TrustedExecutionClusterList
+    plural: trustedexecutionclusters
+    shortNames:
+    - tecluster
+    singular: trustedexecutioncluster
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.conditions[?(@.type=="Installed")].status
+      name: Installed
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Installed")].reason
+      name: Reason
+      type: string
+    - jsonPath: .spec.publicTrusteeAddr
+      name: Broker
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Hardened")].status
+      name: Hardened
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: |-
+          TrustedExecutionCluster installs the key broker and the two registration
+          servers in its namespace. Only one is active there. Deleting it deletes every
+          Machine and so every disk key, unless --cascade=orphan is given.
+        properties:
+          apiVersion:
+            description: |-
+              APIVersion defines the versioned schema of this representation of an object.
+              Servers should convert recognized schemas to the latest internal value, and
+              may reject unrecognized values.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#resources
+            type: string
+          kind:
+            description: |-
+              Kind is a string value representing the REST resource this object represents.
+              Servers may infer this from the endpoint the client submits requests to.
+              Cannot be updated.
+              In CamelCase.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#types-kinds
+            type: string
+          metadata:
+            type: object
+          spec:
+            description: |-
+              TrustedExecutionClusterSpec says where nodes reach the servers. A node keeps
+              the broker's address, scheme and CA in its LUKS header for life, so addresses,
+              ports and Secret names never change once set.
+            properties:
+              attestationKeyRegisterImage:
+                description: Ignored. RELATED_IMAGE_ATTESTATION_KEY_REGISTER on the
+                  operator chooses that image.
+                type: string
+              attestationKeyRegisterPort:
+                description: The attestation key registration server's Service port.
+                  Defaults to 8001.
+                format: int32
+                type: integer
+                x-kubernetes-validations:
+                - message: Value is immutable
+                  rule: self == oldSelf
+              attestationKeyRegisterSecret:
+                description: |-
+                  A Secret with tls.crt, tls.key and ca.crt. The attestation key
+                  registration server then serves TLS, and nodes are given ca.crt to trust.
+                type: string
+                x-kubernetes-validations:
+                - message: Value is immutable
+                  rule: self == oldSelf
+              bootPolicy:
+                description: |-
+                  What a node must prove beyond having booted an approved image. A change takes
+                  effect at once.
+                properties:
+                  confidentialVMs:
+                    description: Which confidential VMs may attest through their vTPM.
+                    properties:
+                      collateral:
+                        description: Where the vendors' revocation lists and TCB ratings
+                          come from.
+                        properties:
+                          documents:
+                            description: Copies of the vendors' answers. Their signatures
+                              are checked like any other's.
+                            items:
+                              description: CollateralDocument is one answer of a vendor's
+                                service.
+                              properties:
+                                body:
+                                  description: The answer's body, in base64.
+                                  format: byte
+                                  type: string
+                                issuerChain:
+                                  description: |-
+                                    For Intel's TCB info and QE identity, the answer's Issuer-Chain header: PEM,
+                                    percent-encoded or not.
+                                  type: string
+                                url:
+                                  description: What was asked for, exactly as the
+                                    broker's 503 names it.
+                                  maxLength: 256
+                                  type: string
+                              required:
+                              - body
+                              - url
+                              type: object
+                            maxItems: 64
+                            type: array
+                            x-kubernetes-list-map-keys:
+                            - url
+                            x-kubernetes-list-type: map
+                          graceDays:
+                            description: For how many days past its nextUpdate a document
+                              is used, if no newer one can be had.
+                            format: int32
+                            maximum: 3650
+                            minimum: 0
+                            type: integer
+                          offline:
+                            description: Never ask AMD or Intel; use documents alone.
+                            type: boolean
+                        type: object
+                      requireFreshReport:
+                        description: |-
+                          Refuse a hardware report that was not made for this very challenge. It takes
+                          trustee-attester v0.21 or later. The vTPM's quote is always fresh.
+                        type: boolean
+                      snp:
+                        description: AMD SEV-SNP.
+                        properties:
+                          launchMeasurements:
+                            description: The paravisors that you trust. Each can claim
+                              any PCR values.
+                            items:
+                              description: |-
+                                LaunchMeasurement is a SHA-384 in hex, in either case: an SNP report's
+                                MEASUREMENT or a TD quote's MRTD. It identifies the paravisor that runs the vTPM.
+                              pattern: ^\s*(sha384:|0x)?[0-9a-fA-F]{96}\s*$
+                              type: string
+                            maxItems: 256
+                            type: array
+                            x-kubernetes-list-type: atomic
+                          minimumTCB:
+                            description: |-
+                              The oldest firmware for each product. If there are any, a product that is not
+                              listed is refused.
+                            items:
+                              description: SNPTCB holds the patch levels of an AMD
+                                platform.
+                              properties:
+                                bootLoader:
+                                  description: The secure processor's boot loader.
+                                  format: int32
+                                  maximum: 255
+                                  minimum: 0
+                                  type: integer
+                                fmc:
+                                  description: The first mutable code, which only
+                                    Turin has.
+                                  format: int32
+                                  maximum: 255
+                                  minimum: 0
+                                  type: integer
+                                microcode:
+                                  description: The cores' microcode.
+                                  format: int32
+                                  maximum: 255
+                                  minimum: 0
+                                  type: integer
+                                product:
+                                  description: The processor.
+                                  enum:
+                                  - Milan
+                                  - Genoa
+                                  - Turin
+                                  type: string
+                                snp:
+                                  description: The SNP firmware.
+                                  format: int32
+                                  maximum: 255
+                                  minimum: 0
+                                  type: integer
+                                tee:
+                                  description: Its operating system.
+                                  format: int32
+                                  maximum: 255
+                                  minimum: 0
+                                  type: integer
+                              required:
+                              - product
+                              type: object
+                            maxItems: 8
+                            type: array
+                            x-kubernetes-list-map-keys:
+                            - product
+                            x-kubernetes-list-type: map
+                        type: object
+                      tdx:
+                        description: Intel TDX.
+                        properties:
+                          allowedTCBStatuses:
+                            description: Intel's ratings of a platform that are accepted
+                              beside UpToDate.
+                            items:
+                              description: |-
+                                VendorStatus is what a processor's maker says of a platform: one of Intel's TCB
+                                statuses, or one of those below.
+                              enum:
+                              - UpToDate
+                              - SWHardeningNeeded
+                              - ConfigurationNeeded
+                              - ConfigurationAndSWHardeningNeeded
+                              - OutOfDate
+                              - OutOfDateConfigurationNeeded
+                              type: string
+                            maxItems: 8
+                            type: array
+                            x-kubernetes-list-type: atomic
+                          launchMeasurements:
+                            description: The paravisors that you trust. Each can claim
+                              any PCR values.
+                            items:
+                              description: |-
+                                LaunchMeasurement is a SHA-384 in hex, in either case: an SNP report's
+                                MEASUREMENT or a TD quote's MRTD. It identifies the paravisor that runs the vTPM.
+                              pattern: ^\s*(sha384:|0x)?[0-9a-fA-F]{96}\s*$
+                              type: string
+                            maxItems: 256
+                            type: array
+                            x-kubernetes-list-type: atomic
+                          minimumTCB:
+                            description: The lowest TEE_TCB_SVN, compared byte by
+                              byte.
+                            pattern: ^[0-9a-fA-F]{32}$
+                            type: string
+                        type: object
+                    type: object
+                  firmwareApplications:
+                    description: |-
+                      Programs that the firmware may run before the boot loaders, by their digests
+                      in PCR 4. Each is trusted as much as the firmware. List them in the order in
+                      which they run.
+                    items:
+                      description: |-
+                        TypedDigest is a SHA-256 in hex as a person may type it: in either case, with or
+                        without "sha256:" or "0x" before it.
+                      pattern: ^\s*(sha256:|0x)?[0-9a-fA-F]{64}\s*$
+                      type: string
+                    maxItems: 16
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  grubFiles:
+                    description: |-
+                      If there are any, GRUB may read only these files before the kernel: its
+                      configuration, by SHA-256. It takes an event log to show them.
+                    items:
+                      description: |-
+                        TypedDigest is a SHA-256 in hex as a person may type it: in either case, with or
+                        without "sha256:" or "0x" before it.
+                      pattern: ^\s*(sha256:|0x)?[0-9a-fA-F]{64}\s*$
+                      type: string
+                    maxItems: 1024
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  kernelArguments:
+                    description: Kernel arguments that are allowed beside the default
+                      ones.
+                    items:
+                      description: |-
+                        ArgumentPattern is one kernel argument. In its value, after the first "=", a "*"
+                        stands for any run of letters, digits and _.:/+@[]- characters.
+                      maxLength: 1024
+                      pattern: ^\s*[^\s*=]+(=\S*)?\s*$
+                      type: string
+                    maxItems: 256
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  omitDefaultKernelArguments:
+                    description: Allow kernelArguments alone, and none of the default
+                      ones.
+                    type: boolean
+                  pcr14:
+                    description: |-
+                      Values of PCR 14 that are allowed beside shim's own, for nodes that have
+                      machine owner keys enrolled. "tec pcrs --mok-variables" prints one.
+                    items:
+                      description: |-
+                        TypedDigest is a SHA-256 in hex as a person may type it: in either case, with or
+                        without "sha256:" or "0x" before it.
+                      pattern: ^\s*(sha256:|0x)?[0-9a-fA-F]{64}\s*$
+                      type: string
+                    maxItems: 64
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  platforms:
+                    description: |-
+                      If there are any, a node's PCR 7 must be that of one of these platforms.
+                      "tec approve --platform" adds one.
+                    items:
+                      description: Platform is one kind of firmware with one set of
+                        Secure Boot keys.
+                      properties:
+                        name:
+                          description: What refusals call it.
+                          maxLength: 63
+                          minLength: 1
+                          type: string
+                        pcr7:
+                          description: |-
+                            Whole values of PCR 7 that you know to have Secure Boot on. They change with
+                            shim's version.
+                          items:
+                            description: |-
+                              TypedDigest is a SHA-256 in hex as a person may type it: in either case, with or
+                              without "sha256:" or "0x" before it.
+                            pattern: ^\s*(sha256:|0x)?[0-9a-fA-F]{64}\s*$
+                            type: string
+                          maxItems: 32
+                          type: array
+                          x-kubernetes-list-type: atomic
+                        variables:
+                          description: Its keys. They stay the same when an image
+                            is updated.
+                          properties:
+                            authorities:
+                              description: |-
+                                The event for each entry of db, when it vouches for a program. A node with no
+                                event log cannot be matched without them.
+                              items:
+                                description: |-
+                                  TypedDigest is a SHA-256 in hex as a person may type it: in either case, with or
+                                  without "sha256:" or "0x" before it.
+                                pattern: ^\s*(sha256:|0x)?[0-9a-fA-F]{64}\s*$
+                                type: string
+                              maxItems: 32
+                              type: array
+                              x-kubernetes-list-type: atomic
+                            db:
+                              description: The allowed signers.
+                              pattern: ^\s*(sha256:|0x)?[0-9a-fA-F]{64}\s*$
+                              type: string
+                            dbx:
+                              description: The forbidden signers and programs.
+                              pattern: ^\s*(sha256:|0x)?[0-9a-fA-F]{64}\s*$
+                              type: string
+                            kek:
+                              description: The key exchange keys.
+                              pattern: ^\s*(sha256:|0x)?[0-9a-fA-F]{64}\s*$
+                              type: string
+                            pk:
+                              description: The platform key.
+                              pattern: ^\s*(sha256:|0x)?[0-9a-fA-F]{64}\s*$
+                              type: string
+                          required:
+                          - db
+                          - dbx
+                          - kek
+                          - pk
+                          type: object
+                      required:
+                      - name
+                      type: object
+                      x-kubernetes-validations:
+                      - message: A platform needs variables or pcr7
+                        rule: has(self.variables) || (has(self.pcr7) && size(self.pcr7)
+                          > 0)
+                    maxItems: 64
+                    type: array
+                    x-kubernetes-list-map-keys:
+                    - name
+                    x-kubernetes-list-type: map
+                  requireConfidentialVM:
+                    description: Refuse a node that is not one of confidentialVMs.
+                    type: boolean
+                  requireEventLog:
+                    description: |-
+                      Refuse a node that sends no event log, and a boot whose initramfs no approved
+                      image can vouch for. Only tec-agent sends a log.
+                    type: boolean
+                  requireSecureBoot:
+                    description: |-
+                      Refuse a node unless its event log, or a pinned platform, proves that Secure
+                      Boot is on.
+                    type: boolean
+                  requireUKI:
+                    description: |-
+                      Refuse a node that boots through GRUB's linux command, so that a fleet of UKIs
+                      cannot be booted by that weaker chain.
+                    type: boolean
+                  ukiExtensions:
+                    description: |-
+                      What a UKI may take from its boot partition: add-ons, credentials and
+                      extension images, by their digests in PCR 4, 12 and 13. It takes an event log
+                      to show them.
+                    items:
+                      description: |-
+                        TypedDigest is a SHA-256 in hex as a person may type it: in either case, with or
+                        without "sha256:" or "0x" before it.
+                      pattern: ^\s*(sha256:|0x)?[0-9a-fA-F]{64}\s*$
+                      type: string
+                    maxItems: 256
+                    type: array
+                    x-kubernetes-list-type: atomic
+                type: object
+              enrollment:
+                description: Which nodes may join.
+                properties:
+                  allowedEKs:
+                    description: |-
+                      Endorsement keys that are trusted with or without a certificate, by the
+                      fingerprint that "tec-agent ek" prints.
+                    items:
+                      description: |-
+                        TypedDigest is a SHA-256 in hex as a person may type it: in either case, with or
+                        without "sha256:" or "0x" before it.
+                      pattern: ^\s*(sha256:|0x)?[0-9a-fA-F]{64}\s*$
+                      type: string
+                    maxItems: 10000
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  bannedEKs:
+                    description: Endorsement keys whose TPMs may neither enrol nor
+                      get a key, whatever else holds.
+                    items:
+                      description: |-
+                        TypedDigest is a SHA-256 in hex as a person may type it: in either case, with or
+                        without "sha256:" or "0x" before it.
+                      pattern: ^\s*(sha256:|0x)?[0-9a-fA-F]{64}\s*$
+                      type: string
+                    maxItems: 10000
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  endorsementCAs:
+                    description: |-
+                      The TPM makers' certificate authorities, as PEM, one or more in each entry.
+                      Every certificate here is trusted as a root.
+                    items:
+                      type: string
+                    maxItems: 256
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  mode:
+                    description: |-
+                      FirstUse, the default, suits stock nodes. Endorsed needs tec-agent. In
+                      Manual, every key waits for "tec approve --key".
+                    enum:
+                    - FirstUse
+                    - Endorsed
+                    - Manual
+                    type: string
+                type: object
+              externalTrustees:
+                description: |-
+                  Trustees outside the cluster. Each is given the disk keys, and a node that enrols
+                  is told to try them after the broker, in this order.
+                items:
+                  description: ExternalTrustee is a Trustee that runs elsewhere, and
+                    that the operator keeps in step.
+                  properties:
+                    adminURL:
+                      description: |-
+                        Where the operator reaches its admin API, if not at url. Disk keys travel
+                        there, so it must be https unless it is on loopback.
+                      maxLength: 300
+                      pattern: ^https?://([A-Za-z0-9._-]+|\[[0-9A-Fa-f:.]+\])(:[0-9]{1,5})?/?$
+                      type: string
+                    ca:
+                      description: The certificates to trust for it, as PEM. Without
+                        them, the system's are.
+                      maxLength: 16384
+                      type: string
+                    drain:
+                      description: |-
+                        Take every key and approval out of it, and stop giving nodes its address. Set
+                        this, and wait for TrusteeSynced, before you remove the entry.
+                      type: boolean
+                    name:
+                      description: What status calls it. It is also the audience of
+                        its admin tokens.
+                      maxLength: 63
+                      pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                      type: string
+                    url:
+                      description: Where nodes reach it. A node that enrols keeps
+                        this, and the CA, for life.
+                      maxLength: 300
+                      pattern: ^https?://([A-Za-z0-9._-]+|\[[0-9A-Fa-f:.]+\])(:[0-9]{1,5})?/?$
+                      type: string
+                  required:
+                  - name
+                  - url
+                  type: object
+                maxItems: 8
+                type: array
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
+              fallbackBrokers:
+                description: |-
+                  Brokers outside the cluster, for a cold start. A node tries them after the cluster's
+                  own. It learns of them when it enrols, and again when its key is rotated.
+                items:
+                  description: FallbackBroker is a broker outside the cluster, as
+                    "tec broker --snapshot" runs one.
+                  properties:
+                    ca:
+                      description: The certificates to trust for it, as PEM. The default
+                        is the CA of the cluster's broker.
+                      maxLength: 16384
+                      type: string
+                    url:
+                      description: 'Where nodes reach it: http://host[:port] or https://host[:port].'
+                      maxLength: 300
+                      pattern: ^https?://([A-Za-z0-9._-]+|\[[0-9A-Fa-f:.]+\])(:[0-9]{1,5})?/?$
+                      type: string
+                  required:
+                  - url
+                  type: object
+                maxItems: 8
+                type: array
+                x-kubernetes-list-type: atomic
+              keyBroker:
+                description: |-
+                  What answers at publicTrusteeAddr: Builtin, the default, or Trustee. It may be
+                  changed either way.
+                enum:
+                - Builtin
+                - Trustee
+                type: string
+              managedTLS:
+                description: |-
+                  Serve TLS under a CA that the operator makes, in the Secret tec-ca, wherever no
+                  Secret is named above. Nodes keep that CA for life, so it is as precious as a
+                  disk key, and this can be set only at creation.
+                type: boolean
+              pcrsComputeImage:
+                description: Ignored. RELATED_IMAGE_COMPUTE_PCRS on the operator chooses
+                  that image.
+                type: string
+              publicAttestationKeyRegisterAddr:
+                description: |-
+                  The attestation key registration server's address as nodes see it:
+                  host[:port], with no scheme. Without it, nodes are not told to register a
+                  key, and an administrator creates each AttestationKey.
+                type: string
+                x-kubernetes-validations:
+                - message: Value is immutable
+                  rule: self == oldSelf
+              publicRegisterServerAddr:
+                description: |-
+                  The registration server's address as nodes see it: host[:port], with no
+                  scheme. It defaults to the host of publicTrusteeAddr with registerServerPort.
+                type: string
+              publicTrusteeAddr:
+                description: |-
+                  The key broker's address as nodes see it: host[:port], with no scheme.
+                  No node can enrol until it is set. It may be added after creation.
+                type: string
+                x-kubernetes-validations:
+                - message: Value is immutable
+                  rule: self == oldSelf
+              registerServerImage:
+                description: Ignored. RELATED_IMAGE_REGISTRATION_SERVER on the operator
+                  chooses that image.
+                type: string
+              registerServerPort:
+                description: The registration server's Service port. Defaults to 8000.
+                format: int32
+                type: integer
+                x-kubernetes-validations:
+                - message: Value is immutable
+                  rule: self == oldSelf
+              registerServerSecret:
+                description: |-
+                  A Secret with tls.crt and tls.key. The registration server, which answers
+                  Ignition, then serves TLS.
+                type: string
+                x-kubernetes-validations:
+                - message: Value is immutable
+                  rule: self == oldSelf
+              serviceType:
+                description: |-
+                  The type of the three Services. Unset, they are created as ClusterIP, and
+                  any type that you give them stays.
+                enum:
+                - ClusterIP
+                - NodePort
+                - LoadBalancer
+                type: string
+              trusteeImage:
+                description: Ignored. RELATED_IMAGE_TRUSTEE on the operator chooses
+                  that image.
+                type: string
+              trusteeKbsPort:
+                description: The key broker's Service port. Defaults to 8080.
+                format: int32
+                type: integer
+                x-kubernetes-validations:
+                - message: Value is immutable
+                  rule: self == oldSelf
+              trusteeSecret:
+                description: |-
+                  A Secret with tls.crt, tls.key and ca.crt. The key broker then serves TLS,
+                  and nodes are given ca.crt to trust.
+                type: string
+                x-kubernetes-validations:
+                - message: Value is immutable
+                  rule: self == oldSelf
+              trusteeWaivesEventLog:
+                description: |-
+                  Give Trustees the keys of Machines that are held to an event log, too. Trustee
+                  reads none, so there such a node's initramfs and command line go unproven.
+                type: boolean
+            type: object
+            x-kubernetes-validations:
+            - message: Value is required once set
+              rule: '!has(oldSelf.publicTrusteeAddr) || has(self.publicTrusteeAddr)'
+            - message: Value is required once set
+              rule: '!has(oldSelf.publicAttestationKeyRegisterAddr) || has(self.publicAttestationKeyRegisterAddr)'
+            - message: Value must be set at creation
+              rule: has(oldSelf.publicAttestationKeyRegisterAddr) == has(self.publicAttestationKeyRegisterAddr)
+            - message: Value is required once set
+              rule: '!has(oldSelf.trusteeSecret) || has(self.trusteeSecret)'
+            - message: Value must be set at creation
+              rule: has(oldSelf.trusteeSecret) == has(self.trusteeSecret)
+            - message: Value is required once set
+              rule: '!has(oldSelf.attestationKeyRegisterSecret) || has(self.attestationKeyRegisterSecret)'
+            - message: Value must be set at creation
+              rule: has(oldSelf.attestationKeyRegisterSecret) == has(self.attestationKeyRegisterSecret)
+            - message: Value is required once set
+              rule: '!has(oldSelf.registerServerSecret) || has(self.registerServerSecret)'
+            - message: Value must be set at creation
+              rule: has(oldSelf.registerServerSecret) == has(self.registerServerSecret)
+            - message: Value is required once set
+              rule: '!has(oldSelf.trusteeKbsPort) || has(self.trusteeKbsPort)'
+            - message: Value must be set at creation
+              rule: has(oldSelf.trusteeKbsPort) == has(self.trusteeKbsPort)
+            - message: Value is required once set
+              rule: '!has(oldSelf.registerServerPort) || has(self.registerServerPort)'
+            - message: Value must be set at creation
+              rule: has(oldSelf.registerServerPort) == has(self.registerServerPort)
+            - message: Value is required once set
+              rule: '!has(oldSelf.attestationKeyRegisterPort) || has(self.attestationKeyRegisterPort)'
+            - message: Value must be set at creation
+              rule: has(oldSelf.attestationKeyRegisterPort) == has(self.attestationKeyRegisterPort)
+            - message: Trustee reads no event log, so with bootPolicy.requireEventLog
+                no node could boot
+              rule: '!has(self.keyBroker) || self.keyBroker != ''Trustee'' || !has(self.bootPolicy)
+                || !has(self.bootPolicy.requireEventLog) || !self.bootPolicy.requireEventLog'
+            - message: Trustee reads no event log, so bootPolicy.requireSecureBoot
+                needs bootPolicy.platforms
+              rule: '!has(self.keyBroker) || self.keyBroker != ''Trustee'' || !has(self.bootPolicy)
+                || !has(self.bootPolicy.requireSecureBoot) || !self.bootPolicy.requireSecureBoot
+                || (has(self.bootPolicy.platforms) && size(self.bootPolicy.platforms)
+                > 0)'
+            - message: managedTLS must be set at creation
+              rule: (has(oldSelf.managedTLS) && oldSelf.managedTLS) == (has(self.managedTLS)
+                && self.managedTLS)
+            - message: Only the built-in broker can enforce bootPolicy.requireConfidentialVM
+              rule: '!has(self.keyBroker) || self.keyBroker != ''Trustee'' || !has(self.bootPolicy)
+                || !has(self.bootPolicy.requireConfidentialVM) || !self.bootPolicy.requireConfidentialVM'
+          status:
+            description: TrustedExecutionClusterStatus is written by the operator.
+            properties:
+              caFingerprint:
+                description: The key of the CA of managed TLS. Once it is set, no
+                  other CA is made or used.
+                pattern: ^sha256:[0-9a-f]{64}$
+                type: string
+              conditions:
+                description: |-
+                  Installed, KnownTrusteeAddress and Hardened; with a Trustee, also TrusteeSynced and
+                  TrusteeServesAll.
+                items:
+                  description: Condition contains details for one aspect of the current
+                    state of this API Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: |-
+                        lastTransitionTime is the last time the condition transitioned from one status to another.
+                        This should be when the underlying condition changed.  If that is not known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: |-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      maxLength: 32768
+                      type: string
+                    observedGeneration:
+                      description: |-
+                        observedGeneration represents the .metadata.generation that the condition was set based upon.
+                        For instance, if .metadata.generation is currently 12, but the .status.conditions[x].observedGeneration is 9, the condition is out of date
+                        with respect to the current state of the instance.
+                      format: int64
+                      minimum: 0
+                      type: integer
+                    reason:
+                      description: |-
+                        reason contains a programmatic identifier indicating the reason for the condition's last transition.
+                        Producers of specific condition types may define expected values and meanings for this field,
+                        and whether the values are considered a guaranteed API.
+                        The value should be a CamelCase string.
+                        This field may not be empty.
+                      maxLength: 1024
+                      minLength: 1
+                      pattern: ^[A-Za-z]([A-Za-z0-9_,:]*[A-Za-z0-9_])?$
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      maxLength: 316
+                      pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?(([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9])$
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              established:
+                description: |-
+                  True once this object has its finalizer and its first child. From then on
+                  an orphaning delete leaves a trace, so it is safe to give it Machines.
+                type: boolean
+            type: object
+        required:
+        - spec
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
