@@ -49,7 +49,7 @@ fuzz: setup ## Run each fuzz target for FUZZTIME
 SEQUENCES ?= 1000
 SEED ?= 1
 soak: setup ## Run the model test on SEQUENCES sequences, from SEED
-	go test ./test/e2e -count=1 -v -timeout 6h -run TestModel -sequences $(SEQUENCES) -seed $(SEED)
+	go test ./test/e2e/model -count=1 -v -timeout 6h -sequences $(SEQUENCES) -seed $(SEED)
 
 ARCHES ?= amd64 arm64
 DIST ?= dist

@@ -35,7 +35,7 @@ import (
 
 func TestTrusteeKeepsTheContract(t *testing.T) { trusteetest.Contract(t, launchKBS) }
 
-func TestK1ANodeGetsOnlyItsOwnKeyFromTrustee(t *testing.T) {
+func TestANodeGetsOnlyItsOwnKeyFromTrustee(t *testing.T) {
 	e := newEnv(t, true)
 	e.useTrustee()
 	tpms := fixture.ManySoftTPMs(3, goodBoot)
@@ -62,7 +62,7 @@ func TestK1ANodeGetsOnlyItsOwnKeyFromTrustee(t *testing.T) {
 	e.unlocks(again)
 }
 
-func TestL4WithdrawingTheLastImageRefusesAtTrustee(t *testing.T) {
+func TestWithdrawingTheLastImageRefusesAtTrustee(t *testing.T) {
 	e := newEnv(t, false)
 	e.useTrustee()
 	n := e.enrol(fixture.NewSoftTPM(goodBoot))

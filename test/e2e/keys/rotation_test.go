@@ -1,0 +1,250 @@
+package keys_test
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/tecoperator/tec-operator/api/v1alpha1"
+	"github.com/tecoperator/tec-operator/internal/server/httpd"
+	"github.com/tecoperator/tec-operator/internal/wire/kbs"
+	"github.com/tecoperator/tec-operator/internal/wire/pin"
+	"github.com/tecoperator/tec-operator/test/e2e"
+	"github.com/tecoperator/tec-operator/test/fixture"
+	"github.com/tecoperator/tec-operator/test/harness"
+)
+
+// powerCut is a cryptsetup that kills its caller just before the change number $CUT, or just after it.
+const powerCut = `#!/bin/sh
+case "$1" in luksAddKey | luksKillSlot | token) ;; *) exec %[1]s "$@" ;; esac
+echo "$1" >>"$CHANGES"
+[ "before $(wc -l <"$CHANGES")" != "$CUT" ] || { kill -9 $PPID; exit 1; }
+%[1]s "$@" || exit
+[ "after $(wc -l <"$CHANGES")" != "$CUT" ] || kill -9 $PPID
+`
+
+func rotateOn(e *e2e.Env, n *harness.Node, vars ...string) error {
+	_, err := harness.Run(e.Context(), append(vars, n.Env...), nil, filepath.Join(e2e.Installed(), "tec-agent"), "rotate", n.Disk)
+	return err
+}
+
+// wirePowerCut makes powerCut the node's cryptsetup. It counts its changes in the given file.
+func wirePowerCut(e *e2e.Env, n *harness.Node, changes string) {
+	e.Must(os.WriteFile(filepath.Join(n.Dir, "cryptsetup"), fmt.Appendf(nil, powerCut, fixture.Must(exec.LookPath("cryptsetup"))), 0o700))
+	n.Env = append(n.Env, "CHANGES="+changes)
+}
+
+func TestRotationSurvivesAPowerCutAtEachStep(t *testing.T) {
+	e := e2e.NewFleet(t)
+	d := e.NewDesk(e2e.Plane)
+	n, m := e.Provisioned()
+	firstBackup(d)
+	before := fixture.Must(os.ReadFile(n.Disk))
+	d.Shell("cp fleet.age before.age")
+	d.Set("DEVICE", n.Disk)
+	const fallback = "http://127.0.0.1:1"
+	e.Patch(e.Cluster, `{"spec":{"fallbackBrokers":[{"url":"`+fallback+`"}]}}`)
+	wirePowerCut(e, n, d.File("changes"))
+
+	// The changes are: draft, slot, token; then, once confirmed: old slot, and two tokens.
+	for i, cut := range []string{"after 1", "after 2", "after 3", "before 4", "after 4", "after 5"} {
+		generation := v1alpha1.KeyGeneration(i + 1)
+		old, next := e.Secret((generation - 1).Secret(m.Spec.ID)), generation.Secret(m.Spec.ID)
+		d.Shell("rm -f changes; tec rotate " + m.Name)
+		e.Until(m, "staged", func() bool { return m.Status.NextKey != nil })
+		if i == 0 {
+			e.Contains(d.Shell(runbook("Rotate keys")), "1 had one waiting", "New key not confirmed", m.Name, "Backup: needed")
+		}
+		// Until the broker has seen the staged key, a run finds nothing to do.
+		e.Await(func() error {
+			return e2e.Unless(strings.Contains(fmt.Sprint(rotateOn(e, n, "CUT="+cut)), "killed"), "it was not cut "+cut)
+		})
+		if confirmed := e2e.Get(e, m).ConfirmedGeneration() == generation; confirmed != (i >= 3) {
+			t.Fatalf("cut %s, confirmed is %t", cut, confirmed)
+		} else if confirmed {
+			e.AwaitGone(old)
+		} else {
+			e2e.Get(e, old)
+		}
+		if err := e.ClevisUnlock(n); err != nil {
+			t.Fatalf("cut %s, no slot opens: %v", cut, err)
+		}
+
+		e.Must(rotateOn(e, n))
+		e.AwaitGone(old)
+		e.Until(m, "rotated", func() bool { return m.Status.Key.Generation == generation && m.Status.NextKey == nil })
+		h := e.Header(n)
+		if len(h.Slots) != 1 || len(h.Tokens) != 1 || h.Tokens[0].Path != kbs.KeyPath(m.Spec.ID, int32(generation)) || h.Tokens[0].Servers[1].URL != fallback {
+			t.Fatalf("cut %s and resumed, the header has %+v", cut, h)
+		} else if s := e2e.Get(e, e.Secret(next)); s.Immutable == nil || !*s.Immutable {
+			t.Fatal("the new Secret can be changed")
+		}
+	}
+	e.Must(e.ClevisUnlock(n))
+	d.Fails(runbook("Open a disk offline"), "no key in this backup opens")
+	d.Shell(runbook("Back up") + runbook("Open a disk offline"))
+
+	// A copy from before is refused at once, and an old backup brings no retired key back.
+	e.Must(os.WriteFile(d.File("copy.img"), before, 0o600))
+	n.Env = append(n.Env, "TEC_ROUNDS=infinity")
+	e.Contains(fmt.Sprint(n.Unlock(e.Context(), d.File("copy.img"))), "retired key 0")
+	e.Contains(d.Shell("tec restore -i identity.txt before.age"), "0 created, 0 completed")
+
+	// The old backup first, and then the right one.
+	e.Delete(m)
+	e.AwaitGone(e.Machine(m.Spec.ID), e.Secret(m.KeySecret()))
+	d.Shell("tec restore -i identity.txt before.age; tec restore -i identity.txt fleet.age")
+	n.Env = append(n.Env, "TEC_ROUNDS=1")
+	e.Await(func() error { return e.ClevisUnlock(n) })
+}
+
+func TestNodeThatRetriesForEverBootsThoughItsStagedKeyIsLost(t *testing.T) {
+	e := e2e.NewFleet(t)
+	n, m := e.Provisioned()
+	changes := filepath.Join(n.Dir, "changes")
+	wirePowerCut(e, n, changes)
+	tireless := *n
+	tireless.Env = append(slices.Clone(n.Env), "TEC_ROUNDS=infinity")
+	// Twice, so that at least once there is a free slot before the one in use.
+	for _, lost := range []v1alpha1.KeyGeneration{1, 3} {
+		e.Must(os.RemoveAll(changes))
+		e.Patch(m, fmt.Sprintf(`{"spec":{"keyGeneration":%d}}`, lost))
+		e.Await(func() error {
+			return e2e.Unless(strings.Contains(fmt.Sprint(rotateOn(e, n, "CUT=after 3")), "killed"), "it was not cut")
+		})
+		e.Delete(e.Secret(lost.Secret(m.Spec.ID)))
+		e.AwaitReason(m, v1alpha1.KeyRotated, v1alpha1.ReasonNextKeyLost)
+		e.Settle()
+		e.Must(e.ClevisUnlock(&tireless))
+
+		e.Patch(m, fmt.Sprintf(`{"spec":{"keyGeneration":%d}}`, lost+1))
+		e.Await(func() error {
+			err := rotateOn(e, n)
+			return e2e.Unless(err == nil && e2e.Get(e, m).ConfirmedGeneration() == lost+1, fmt.Sprint("not confirmed: ", err))
+		})
+		e.Until(m, "rotated", func() bool { return m.Status.Key.Generation == lost+1 })
+		if h := e.Header(n); len(h.Slots) != 1 || len(h.Tokens) != 1 {
+			t.Fatalf("the header has %+v", h)
+		}
+	}
+	e.Must(e.ClevisUnlock(n))
+}
+
+func TestRotationNeedsProofOfTheKeyFromBothSides(t *testing.T) {
+	e := e2e.NewFleet(t)
+	n := e.Enrol()
+	key, m := e.Unlocks(n), e.Machine(n.ID)
+	e.Patch(m, `{"spec":{"keyGeneration":1}}`)
+	e.AwaitReason(m, v1alpha1.KeyRotated, v1alpha1.ReasonStockNode, "keeps its key")
+	c, current, staged := e.AgentClient(e.BrokerURL), pin.Settings{Path: kbs.KeyPath(n.ID, 0)}, pin.Settings{Path: kbs.KeyPath(n.ID, 1)}
+	e.Await(func() error {
+		plan, err := c.Plan(e.Context(), n.TPM, current, key)
+		return e2e.Unless(plan.Staged && plan.Path == staged.Path, fmt.Sprint(plan, err))
+	})
+	_, err := c.Plan(e.Context(), n.TPM, current, kbs.NewDiskKey())
+	e.Contains(fmt.Sprint(err), "not made with this disk's key")
+	e.Refused(c.Confirm(e.Context(), n.TPM, staged, key), http.StatusUnauthorized, "not made with that key")
+	other := e.Enrol()
+	e.Unlocks(other)
+	_, err = c.Unlock(e.Context(), other.TPM, staged)
+	e.Refused(err, http.StatusUnauthorized, "not bound to its TPM")
+
+	// A staged key that is lost is not made again, and retires nothing.
+	e.Delete(e.Secret(n.ID + ".key-1"))
+	e.AwaitReason(m, v1alpha1.KeyRotated, v1alpha1.ReasonNextKeyLost)
+	e.Patch(m, `{"metadata":{"annotations":{"`+v1alpha1.KeyConfirmedAnnotation+`":"1"}}}`)
+	e.AwaitReason(m, v1alpha1.KeyReady, v1alpha1.ReasonKeyLost)
+	e.Await(func() error { // once confirmed it is the only way in, so the node must go on asking
+		_, err := c.Unlock(e.Context(), n.TPM, staged)
+		return e2e.Unless(strings.Contains(fmt.Sprint(err), "refused (503)"), fmt.Sprint(err))
+	})
+	if e.Unlocks(n).Checksum() != key.Checksum() {
+		t.Fatal("the key changed")
+	}
+
+	e.Patch(e.Cluster, `{"spec":{"keyBroker":"Trustee"}}`)
+	e.Patch(e.Machine(other.ID), `{"spec":{"keyGeneration":1}}`)
+	e.AwaitReason(e.Machine(other.ID), v1alpha1.KeyRotated, v1alpha1.ReasonTrusteeInUse)
+	e.AwaitGone(e.Secret(other.ID + ".key-1"))
+}
+
+// otherBroker gives one key to anyone, and always says that it is staged at the path.
+func otherBroker(e *e2e.Env, path string) string {
+	key, mux := kbs.NewDiskKey(), http.NewServeMux()
+	server := httptest.NewServer(mux)
+	e.Cleanup(server.Close)
+	attested := make(chan kbs.AttestRequest, 1)
+	mux.HandleFunc("/kbs/v0/auth", func(w http.ResponseWriter, _ *http.Request) {
+		httpd.WriteJSON(w, http.StatusOK, kbs.Challenge{Nonce: "n", ExtraParams: json.RawMessage(`""`)})
+	})
+	mux.HandleFunc("/kbs/v0/attest", func(w http.ResponseWriter, r *http.Request) {
+		var req kbs.AttestRequest
+		httpd.ReadJSON(w, r, 1<<20, &req)
+		attested <- req
+	})
+	mux.HandleFunc("/kbs/v0/resource/", func(w http.ResponseWriter, _ *http.Request) {
+		httpd.WriteJSON(w, http.StatusOK, fixture.Must(fixture.Must((<-attested).RuntimeData.Key.Recipient()).Encrypt(key.Resource())))
+	})
+	mux.HandleFunc(kbs.RotationPath, func(w http.ResponseWriter, _ *http.Request) {
+		<-attested
+		plan := pin.Plan{Path: path, Checksum: key.Checksum(), Staged: true, Servers: []pin.Server{{URL: server.URL}}}
+		httpd.WriteJSON(w, http.StatusOK, key.Prove(kbs.PlanPurpose, "n", fixture.Must(json.Marshal(plan))))
+	})
+	return server.URL
+}
+
+func TestVolumesRotateTogetherAndEachOnItsOwnKeysWord(t *testing.T) {
+	e := e2e.NewFleet(t)
+	n, m := e.Provisioned()
+	root, second, foreign := n.Disk, filepath.Join(n.Dir, "second.img"), filepath.Join(n.Dir, "a-foreign.img")
+	before := fixture.Must(os.ReadFile(root))
+	e.Must(os.WriteFile(second, before, 0o600))
+	n.Disk = foreign
+	settings := pin.Settings{Servers: []pin.Server{{URL: otherBroker(e, kbs.KeyPath(m.Spec.ID, 1))}}, Path: kbs.KeyPath(m.Spec.ID, 0)}
+	e.Must(n.Provision(e.Context(), string(fixture.Must(json.Marshal(settings)))))
+	rotate := func(devices ...string) error {
+		_, err := harness.Run(e.Context(), n.Env, nil, filepath.Join(e2e.Installed(), "tec-agent"), append([]string{"rotate"}, devices...)...)
+		return err
+	}
+	e.Contains(fmt.Sprint(rotate(foreign, root)), "different plans")
+	if e.Must(rotate(root, second)); !bytes.Equal(before, fixture.Must(os.ReadFile(root))) {
+		t.Fatal("the header changed with no key staged")
+	}
+
+	e.Patch(m, `{"spec":{"keyGeneration":1}}`)
+	e.Await(func() error {
+		err := rotate(root, second)
+		return e2e.Unless(err == nil && e2e.Get(e, m).ConfirmedGeneration() == 1, fmt.Sprint("not confirmed: ", err))
+	})
+	e.AwaitGone(e.Secret(m.Spec.ID))
+	for _, n.Disk = range []string{root, second} {
+		e.Must(e.ClevisUnlock(n))
+	}
+}
+
+// blkid lists a multipath volume once for each path.
+func TestRotationOfOneVolumeUnderTwoNames(t *testing.T) {
+	e := e2e.NewFleet(t)
+	n, m := e.Provisioned()
+	alias := filepath.Join(n.Dir, "other-path.img")
+	e.Must(os.Link(n.Disk, alias))
+	e.Patch(m, `{"spec":{"keyGeneration":1}}`)
+	var err error
+	e.Await(func() error {
+		_, err = harness.Run(e.Context(), n.Env, nil, filepath.Join(e2e.Installed(), "tec-agent"), "rotate", n.Disk, alias)
+		return e2e.Unless(e2e.Get(e, m).ConfirmedGeneration() == 1, fmt.Sprint("not confirmed: ", err))
+	})
+	if h := e.Header(n); err != nil || len(h.Slots) != 1 || len(h.Tokens) != 1 {
+		t.Fatalf("the header has %d slots and %d tokens: %v", len(h.Slots), len(h.Tokens), err)
+	}
+	e.AwaitGone(e.Secret(m.Spec.ID))
+	e.Must(e.ClevisUnlock(n))
+}

@@ -1,0 +1,223 @@
+package model_test
+
+import (
+	"errors"
+	"flag"
+	"fmt"
+	"math/rand/v2"
+	"net/http"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/tecoperator/tec-operator/internal/controller"
+	"github.com/tecoperator/tec-operator/test/e2e"
+	"github.com/tecoperator/tec-operator/test/fixture"
+	"github.com/tecoperator/tec-operator/test/harness"
+)
+
+var (
+	sequences = flag.Uint64("sequences", 12, "how many sequences the model test runs")
+	firstSeed = flag.Uint64("seed", 1, "the seed of its first sequence")
+)
+
+const stepsPerSequence = 25
+
+// TestModel runs random sequences of steps, and then checks that no key was lost
+// and that the namespace has converged. A seed fixes the steps, not the timing.
+func TestModel(t *testing.T) {
+	t.Parallel()
+	var taken, passed, released atomic.Uint64
+	t.Cleanup(func() {
+		t.Logf("%d of %d sequences passed, with %d keys released", passed.Load(), *sequences, released.Load())
+	})
+	for worker := range min(*sequences, 6) {
+		t.Run(fmt.Sprint(worker), func(t *testing.T) {
+			e := e2e.NewEnv(t)
+			e.Cluster = e.NewCluster()
+			e.StartServers(e.Cluster)
+			shared := &world{Env: e, reference: e2e.Labelled(e2e.GoodBoot), coOwner: e.OtherOwner("co-owner", false)}
+			for i := range shared.tpms {
+				shared.tpms[i] = fixture.NewSoftTPM(e2e.GoodBoot)
+			}
+			for n := taken.Add(1); n <= *sequences && !t.Failed(); n = taken.Add(1) {
+				released.Add(shared.run(*firstSeed + n - 1))
+				passed.Add(1)
+			}
+		})
+	}
+}
+
+// fate is what must become of an object.
+type fate int
+
+const (
+	stays fate = iota
+	goes
+	// either is for an object that raced with an uninstall, or that may expire.
+	either
+)
+
+type expectation struct {
+	name string
+	fate fate
+}
+
+// model is one sequence, and what must be true after it.
+type model struct {
+	*world
+	rand  *rand.Rand
+	seed  uint64
+	steps []string
+
+	expect map[types.UID]*expectation
+	// keys holds the first key that was seen for each Machine.
+	keys  map[types.UID]string
+	nodes []e2e.Node
+	// sweeps holds the cluster objects whose deletion may take new objects too.
+	sweeps map[types.UID]bool
+	// orphaned holds what a person's orphaning delete may leave behind.
+	orphaned map[string]bool
+	// traceLost is set when the cluster object's first child was deleted by hand.
+	traceLost bool
+
+	up       bool
+	releases []func()
+	faults   faults
+	released uint64
+}
+
+// faults disturb the operator's writes.
+type faults struct {
+	mu      sync.Mutex
+	rand    *rand.Rand
+	percent int
+	writes  int
+}
+
+func (f *faults) set(percent int) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.percent = percent
+}
+
+func (f *faults) count() int {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.writes
+}
+
+func (f *faults) hook(req *http.Request, send func() (*http.Response, error)) (*http.Response, error) {
+	if req.Method == http.MethodGet {
+		return send()
+	}
+	f.mu.Lock()
+	f.writes++
+	fail, how := f.rand.IntN(100) < f.percent, f.rand.IntN(3)
+	f.mu.Unlock()
+	switch {
+	case !fail:
+		return send()
+	case how == 0:
+		return harness.Failure(req, http.StatusInternalServerError, "InternalError"), nil
+	case how == 1:
+		return harness.Failure(req, http.StatusConflict, "Conflict"), nil
+	}
+	if resp, err := send(); err == nil {
+		resp.Body.Close()
+	}
+	return nil, errors.New("the write arrived, and its answer was lost")
+}
+
+func (w *world) run(seed uint64) (released uint64) {
+	m := &model{
+		world: w, rand: rand.New(rand.NewPCG(seed, 0)), seed: seed,
+		expect: map[types.UID]*expectation{}, keys: map[types.UID]string{}, sweeps: map[types.UID]bool{}, orphaned: map[string]bool{},
+	}
+	m.faults.rand = rand.New(rand.NewPCG(seed, 1))
+	defer func() {
+		if w.Failed() {
+			w.Logf("seed %d failed; run it again with: go test ./test/e2e/model -sequences 1 -seed %d\n%s", seed, seed, strings.Join(m.steps, "\n"))
+		}
+	}()
+	w.Logs.Reset()
+	m.start()
+	if m.rand.IntN(3) > 0 { // most sequences begin with a working fleet
+		m.createCluster()
+		m.createImage()
+		m.converge()
+		m.enrolNode()
+	}
+	for range stepsPerSequence {
+		m.step()
+	}
+	m.converge()
+	m.checkIdleAcrossRestart()
+	m.checkUninstall()
+	m.kill()
+	return m.released
+}
+
+func (m *model) note(format string, args ...any) {
+	m.steps = append(m.steps, fmt.Sprintf(format, args...))
+}
+
+func (m *model) start() {
+	if m.up {
+		return
+	}
+	m.note("start the operator")
+	link := harness.NewLink()
+	link.SetHook(m.faults.hook)
+	m.StartOperatorOn(link, func(o *controller.Options) { o.PendingTTL = 2 * time.Second })
+	m.up = true
+}
+
+func (m *model) kill() {
+	if m.up {
+		m.note("kill the operator")
+		m.Operator.Kill()
+		m.up = false
+	}
+}
+
+func (m *model) heal() {
+	m.note("heal the faults and the watches")
+	m.faults.set(0)
+	for _, release := range m.releases {
+		release()
+	}
+	m.releases = nil
+}
+
+// converge lets the operator finish, and checks the namespace against the model.
+func (m *model) converge() {
+	m.Helper()
+	m.heal()
+	m.start()
+	m.note("converge")
+	m.Await(m.check)
+	m.traceLost = false
+}
+
+func (m *model) checkIdleAcrossRestart() {
+	// A pass that was under way may still write once.
+	m.Await(func() error {
+		before := m.faults.count()
+		if time.Sleep(200 * time.Millisecond); m.faults.count() != before {
+			return errors.New("the operator does not stop writing")
+		}
+		return m.check()
+	})
+	m.kill()
+	before, started := m.faults.count(), m.Logs.Count("Starting workers")
+	m.start()
+	m.AwaitControllers(started)
+	if time.Sleep(200 * time.Millisecond); m.faults.count() != before {
+		m.Fatal("a restart with nothing to do wrote")
+	}
+}

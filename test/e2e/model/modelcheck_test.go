@@ -1,0 +1,170 @@
+package model_test
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/tecoperator/tec-operator/api/v1alpha1"
+	"github.com/tecoperator/tec-operator/internal/kube"
+	"github.com/tecoperator/tec-operator/test/e2e"
+)
+
+// snapshot is the namespace at about one moment.
+type snapshot struct {
+	all    map[string]client.Object
+	byUID  map[types.UID]client.Object
+	active *kube.Cluster
+}
+
+// check ends the test if something is lost. Otherwise it says what has not yet converged.
+func (m *model) check() error {
+	s := snapshot{all: m.Inventory(), byUID: map[types.UID]client.Object{}}
+	for _, obj := range s.all {
+		s.byUID[obj.GetUID()] = obj
+		if c, ok := obj.(*kube.Cluster); ok && kube.Claimed(c) {
+			if s.active != nil {
+				m.Fatal("two cluster objects are active")
+			}
+			s.active = c
+		}
+	}
+	m.checkNothingIsLost(s)
+
+	var errs []error
+	for uid, x := range m.expect {
+		if x.fate == goes && s.byUID[uid] != nil {
+			errs = append(errs, fmt.Errorf("%s should go", x.name))
+		}
+	}
+	for name, obj := range s.all {
+		if err := m.checkObject(s, obj); err != nil {
+			errs = append(errs, fmt.Errorf("%s: %w", name, err))
+		}
+	}
+	for _, name := range e2e.FixedChildren {
+		if s.active != nil && (s.all[name] == nil || !e2e.Controls(s.active, s.all[name])) {
+			errs = append(errs, fmt.Errorf("%s is missing or not adopted", name))
+		} else if s.active == nil && s.all[name] != nil && !m.orphaned[name] {
+			errs = append(errs, fmt.Errorf("%s is left over", name))
+		}
+	}
+	return errors.Join(append(errs, s.checkImagePCRs())...)
+}
+
+// checkNothingIsLost checks that no key has changed, and that nothing has gone
+// unless it was deleted.
+func (m *model) checkNothingIsLost(s snapshot) {
+	for uid, x := range m.expect {
+		obj := s.byUID[uid]
+		if x.fate != stays {
+			continue
+		} else if obj == nil || obj.GetDeletionTimestamp() != nil {
+			m.Fatalf("%s was lost", x.name)
+		}
+		machine, ok := obj.(*v1alpha1.Machine)
+		if !ok || machine.Status.Key == nil {
+			continue
+		}
+		secret, _ := s.all["Secret/"+machine.Spec.ID].(*corev1.Secret)
+		if secret != nil && m.keys[uid] == "" {
+			m.keys[uid] = string(secret.Data["root"])
+		}
+		if secret == nil || string(secret.Data["root"]) != m.keys[uid] {
+			m.Fatalf("the key of %s was lost or replaced", x.name)
+		}
+	}
+}
+
+// checkObject says how obj has yet to converge: its owner, its finalizers or its conditions.
+func (m *model) checkObject(s snapshot, obj client.Object) error {
+	if obj.GetDeletionTimestamp() != nil {
+		return fmt.Errorf("it is stuck on %v", obj.GetFinalizers())
+	}
+	for _, ref := range obj.GetOwnerReferences() {
+		if s.byUID[ref.UID] == nil {
+			return fmt.Errorf("its owner %s is gone", ref.Name)
+		}
+	}
+	adopted := e2e.Unless(s.active == nil || e2e.Controls(s.active, obj), "it is not adopted")
+	reason := func(kind v1alpha1.ConditionType, want v1alpha1.Reason) error {
+		got := kube.ReasonOf(e2e.ConditionsOf(obj), kind)
+		return e2e.Unless(got == want, fmt.Sprintf("%s is %q, not %s", kind, got, want))
+	}
+	switch o := obj.(type) {
+	case *kube.Cluster:
+		if s.active == nil || s.active == o {
+			return errors.Join(e2e.Unless(s.active == o, "it is not active"), reason(v1alpha1.Installed, v1alpha1.ReasonInstallationCompleted))
+		}
+		return reason(v1alpha1.Installed, v1alpha1.ReasonNonUnique)
+	case *v1alpha1.ApprovedImage:
+		return errors.Join(adopted, e2e.Unless(len(o.Finalizers) == 1, "it has no finalizer"), reason(v1alpha1.Committed, v1alpha1.ReasonImageCommitted))
+	case *v1alpha1.Machine:
+		secret := s.all["Secret/"+o.Spec.ID]
+		return errors.Join(adopted, e2e.Unless(!o.Pending(), "it has not expired"), e2e.Unless(len(o.Finalizers) == 1, "it has no finalizer"),
+			e2e.Unless(secret != nil && e2e.Controls(o, secret), "it does not control its key"), reason(v1alpha1.KeyReady, v1alpha1.ReasonKeyPresent))
+	case *v1alpha1.AttestationKey:
+		machine, _ := s.all["Machine/machine-"+o.Spec.UUID].(*v1alpha1.Machine)
+		secret := s.all["Secret/"+o.Name]
+		hasSecret := secret != nil && e2e.Controls(o, secret)
+		switch {
+		case machine == nil && kube.FromNode(o) && o.Name == kube.FiledName(o.Spec.UUID, o.Status.Fingerprint):
+			return errors.New("it has not expired")
+		case machine == nil:
+			return errors.Join(adopted, e2e.Unless(!hasSecret, "it has a Secret"), reason(v1alpha1.Approved, v1alpha1.ReasonRegistration))
+		case machine.BoundTo(o.Status.Fingerprint):
+			return errors.Join(e2e.Unless(e2e.Controls(machine, o) && hasSecret, "it is not in the chain"), reason(v1alpha1.Approved, v1alpha1.ReasonMachineCreated))
+		}
+		return errors.Join(adopted, e2e.Unless(!hasSecret, "it has a Secret"), reason(v1alpha1.Approved, v1alpha1.ReasonNeedsAdministrator))
+	case *corev1.Secret:
+		return e2e.Unless(len(o.OwnerReferences) > 0 || m.orphaned[e2e.NameOf(o)], "it is an orphan")
+	}
+	return nil
+}
+
+func (s snapshot) checkImagePCRs() error {
+	cm, _ := s.all["ConfigMap/image-pcrs"].(*corev1.ConfigMap)
+	var entries map[string]json.RawMessage
+	if cm == nil || json.Unmarshal([]byte(cm.Data["image-pcrs.json"]), &entries) != nil {
+		return errors.New("image-pcrs is missing")
+	}
+	for _, name := range []string{"a", "b", "c"} {
+		if (entries[name] != nil) != (s.all["ApprovedImage/"+name] != nil) {
+			return fmt.Errorf("image-pcrs is wrong about %s", name)
+		}
+	}
+	return nil
+}
+
+// checkUninstall ends every sequence in the same state: an empty namespace.
+func (m *model) checkUninstall() {
+	clusters := e2e.List(m.Env, &v1alpha1.TrustedExecutionClusterList{}).Items
+	if len(clusters) == 0 {
+		m.createCluster()
+		m.converge()
+		clusters = e2e.List(m.Env, &v1alpha1.TrustedExecutionClusterList{}).Items
+	}
+	if kube.Claimed(&clusters[0]) {
+		slices.Reverse(clusters) // the active one goes last
+	}
+	for _, c := range clusters {
+		m.removeCluster(&c, pick(m, e2e.Background, e2e.Foreground))
+	}
+	m.Await(func() error {
+		for name, obj := range m.Inventory() {
+			_, isSecret := obj.(*corev1.Secret)
+			if isSecret && m.orphaned[name] && len(obj.GetOwnerReferences()) == 0 && !slices.Contains(e2e.FixedChildren, name) {
+				m.Must(client.IgnoreNotFound(e2e.Plane.Client.Delete(m.Context(), obj)))
+			}
+			if name != "ConfigMap/image-pcrs" && name != "ConfigMap/co-owner" {
+				return fmt.Errorf("the uninstall left %s, with the finalizers %v", name, obj.GetFinalizers())
+			}
+		}
+		return nil
+	})
+}

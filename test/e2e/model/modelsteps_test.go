@@ -1,0 +1,217 @@
+package model_test
+
+import (
+	"fmt"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/tecoperator/tec-operator/api/v1alpha1"
+	"github.com/tecoperator/tec-operator/internal/kube"
+	"github.com/tecoperator/tec-operator/test/e2e"
+	"github.com/tecoperator/tec-operator/test/fixture"
+	"github.com/tecoperator/tec-operator/test/harness"
+)
+
+// world is what one worker's sequences share. Each leaves the namespace empty.
+type world struct {
+	*e2e.Env
+	reference string
+	coOwner   metav1.OwnerReference
+	tpms      [2]*fixture.SoftTPM
+}
+
+func pick[T any](m *model, from ...T) T { return from[m.rand.IntN(len(from))] }
+
+func (m *model) step() {
+	pick(m,
+		m.createCluster, m.createCluster, m.deleteCluster, m.deleteCluster,
+		m.createImage, m.createImage, m.createImage, m.deleteImage,
+		m.createMachine, m.createMachine, m.createKey, m.createKey, m.enrolNode, m.enrolNode, m.deleteMachine, m.deleteKey,
+		m.deleteChild, m.kill, m.start, m.start, m.failSomeWrites, m.delayWatch, m.heal,
+		m.wait, m.wait, m.wait, m.wait, m.converge,
+	)()
+}
+
+func (m *model) wait() {
+	d := time.Duration(m.rand.IntN(200)) * time.Millisecond
+	m.note("wait %s", d)
+	time.Sleep(d)
+}
+
+func (m *model) failSomeWrites() {
+	percent := pick(m, 20, 50, 100)
+	m.note("fail %d%% of the operator's writes", percent)
+	m.faults.set(percent)
+}
+
+func (m *model) delayWatch() {
+	resource := pick(m, "trustedexecutionclusters", "approvedimages", "machines", "attestationkeys", "secrets", "configmaps")
+	m.note("delay the operator's watch of %s", resource)
+	m.releases = append(m.releases, m.Operator.Hold(resource))
+}
+
+// uninstalling reports whether an object made now may be taken by an uninstall.
+func (m *model) uninstalling() bool {
+	for _, c := range e2e.List(m.Env, &v1alpha1.TrustedExecutionClusterList{}).Items {
+		if m.sweeps[c.UID] {
+			return true
+		}
+	}
+	return false
+}
+
+func (m *model) add(obj client.Object) {
+	f := stays
+	if m.uninstalling() && kube.KindOf(obj) != v1alpha1.ClusterKind {
+		f = either
+	}
+	err := e2e.Plane.Client.Create(m.Context(), obj)
+	if m.note("create %s: %v", e2e.NameOf(obj), err); !apierrors.IsAlreadyExists(err) {
+		m.Must(err)
+		m.expect[obj.GetUID()] = &expectation{e2e.NameOf(obj), f}
+	}
+}
+
+// remove deletes obj exactly as it was read, and reports whether it did.
+func (m *model) remove(obj client.Object, cascade client.PropagationPolicy) bool {
+	for {
+		if err := m.Read(obj); apierrors.IsNotFound(err) || obj.GetDeletionTimestamp() != nil {
+			return false
+		}
+		err := e2e.Plane.Client.Delete(m.Context(), obj, cascade, client.Preconditions{ResourceVersion: new(obj.GetResourceVersion())})
+		if !apierrors.IsConflict(err) {
+			m.Must(client.IgnoreNotFound(err))
+			m.note("delete %s, %s; it had the finalizers %v", e2e.NameOf(obj), cascade, obj.GetFinalizers())
+			m.expect[obj.GetUID()] = &expectation{e2e.NameOf(obj), goes}
+			return true
+		}
+	}
+}
+
+func (m *model) anyCascade() client.PropagationPolicy {
+	return pick(m, e2e.Background, e2e.Foreground, e2e.Orphan)
+}
+
+func (m *model) anyCluster() *kube.Cluster {
+	return &kube.Cluster{ObjectMeta: m.Meta(pick(m, "one", "one", "one", "another")), Spec: m.Cluster.Spec}
+}
+
+func (m *model) createCluster() { m.add(m.anyCluster()) }
+
+func (m *model) deleteCluster() { m.removeCluster(m.anyCluster(), m.anyCascade()) }
+
+func (m *model) removeCluster(c *kube.Cluster, cascade client.PropagationPolicy) {
+	before := m.Inventory()
+	if !m.remove(c, cascade) || !kube.Claimed(c) {
+		return
+	}
+	certain := c.Status.Established && !m.traceLost
+	if cascade == e2e.Orphan {
+		for _, name := range e2e.FixedChildren {
+			m.orphaned[name] = true
+		}
+		if certain {
+			return
+		}
+	}
+	m.sweeps[c.UID] = true
+	for _, obj := range before {
+		x, kind := m.expect[obj.GetUID()], kube.KindOf(obj)
+		switch {
+		case x == nil || x.fate == goes || kind == v1alpha1.ClusterKind:
+		case cascade == e2e.Orphan && kind == v1alpha1.MachineKind && len(obj.GetFinalizers()) > 0:
+			// Even with no trace of the cascade, a key stays.
+		case cascade == e2e.Orphan:
+			x.fate = either
+		case kind == v1alpha1.ApprovedImageKind || kube.OwnedBy(obj, c.UID) && kind == v1alpha1.MachineKind || certain && cascade == e2e.Background:
+			x.fate = goes
+		default:
+			x.fate = either
+		}
+	}
+}
+
+func (m *model) anyImage() *v1alpha1.ApprovedImage {
+	return m.Image(pick(m, "a", "b", "c"), m.reference)
+}
+
+func (m *model) createImage() {
+	image := m.anyImage()
+	if m.rand.IntN(3) == 0 {
+		image.OwnerReferences = []metav1.OwnerReference{m.coOwner}
+	}
+	m.add(image)
+}
+
+func (m *model) deleteImage() { m.remove(m.anyImage(), m.anyCascade()) }
+
+func (m *model) anyID() string { return pick(m, "x", "y") }
+
+func (m *model) createMachine() { m.add(m.Machine(m.anyID())) }
+
+func (m *model) deleteMachine() {
+	id, n, cascade := m.anyID(), m.rand.IntN(4), m.anyCascade()
+	if n < len(m.nodes) {
+		id = m.nodes[n].ID
+	}
+	if m.remove(m.Machine(id), cascade) && cascade == e2e.Orphan {
+		m.orphaned["Secret/"+id] = true
+	}
+}
+
+func (m *model) anyKey() *v1alpha1.AttestationKey {
+	id, tpm := m.anyID(), m.rand.IntN(len(m.tpms))
+	return m.AttestationKey(fmt.Sprint("key-", id, tpm), id, m.tpms[tpm])
+}
+
+func (m *model) createKey() {
+	ak := m.anyKey()
+	if m.add(ak); m.expect[ak.UID] != nil {
+		m.expect[ak.UID].fate = either // it goes with whichever Machine takes it
+	}
+}
+
+func (m *model) deleteKey() {
+	if ak, cascade := m.anyKey(), m.anyCascade(); m.remove(ak, cascade) && cascade == e2e.Orphan {
+		m.orphaned["Secret/"+ak.Name] = true
+	}
+}
+
+func (m *model) deleteChild() {
+	name := pick(m, append([]string{"ConfigMap/image-pcrs"}, e2e.FixedChildren...)...)
+	if child := m.Inventory()[name]; child != nil {
+		m.note("delete %s", name)
+		m.Must(client.IgnoreNotFound(e2e.Plane.Client.Delete(m.Context(), child)))
+		_, isSecret := child.(*corev1.Secret)
+		m.traceLost = m.traceLost || isSecret
+	}
+}
+
+// enrolNode is a first boot. Any part may be refused, and then the Machine expires.
+func (m *model) enrolNode() {
+	n := e2e.Node{TPM: pick(m, m.tpms[:]...)}
+	racing := m.uninstalling()
+	enrolment, err := harness.Enrol(m.Context(), m.IgnitionURL)
+	if m.note("enrol %s: %v", enrolment.ID, err); err != nil {
+		return
+	}
+	n.ID = enrolment.ID
+	m.nodes = append(m.nodes, n)
+	if m.Register(n) != nil {
+		return
+	}
+	key, err := m.Unlock(n)
+	if m.note("unlock: %v", err); err != nil {
+		return
+	}
+	m.released++
+	machine := m.Machine(n.ID)
+	if err := m.Read(machine); !racing {
+		m.Must(err)
+		m.expect[machine.UID], m.keys[machine.UID] = &expectation{e2e.NameOf(machine), stays}, string(key.Resource())
+	}
+}
