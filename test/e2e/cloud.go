@@ -18,10 +18,10 @@ import (
 	"github.com/go-jose/go-jose/v4"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
-	"github.com/tecoperator/tec-operator/internal/fleet"
 	"github.com/tecoperator/tec-operator/internal/install/component"
 	"github.com/tecoperator/tec-operator/internal/node/agent"
 	"github.com/tecoperator/tec-operator/internal/server/broker"
+	"github.com/tecoperator/tec-operator/internal/server/index"
 	"github.com/tecoperator/tec-operator/internal/wire/kbs"
 	"github.com/tecoperator/tec-operator/test/fixture"
 	"github.com/tecoperator/tec-operator/test/fixture/azuretest"
@@ -39,7 +39,7 @@ type Cloud struct {
 func NewCloud(t *testing.T) *Cloud {
 	c := &Cloud{Env: NewFleet(t), Vendor: azuretest.NewVendor(t)}
 	b := fixture.Must(broker.Start(c.Context(), c.Target(component.Broker.ServiceAccount, nil), broker.Options{
-		MaxStale: fleet.DefaultMaxStale, Log: c.Logger(), Vendors: c.Vendor.Vendors(),
+		MaxStale: index.DefaultMaxStale, Log: c.Logger(), Vendors: c.Vendor.Vendors(),
 		Now: func() time.Time { return time.Now().Add(time.Duration(c.Ahead.Load())) },
 	}))
 	s := httptest.NewServer(b)
@@ -63,22 +63,14 @@ func (c *Cloud) AllowParavisor() {
 type Guest struct {
 	azuretest.VM
 	ID, TEE string
-	// Hashed is the text that its attester hashes, from the nonce, x and y.
-	Hashed string
 }
 
-const sortedKey = `"tee-pubkey":{"alg":"ECDH-ES+A256KW","crv":"P-256","kty":"EC","x":%[2]q,"y":%[3]q}`
-
-// The values of Guest.Hashed: the present attester's, and two older ones.
-const (
-	HashedToday   = `{"additional-evidence":"","nonce":%[1]q,` + sortedKey + `}`
-	HashedSorted  = `{"nonce":%[1]q,` + sortedKey + `}`
-	HashedInOrder = `{"tee-pubkey":{"kty":"EC","crv":"P-256","alg":"ECDH-ES+A256KW","x":%[2]q,"y":%[3]q},"nonce":%[1]q}`
-)
+// hashed is the text that the stock attester hashes, from the nonce, x and y.
+const hashed = `{"additional-evidence":"","nonce":%q,"tee-pubkey":{"alg":"ECDH-ES+A256KW","crv":"P-256","kty":"EC","x":%q,"y":%q}}`
 
 // NewGuest launches a VM that has made GoodBoot.
 func (c *Cloud) NewGuest(kind v1alpha1.VMKind, id string) Guest {
-	return Guest{c.Vendor.NewVM(kind, fixture.NewSoftTPM(GoodBoot)), id, string(kind), HashedToday}
+	return Guest{c.Vendor.NewVM(kind, fixture.NewSoftTPM(GoodBoot)), id, string(kind)}
 }
 
 // Ask is the stock attester's exchange. It checks that a key it gets is the stored one.
@@ -93,11 +85,8 @@ func (c *Cloud) Ask(url string, g Guest) error {
 		c.Must(json.Unmarshal([]byte(answer), &problem))
 		return "", &agent.RefusedError{Status: status, Detail: problem.Detail}
 	}
-	version, body := "0.4.0", `{"init-data":null,"runtime-data":{"nonce":%[1]q,"tee-pubkey":%[2]s},"tee-evidence":{"primary_evidence":%[3]s,"additional_evidence":""}}`
-	if g.Hashed != HashedToday {
-		version, body = "0.2.0", `{"tee-pubkey":%[2]s,"tee-evidence":%[3]s}`
-	}
-	answer, err := send("POST", "/auth", fmt.Sprintf(`{"version":%q,"tee":%q,"extra-params":{}}`, version, g.TEE))
+	const body = `{"init-data":null,"runtime-data":{"nonce":%q,"tee-pubkey":%s},"tee-evidence":{"primary_evidence":%s,"additional_evidence":""}}`
+	answer, err := send("POST", "/auth", fmt.Sprintf(`{"version":"0.4.0","tee":%q,"extra-params":{}}`, g.TEE))
 	if err != nil {
 		return err
 	}
@@ -105,7 +94,7 @@ func (c *Cloud) Ask(url string, g Guest) error {
 	c.Must(json.Unmarshal([]byte(answer), &challenge))
 	private := fixture.Must(ecdsa.GenerateKey(elliptic.P256(), rand.Reader))
 	public := kbs.NewPublicKey(fixture.Must(private.PublicKey.ECDH()))
-	digest := sha512.Sum384(fmt.Appendf(nil, g.Hashed, challenge.Nonce, public.X, public.Y))
+	digest := sha512.Sum384(fmt.Appendf(nil, hashed, challenge.Nonce, public.X, public.Y))
 	if _, err := send("POST", "/attest", fmt.Sprintf(body, challenge.Nonce, fixture.Must(json.Marshal(public)), g.Evidence(digest[:]).JSON())); err != nil {
 		return err
 	}
@@ -123,7 +112,7 @@ func (c *Cloud) Ask(url string, g Guest) error {
 func (c *Cloud) Boots(g Guest) {
 	c.Helper()
 	c.Await(func() error { return c.Ask(c.BrokerURL, g) })
-	if bound := Get(c.Env, c.Machine(g.ID)).Annotations[v1alpha1.VTPMAnnotation]; bound != g.TPM.Fingerprint() {
+	if bound := Get(c.Env, c.Machine(g.ID)).State().VTPM; string(bound) != g.TPM.Fingerprint() {
 		c.Fatalf("the key left, and the Machine is bound to %q", bound)
 	}
 }

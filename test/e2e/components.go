@@ -7,10 +7,10 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/tecoperator/tec-operator/internal/controller"
-	"github.com/tecoperator/tec-operator/internal/fleet"
 	"github.com/tecoperator/tec-operator/internal/install/component"
 	"github.com/tecoperator/tec-operator/internal/kube"
 	"github.com/tecoperator/tec-operator/internal/server"
+	"github.com/tecoperator/tec-operator/internal/server/index"
 	"github.com/tecoperator/tec-operator/test/fixture"
 	"github.com/tecoperator/tec-operator/test/harness"
 )
@@ -112,7 +112,7 @@ func (e *Env) LaunchServer(which *component.Server, port int32, link *harness.Li
 	if link == nil {
 		link = harness.NewLink()
 	}
-	o := server.Options{Target: e.Target(which.ServiceAccount, link), Log: e.Logger(), MaxStale: fleet.DefaultMaxStale}
+	o := server.Options{Target: e.Target(which.ServiceAccount, link), Log: e.Logger(), MaxStale: index.DefaultMaxStale}
 	for _, f := range options {
 		f(&o)
 	}
