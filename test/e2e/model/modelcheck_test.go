@@ -11,6 +11,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
+	"github.com/tecoperator/tec-operator/internal/fleet"
 	"github.com/tecoperator/tec-operator/internal/kube"
 	"github.com/tecoperator/tec-operator/test/e2e"
 )
@@ -27,7 +28,7 @@ func (m *model) check() error {
 	s := snapshot{all: m.Inventory(), byUID: map[types.UID]client.Object{}}
 	for _, obj := range s.all {
 		s.byUID[obj.GetUID()] = obj
-		if c, ok := obj.(*kube.Cluster); ok && kube.Claimed(c) {
+		if c, ok := obj.(*kube.Cluster); ok && fleet.Claimed(c) {
 			if s.active != nil {
 				m.Fatal("two cluster objects are active")
 			}
@@ -113,7 +114,7 @@ func (m *model) checkObject(s snapshot, obj client.Object) error {
 		secret := s.all["Secret/"+o.Name]
 		hasSecret := secret != nil && e2e.Controls(o, secret)
 		switch {
-		case machine == nil && kube.FromNode(o) && o.Name == kube.FiledName(o.Spec.UUID, o.Status.Fingerprint):
+		case machine == nil && o.Claim() != v1alpha1.ClaimVouched && o.Name == fleet.FiledName(o.Spec.UUID, o.Status.Fingerprint):
 			return errors.New("it has not expired")
 		case machine == nil:
 			return errors.Join(adopted, e2e.Unless(!hasSecret, "it has a Secret"), reason(v1alpha1.Approved, v1alpha1.ReasonRegistration))
@@ -149,7 +150,7 @@ func (m *model) checkUninstall() {
 		m.converge()
 		clusters = e2e.List(m.Env, &v1alpha1.TrustedExecutionClusterList{}).Items
 	}
-	if kube.Claimed(&clusters[0]) {
+	if fleet.Claimed(&clusters[0]) {
 		slices.Reverse(clusters) // the active one goes last
 	}
 	for _, c := range clusters {

@@ -10,6 +10,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
+	"github.com/tecoperator/tec-operator/internal/fleet"
 	"github.com/tecoperator/tec-operator/internal/kube"
 	"github.com/tecoperator/tec-operator/test/e2e"
 	"github.com/tecoperator/tec-operator/test/fixture"
@@ -106,7 +107,7 @@ func (m *model) deleteCluster() { m.removeCluster(m.anyCluster(), m.anyCascade()
 
 func (m *model) removeCluster(c *kube.Cluster, cascade client.PropagationPolicy) {
 	before := m.Inventory()
-	if !m.remove(c, cascade) || !kube.Claimed(c) {
+	if !m.remove(c, cascade) || !fleet.Claimed(c) {
 		return
 	}
 	certain := c.Status.Established && !m.traceLost
