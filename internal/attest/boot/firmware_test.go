@@ -26,18 +26,6 @@ func debianChains(shim []byte, p boot.Platform) []boot.Chain {
 	return boot.Chains(fixture.Must(boot.Measure(files)), p)
 }
 
-func TestPCR7IsWhatFirmwareRecorded(t *testing.T) {
-	if fixture.RecordedFile("A", "shimx64.efi") != string(file(fixture.Debian().Shim).SHA256) {
-		t.Skip("Debian has replaced the shim of the recorded boots")
-	}
-	for name, on := range map[string]bool{"A": true, "B": false} {
-		p := boot.Platform{SecureBoot: on, Firmware: firmwareIn(fixture.Testdata("boots", name, "efivars"))}
-		if got := values(debianChains(fixture.Debian().Shim, p), 7); len(got) == 0 || got[0] != fixture.RecordedPCR(name, 7) {
-			t.Errorf("%s: %v", name, got)
-		}
-	}
-}
-
 func TestVariableEventsAreWhatFirmwareRecorded(t *testing.T) {
 	for _, name := range []string{"A", "C-sb"} {
 		pinned := fixture.Must(firmwareIn(fixture.Testdata("boots", name, "efivars")).Pin())

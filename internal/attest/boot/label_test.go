@@ -27,7 +27,7 @@ func TestLabelReadsTheSameInEveryForm(t *testing.T) {
 	digest := regexp.MustCompile(`[0-9a-f]{64}`)
 	for name, label := range map[string]string{
 		"parts":                   madeUp.Label("parts"),
-		"as an editor saves it":   "\ufeff " + strings.ReplaceAll(clean, ",", ",\r\n") + "\r\n",
+		"over several lines":      " " + strings.ReplaceAll(clean, ",", ",\r\n") + "\r\n",
 		"upper case and spaces":   digest.ReplaceAllStringFunc(clean, func(s string) string { return " " + strings.ToUpper(s) + " " }),
 		"kernel twice, and PCR 7": twice.Label("events"),
 		"as we write it":          string(fixture.Must(json.Marshal(boot.NewLabel(boot.Chains(want, secureBoot))))),

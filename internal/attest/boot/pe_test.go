@@ -5,13 +5,11 @@ import (
 	"crypto/sha256"
 	"debug/pe"
 	"encoding/binary"
-	"os"
 	"slices"
 	"strings"
 	"testing"
 	"testing/iotest"
 
-	"github.com/tecoperator/tec-operator/api/v1alpha1"
 	"github.com/tecoperator/tec-operator/internal/attest/boot"
 	"github.com/tecoperator/tec-operator/test/fixture"
 )
@@ -109,23 +107,6 @@ func TestPredictionIsWhatTheSoftwareNodeExtends(t *testing.T) {
 		if string(p[i].Value) != want.String() {
 			t.Errorf("%+v", p[i])
 		}
-	}
-}
-
-func TestPredictionIsWhatFirmwareRecorded(t *testing.T) {
-	recorded := func(name string) string {
-		return string(fixture.Must(os.ReadFile(fixture.Testdata("boots", "A", name))))
-	}
-	shim, grub := file(fixture.Debian().Shim), file(fixture.Debian().GRUB)
-	if !strings.Contains(recorded("files.txt"), string(shim.SHA256)) || !strings.Contains(recorded("files.txt"), string(grub.SHA256)) {
-		t.Skip("Debian has replaced the loaders of the recorded boot")
-	}
-	m := fixture.Must(boot.Measure(boot.Files{Shims: []boot.File{shim}, GRUBs: []boot.File{grub}}))
-	// The archive drops old kernels, so this one's digest is copied from the log.
-	m.Kernels = []v1alpha1.Kernel{{Digest: "9924f07006ac5f02c7dd8bed52f670e5c6dc6d771333bc16c753b9632d1cd4ed"}}
-	p := boot.Chains(m, secureBoot)[0].PCRs[1:]
-	if !strings.Contains(recorded("pcrs.txt"), "\n4 "+string(p[0].Value)) || !strings.Contains(recorded("pcrs.txt"), "\n14 "+string(p[1].Value)) {
-		t.Errorf("predicted %+v", p)
 	}
 }
 

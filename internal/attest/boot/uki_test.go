@@ -29,7 +29,7 @@ func ukiChains(uki []byte, p boot.Platform) []boot.Chain {
 // the content "the NAME" for each section that the stub in question measures:
 //
 //	systemd-measure calculate --bank=sha256 --phase=: --phase=enter-initrd --linux=linux ...
-func TestM5PCR11IsWhatSystemdMeasureGives(t *testing.T) {
+func TestPCR11IsWhatSystemdMeasureGives(t *testing.T) {
 	of := fixture.Sections
 	all := of("pcrpkey", "sbat", "pcrsig", "uname", "dtb", "splash", "ucode", "initrd", "cmdline", "osrel", "linux", "text")
 	other := func(name string) fixture.Section { return fixture.Section{Name: name, Data: "another"} }

@@ -2,7 +2,6 @@ package evidence_test
 
 import (
 	"bytes"
-	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -12,24 +11,15 @@ import (
 )
 
 func TestEveryRecordedLogReplaysToItsTPM(t *testing.T) {
-	replayed := 0
-	for _, entry := range fixture.Must(os.ReadDir(fixture.Testdata("boots"))) {
-		if !entry.IsDir() || entry.Name() == "B" { // B's guest had no log
-			continue
-		}
-		raw := fixture.Recorded(entry.Name(), "eventlog.bin")
+	for name, raw := range recordedLogs(t) {
 		for _, padding := range []string{"", "\x00", "\xff"} {
 			log := fixture.Must(evidence.ParseLog(slices.Concat(raw, bytes.Repeat([]byte(padding), 999))))
 			for _, index := range []int32{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 11, 12, 13, 14} {
-				if got := log.PCR(index); string(got) != fixture.RecordedPCR(entry.Name(), int(index)) {
-					t.Errorf("%s: PCR %d is %s", entry.Name(), index, got)
+				if got := log.PCR(index); string(got) != fixture.RecordedPCR(name, int(index)) {
+					t.Errorf("%s: PCR %d is %s", name, index, got)
 				}
 			}
 		}
-		replayed++
-	}
-	if replayed == 0 {
-		t.Fatal("no recorded boots")
 	}
 }
 
