@@ -49,7 +49,7 @@ func kernelsOf(m *v1alpha1.Measurements) (digests []string) {
 }
 
 // Any signed program will do as a kernel here, and the small ones are quick.
-func TestM9WeHashWhatAContainerWouldSee(t *testing.T) {
+func TestWeHashWhatAContainerWouldSee(t *testing.T) {
 	r, d := startRegistry(t), fixture.Debian()
 	loaders := d.Loaders()
 	old, next := d.Shim, d.GRUB
@@ -82,7 +82,7 @@ func TestM9WeHashWhatAContainerWouldSee(t *testing.T) {
 	}
 }
 
-func TestM3BothLoaderLayoutsAndADirectoryAgree(t *testing.T) {
+func TestBothLoaderLayoutsAndADirectoryAgree(t *testing.T) {
 	r, d := startRegistry(t), fixture.Debian()
 	kernels := []entry{{Path: "usr/lib/modules/6.1/vmlinuz", Data: d.Shim}, {Path: "usr/lib/modules/6.2/vmlinuz", Data: d.GRUB}}
 	newer := append(slices.Clip(kernels),

@@ -1,7 +1,6 @@
 package azure
 
 import (
-	"context"
 	"encoding/hex"
 	"strings"
 
@@ -16,13 +15,4 @@ func Parts(kind v1alpha1.VMKind, raw []byte) (signature, message, pcrs, hcl, vce
 	}
 	pcrs, err = hex.DecodeString(strings.Join(p.quote.PCRs, ""))
 	return p.quote.Signature[6:], p.quote.Message, pcrs, p.hcl, p.vcek, p.tdQuote, err
-}
-
-// RateTDQuote takes a TD quote that has no vTPM.
-func (v *Verifier) RateTDQuote(ctx context.Context, raw []byte, settings v1alpha1.Collateral) ([]v1alpha1.VendorStatus, error) {
-	p, err := v.verifyTDQuote(raw)
-	if err != nil {
-		return nil, err
-	}
-	return v.intelStatuses(ctx, settings, p)
 }

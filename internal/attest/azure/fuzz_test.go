@@ -2,10 +2,8 @@ package azure_test
 
 import (
 	"testing"
-	"time"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
-	"github.com/tecoperator/tec-operator/internal/confidential"
 	"github.com/tecoperator/tec-operator/test/fixture"
 	"github.com/tecoperator/tec-operator/test/fixture/azuretest"
 )
@@ -21,7 +19,7 @@ func FuzzEvidence(f *testing.F) {
 			f.Add(vm.Evidence(challenge).JSON())
 		}
 	}
-	v := confidential.NewVerifier(azuretest.NewVendor(f).Vendors(), time.Now)
+	v := trusting(azuretest.NewVendor(f))
 	f.Fuzz(func(t *testing.T, raw []byte) {
 		for _, kind := range azuretest.Kinds {
 			if _, err := v.Verify(kind, raw, challenge); err == nil {
@@ -36,7 +34,7 @@ func fuzzPart(f *testing.F, kind v1alpha1.VMKind, form azuretest.TDForm, part fu
 	vendor := azuretest.NewVendor(f)
 	vm := vendor.NewVM(kind, vtpm())
 	vm.Form = form
-	v, sound := confidential.NewVerifier(vendor.Vendors(), time.Now), vm.Evidence(challenge)
+	v, sound := trusting(vendor), vm.Evidence(challenge)
 	want := fixture.Must(v.Verify(kind, sound.JSON(), challenge))
 	for _, at := range []uint16{0, 32, 48, 50, 632, 702, 766, 1218, 1232, 1254} {
 		f.Add(at, []byte{0xff, 0}, uint16(0))
@@ -47,8 +45,8 @@ func fuzzPart(f *testing.F, kind v1alpha1.VMKind, form azuretest.TDForm, part fu
 		copy(b[int(at)%len(b):], patch)
 		*part(&e) = b[:len(b)-int(cut)%len(b)]
 		got, err := v.Verify(kind, e.JSON(), challenge)
-		if err == nil && (*got.Quote != *want.Quote || got.Launch.Measurement != want.Launch.Measurement || got.Launch.Debug) {
-			t.Errorf("changed evidence gives %+v", got.Launch)
+		if err == nil && (*got.Quote() != *want.Quote() || got.Launch().Measurement != want.Launch().Measurement || got.Launch().Debug) {
+			t.Errorf("changed evidence gives %+v", got.Launch())
 		}
 	})
 }
@@ -66,7 +64,7 @@ func FuzzTDQuote5(f *testing.F) { fuzzPart(f, tdx, azuretest.TDQuote5Of15, tdQuo
 
 func FuzzCollateral(f *testing.F) {
 	vendor := azuretest.NewVendor(f)
-	v, sound := confidential.NewVerifier(vendor.Vendors(), time.Now), vendor.Documents()[3:] // Intel's
+	v, sound := trusting(vendor), vendor.Documents()[3:] // Intel's
 	vm := fixture.Must(v.Verify(tdx, vendor.NewVM(tdx, vtpm()).Evidence(challenge).JSON(), challenge))
 	for i, d := range sound {
 		f.Add(uint8(i), d.Body, "")
@@ -78,8 +76,8 @@ func FuzzCollateral(f *testing.F) {
 		if d.Body = body; chain != "" {
 			d.IssuerChain = chain
 		}
-		err := vm.Consult(t.Context(), v1alpha1.Collateral{Offline: true, Documents: documents})
-		if got := vm.Launch.VendorStatuses; err == nil && (len(got) != 1 || got[0] != v1alpha1.VendorUpToDate) {
+		err := vm.Consult(v.library(t, v1alpha1.Collateral{Offline: true, Documents: documents}))
+		if got := vm.Launch().VendorStatuses; err == nil && (len(got) != 1 || got[0] != v1alpha1.VendorUpToDate) {
 			t.Errorf("changed collateral gives %v", got)
 		}
 	})

@@ -15,21 +15,22 @@ import (
 	"github.com/google/go-tdx-guest/testing/testdata"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
-	"github.com/tecoperator/tec-operator/internal/attest/tdx"
-	"github.com/tecoperator/tec-operator/internal/confidential"
+	"github.com/tecoperator/tec-operator/internal/attest/azure"
+	intel "github.com/tecoperator/tec-operator/internal/attest/tdx"
+	"github.com/tecoperator/tec-operator/internal/collateral"
 	"github.com/tecoperator/tec-operator/test/fixture"
 	"github.com/tecoperator/tec-operator/test/fixture/azuretest"
 )
 
 // realVerifier has the vendors' own roots, and no way to fetch.
-func realVerifier(year int, month time.Month) *confidential.Verifier {
-	return confidential.NewVerifier(fixture.Must(confidential.RealVendors(nil)), func() time.Time { return time.Date(year, month, 1, 0, 0, 0, 0, time.UTC) })
+func realVerifier(year int, month time.Month) verifier {
+	return verifier{collateral.Vendors{Roots: collateral.RealVendors().Roots}, time.Date(year, month, 1, 0, 0, 0, 0, time.UTC)}
 }
 
 // intelCollateral is Intel's own, of June 2023, as go-tdx-guest ships it.
 func intelCollateral() []v1alpha1.CollateralDocument {
 	return []v1alpha1.CollateralDocument{
-		{URL: tdx.RootCRL, Body: testdata.RootCrlBody},
+		{URL: intel.RootCRL, Body: testdata.RootCrlBody},
 		{URL: pcs.PckCrlURL("platform"), Body: testdata.PckCrlBody},
 		{URL: pcs.QeIdentityURL(), Body: testdata.QeIdentityBody, IssuerChain: tdxtesting.QeIdentityHeader["Sgx-Enclave-Identity-Issuer-Chain"][0]},
 		{URL: pcs.TcbInfoURL("50806f000000"), Body: testdata.TcbInfoBody, IssuerChain: tdxtesting.TcbInfoHeader["Tcb-Info-Issuer-Chain"][0]},
@@ -61,12 +62,12 @@ func TestRealEvidence(t *testing.T) {
 			if err != nil {
 				t.Fatal(err)
 			}
-			l, milan := vm.Launch, v1alpha1.SNPTCB{Product: v1alpha1.Milan, BootLoader: 4, SNP: 24, Microcode: 219}
+			l, milan := vm.Launch(), v1alpha1.SNPTCB{Product: v1alpha1.Milan, BootLoader: 4, SNP: 24, Microcode: 219}
 			if l.Debug || l.Migratable || l.VMPL != 0 || l.Fresh != (c.version == "2") ||
 				(c.kind == snp && *l.SNPTCB != milan) || (c.kind == tdx && l.TDXTCB != "02010600000000000000000000000000") {
 				t.Errorf("got %+v, %+v", l, l.SNPTCB)
 			}
-			wantError(t, vm.Consult(t.Context(), v1alpha1.Collateral{Documents: intelCollateral(), GraceDays: 1000}), c.lacks)
+			wantError(t, vm.Consult(v.library(t, v1alpha1.Collateral{Documents: intelCollateral(), GraceDays: 1000})), c.lacks)
 
 			_, err = v.Verify(c.kind, raw, challenge)
 			wantError(t, err, "stale")
@@ -74,7 +75,7 @@ func TestRealEvidence(t *testing.T) {
 			wantError(t, err, "expired")
 			if c.version != "0" { // the bytes of version 1
 				e := azuretest.Evidence{Version: int(c.version[0] - '0')}
-				e.Signature, e.Message, e.PCRs, e.HCL, e.VCEK, e.TDQuote, err = confidential.Parts(c.kind, raw)
+				e.Signature, e.Message, e.PCRs, e.HCL, e.VCEK, e.TDQuote, err = azure.Parts(c.kind, raw)
 				fixture.Check(err)
 				refusesChanges(t, v, c.kind, e, c.reportData)
 			}
@@ -84,7 +85,9 @@ func TestRealEvidence(t *testing.T) {
 
 // That quote's platform is older than any level in that TCB info; its module and enclave are known.
 func TestIntelsOwnCollateralIsRead(t *testing.T) {
-	got, err := realVerifier(2023, time.July).RateTDQuote(t.Context(), testdata.RawQuote, v1alpha1.Collateral{Documents: intelCollateral()})
+	v := realVerifier(2023, time.July)
+	report := fixture.Must(intel.Verify(v.Intel, testdata.RawQuote, v.now))
+	got, err := report.Rate(v.library(t, v1alpha1.Collateral{Documents: intelCollateral()}))
 	if want := []v1alpha1.VendorStatus{v1alpha1.VendorUnrecognized, v1alpha1.VendorUpToDate}; err != nil || !slices.Equal(got, want) {
 		t.Errorf("got %v, %v; want %v", got, err, want)
 	}

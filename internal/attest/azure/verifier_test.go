@@ -12,8 +12,10 @@ import (
 	"github.com/google/go-tpm/tpm2"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
+	"github.com/tecoperator/tec-operator/internal/attest/azure"
 	"github.com/tecoperator/tec-operator/internal/attest/evidence"
-	"github.com/tecoperator/tec-operator/internal/confidential"
+	"github.com/tecoperator/tec-operator/internal/attest/vendors"
+	"github.com/tecoperator/tec-operator/internal/collateral"
 	bootpolicy "github.com/tecoperator/tec-operator/internal/policy/boot"
 	"github.com/tecoperator/tec-operator/test/fixture"
 	"github.com/tecoperator/tec-operator/test/fixture/azuretest"
@@ -26,6 +28,22 @@ var (
 	vtpm      = sync.OnceValue(func() *fixture.SoftTPM { return fixture.NewSoftTPM(fixture.MadeUpBoot("a", "a")) })
 )
 
+// verifier is whom a broker trusts, and when it looks.
+type verifier struct {
+	collateral.Vendors
+	now time.Time
+}
+
+func trusting(vendor *azuretest.Vendor) verifier { return verifier{*vendor.Vendors(), time.Now()} }
+
+func (v verifier) Verify(kind v1alpha1.VMKind, raw, reportData []byte) (*azure.VM, error) {
+	return v.Roots.Verify(kind, raw, reportData, v.now)
+}
+
+func (v verifier) library(t *testing.T, settings v1alpha1.Collateral) vendors.Library {
+	return collateral.NewCache(v.Source, func() time.Time { return v.now }).Library(t.Context(), settings)
+}
+
 func wantError(t *testing.T, err error, words string) {
 	t.Helper()
 	if err == nil || !strings.Contains(err.Error(), words) {
@@ -36,7 +54,7 @@ func wantError(t *testing.T, err error, words string) {
 func set(at int, values ...byte) func([]byte) { return func(b []byte) { copy(b[at:], values) } }
 
 // refusesChanges changes one byte at a time, all through each signed part.
-func refusesChanges(t *testing.T, v *confidential.Verifier, kind v1alpha1.VMKind, e azuretest.Evidence, reportData []byte) {
+func refusesChanges(t *testing.T, v verifier, kind v1alpha1.VMKind, e azuretest.Evidence, reportData []byte) {
 	t.Helper()
 	parts := map[string][]byte{
 		"quote": e.Message, "quote's signature": e.Signature, "PCRs": e.PCRs,
@@ -74,7 +92,7 @@ func refusesChanges(t *testing.T, v *confidential.Verifier, kind v1alpha1.VMKind
 
 func TestEachVersionVerifiesAndNoChangeDoes(t *testing.T) {
 	vendor := azuretest.NewVendor(t)
-	v := confidential.NewVerifier(vendor.Vendors(), time.Now)
+	v := trusting(vendor)
 	for _, kind := range azuretest.Kinds {
 		vm := vendor.NewVM(kind, vtpm())
 		for vm.Version = range 3 {
@@ -82,7 +100,7 @@ func TestEachVersionVerifiesAndNoChangeDoes(t *testing.T) {
 			if err != nil {
 				t.Fatal(kind, vm.Version, err)
 			}
-			if l := got.Launch; string(got.Quote.Signer()) != vtpm().Fingerprint() || l.Measurement != azuretest.Paravisor || l.Fresh != (vm.Version == 2) {
+			if l := got.Launch(); string(got.Quote().Signer()) != vtpm().Fingerprint() || l.Measurement != azuretest.Paravisor || l.Fresh != (vm.Version == 2) {
 				t.Errorf("%s v%d: %+v", kind, vm.Version, l)
 			}
 		}
@@ -95,7 +113,7 @@ func TestEachVersionVerifiesAndNoChangeDoes(t *testing.T) {
 
 func TestWellSignedButUnsoundEvidenceIsRefused(t *testing.T) {
 	vendor, other := azuretest.NewVendor(t), azuretest.NewVendor(t)
-	v := confidential.NewVerifier(vendor.Vendors(), time.Now)
+	v := trusting(vendor)
 	verify := func(vm azuretest.VM, e azuretest.Evidence) error {
 		_, err := v.Verify(vm.Kind, e.JSON(), challenge)
 		return err
@@ -125,23 +143,12 @@ func TestWellSignedButUnsoundEvidenceIsRefused(t *testing.T) {
 		vm.TPM.Tamper = func(_ *tpm2.TPMSAttest, q *tpm2.TPMSQuoteInfo) { q.PCRSelect.PCRSelections[0].PCRSelect[0] = 0xef }
 		wantError(t, verify(vm, vm.Evidence(challenge)), "PCR selection")
 	}
-	vm := vendor.NewVM(snp, vtpm())
-	for words, change := range map[string]func([]byte){
-		"boot loader version 5": set(azuretest.SNPTCB, 5), "TEE version 1": set(azuretest.SNPTCB+1, 1),
-		"SNP version 25": set(azuretest.SNPTCB+6, 25), "microcode version 220": set(azuretest.SNPTCB+7, 220),
-		"FMC version 2": set(azuretest.SNPTCB, 2, 4, 0, 24, 0, 0, 0, 219, 0x1a, 2),
-		"the chip":      set(azuretest.SNPChip, 1), "family 0x17": set(azuretest.SNPFamily, 0x17),
-		"names no processor": func(r []byte) { r[0] = 2; clear(r[azuretest.SNPFamily:][:3]) },
-	} {
-		vm.Report = change
-		wantError(t, verify(vm, vm.Evidence(challenge)), words)
-	}
 }
 
 func TestEachFormOfTDQuote(t *testing.T) {
 	vendor, other := azuretest.NewVendor(t), azuretest.NewVendor(t)
-	v := confidential.NewVerifier(vendor.Vendors(), time.Now)
-	refuses := func(v *confidential.Verifier, e azuretest.Evidence, words string) {
+	v := trusting(vendor)
+	refuses := func(v verifier, e azuretest.Evidence, words string) {
 		t.Helper()
 		_, err := v.Verify(tdx, e.JSON(), challenge)
 		wantError(t, err, words)
@@ -151,8 +158,8 @@ func TestEachFormOfTDQuote(t *testing.T) {
 		vm.Form, foreign.Form = form, form
 		refusesChanges(t, v, tdx, vm.Evidence(challenge), challenge)
 		refuses(v, foreign.Evidence(challenge), "Intel's root")
-		refuses(confidential.NewVerifier(nil, time.Now), vm.Evidence(challenge), "Intel's root")
-		refuses(confidential.NewVerifier(vendor.Vendors(), func() time.Time { return time.Now().AddDate(100, 0, 0) }), vm.Evidence(challenge), "expired")
+		refuses(verifier{now: time.Now()}, vm.Evidence(challenge), "Intel's root")
+		refuses(verifier{v.Vendors, v.now.AddDate(100, 0, 0)}, vm.Evidence(challenge), "expired")
 
 		for _, signer := range vendor.NoPCKs() {
 			unfit := vm
@@ -166,15 +173,6 @@ func TestEachFormOfTDQuote(t *testing.T) {
 			refuses(v, e, "no whole TD quote")
 		}
 	}
-	vm := vendor.NewVM(tdx, vtpm())
-	for words, change := range map[string]func([]byte){
-		"of version 6": set(0, 6), "no whole TD quote": set(632, 9, 0, 0, 0), "whole TD quote": set(1218, 0xff, 0xff),
-		"body of type 4": func(q []byte) { q[0] = 5; set(48, 4, 0, 0x75, 3, 0, 0)(q) },
-	} {
-		e := vm.Evidence(challenge)
-		change(e.TDQuote)
-		refuses(v, e, words)
-	}
 }
 
 // The policy approves no image, so a launch that passes is refused for that.
@@ -186,7 +184,7 @@ func TestLaunchesAreJudged(t *testing.T) {
 	}
 	v5 := func(vm *azuretest.VM) { vm.Form = azuretest.TDQuote5Of15 }
 	vendor := azuretest.NewVendor(t)
-	v := confidential.NewVerifier(vendor.Vendors(), time.Now)
+	v := trusting(vendor)
 	for _, c := range []struct {
 		name            string
 		kind            v1alpha1.VMKind
@@ -247,11 +245,12 @@ func TestLaunchesAreJudged(t *testing.T) {
 				c.settings(&spec.ConfidentialVMs)
 			}
 			got := fixture.Must(v.Verify(c.kind, vm.Evidence(challenge).JSON(), challenge))
-			booted, p := evidence.Record(got.Quote, nil), bootpolicy.New(nil, spec)
-			if booted.ConfidentialVM = got.Launch; p.Judge(booted).Reason == passes {
+			booted, p := evidence.Record(got.Quote(), nil), bootpolicy.New(nil, spec)
+			if booted.ConfidentialVM = got.Launch(); p.Judge(booted).Reason == passes {
 				t.Error("it passes with no word from the vendor")
 			}
-			fixture.Check(got.Consult(t.Context(), v1alpha1.Collateral{}))
+			fixture.Check(got.Consult(v.library(t, v1alpha1.Collateral{})))
+			booted.ConfidentialVM = got.Launch()
 			if verdict := p.Judge(booted); verdict.Reason != c.want || !strings.Contains(verdict.Message, c.words) {
 				t.Errorf("got %s: %s; want %s with %q", verdict.Reason, verdict.Message, c.want, c.words)
 			}

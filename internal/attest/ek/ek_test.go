@@ -55,7 +55,7 @@ func TestBadClaimsNameTheCause(t *testing.T) {
 }
 
 func TestOnlyAnEndorsementKeysCertificateUnderAGivenCAIsTrusted(t *testing.T) {
-	trusting := v1alpha1.Enrollment{Mode: v1alpha1.EnrollEndorsed, EndorsementCAs: []string{"\ufeff" + strings.ReplaceAll(root.PEM(), "\n", " \r\n")}}
+	trusting := v1alpha1.Enrollment{EndorsementCAs: []string{"\ufeff" + strings.ReplaceAll(root.PEM(), "\n", " \r\n")}}
 	for cause, change := range map[string]func(*x509.Certificate){
 		"":        func(*x509.Certificate) {},
 		"expired": func(c *x509.Certificate) { c.NotAfter = time.Now().Add(-time.Hour) },
@@ -66,20 +66,23 @@ func TestOnlyAnEndorsementKeysCertificateUnderAGivenCAIsTrusted(t *testing.T) {
 		e := claim()
 		e.Certificate = maker.Certify(&keys.Key.PublicKey, change)
 		record := fixture.Must(ek.Parse(e, ak)).Record
-		if ek.Vet(trusting, &record, time.Now()) == nil {
+		if ek.Certified(trusting, &record, time.Now()) {
 			t.Error("a claim that is not proven passes")
 		}
 		record.Proven = true
-		if o := ek.Vet(trusting, &record, time.Now()); (o == nil) != (cause == "") || (o != nil && !strings.Contains(o.Message, cause)) {
-			t.Errorf("want %q, got %+v", cause, o)
+		if err := ek.VerifyChain(record.Certificates, trusting.EndorsementCAs, time.Now()); (err == nil) != (cause == "") || (err != nil && !strings.Contains(err.Error(), cause)) {
+			t.Errorf("want %q, got %v", cause, err)
+		}
+		if named := ek.Manufacturer(trusting, &record, time.Now()); strings.HasPrefix(named, "Infineon") != (cause == "") {
+			t.Errorf("with %q the maker is %q", cause, named)
 		}
 	}
 	// A root that the node brings along is no root.
 	e := claim()
 	e.Intermediates = slices.Concat(e.Intermediates, root.Certificate.Raw)
 	record := fixture.Must(ek.Parse(e, ak)).Record
-	if record.Proven = true; ek.Vet(v1alpha1.Enrollment{Mode: v1alpha1.EnrollEndorsed}, &record, time.Now()) == nil {
-		t.Error("with no CA and no list, a TPM is trusted")
+	if record.Proven = true; ek.Certified(v1alpha1.Enrollment{}, &record, time.Now()) {
+		t.Error("with no CA, a TPM is trusted")
 	}
 }
 
@@ -106,8 +109,8 @@ func FuzzParse(f *testing.F) {
 		}
 		_, _ = c.Challenge([]byte("key"), "id", time.Now())
 		c.Record.Proven = true
-		if ek.Manufacturer(nobody, &c.Record, time.Now()) != "" || ek.Vet(nobody, &c.Record, time.Now()) == nil {
-			t.Fatal("a TPM is trusted with no CA and no list")
+		if ek.Manufacturer(nobody, &c.Record, time.Now()) != "" || ek.Certified(nobody, &c.Record, time.Now()) {
+			t.Fatal("a TPM is trusted with no CA")
 		}
 	})
 }

@@ -9,8 +9,11 @@ import (
 
 	"filippo.io/age"
 
+	"github.com/tecoperator/tec-operator/api/v1alpha1"
 	"github.com/tecoperator/tec-operator/internal/node/luks"
-	"github.com/tecoperator/tec-operator/internal/server/index"
+	bootpolicy "github.com/tecoperator/tec-operator/internal/policy/boot"
+	"github.com/tecoperator/tec-operator/internal/policy/release"
+	brokerindex "github.com/tecoperator/tec-operator/internal/server/index"
 	"github.com/tecoperator/tec-operator/internal/wire/kbs"
 	"github.com/tecoperator/tec-operator/test/fixture"
 )
@@ -23,19 +26,29 @@ func stored(name string) []byte { return fixture.Must(os.ReadFile(filepath.Join(
 
 func identities() []age.Identity { return fixture.Must(ReadIdentities("testdata/identity.txt")) }
 
+// served gives the Machine whose bound TPM would get its key from a broker that serves b, or nil.
+func served(b *Backup) (*v1alpha1.Machine, kbs.DiskKey) {
+	snapshot := brokerindex.NewSnapshot(func() error { return nil })
+	fixture.Check(snapshot.Load(b.Objects))
+	for _, whole := range b.Machines {
+		m := snapshot.Gather(release.Input{ID: whole.Spec.ID}, "").Machines[0]
+		if release.ForTrustee(m, nil, true) == "" {
+			return whole, m.Stored
+		}
+	}
+	return nil, kbs.DiskKey{}
+}
+
 func TestFormatOneAndItsTokenStillOpen(t *testing.T) {
 	b := fixture.Must(Read(formatOne, identities()))
 	token := fixture.Must(luks.ParseHeader(stored("luks-metadata.json"))).Tokens[0]
 	id, _, _ := kbs.ParseKeyPath(token.Path)
 
-	index := index.NewSnapshot(func() error { return nil })
-	fixture.Check(index.Load(b.Objects))
-	approved, _ := index.MachinesOf(b.Machines[0].Status.Binding.Fingerprint)
-	if len(approved) != 1 || approved[0].ID != id || !index.Policy().Judge(b.Machines[0].Status.LastBoot).Allowed() {
+	m, key := served(b)
+	if m == nil || m.Spec.ID != id || !bootpolicy.Of(b.Images, b.Cluster.Spec.BootPolicy).Judge(m.Status.LastBoot).Allowed() {
 		t.Fatal("a broker would not serve the node")
 	}
-	key, ok := index.DiskKey(approved[0], 0)
-	if !ok || !bytes.Equal(fixture.Must(token.Open(key)), stored("passphrase")) {
+	if !bytes.Equal(fixture.Must(token.Open(key)), stored("passphrase")) {
 		t.Fatal("the token does not give the passphrase that clevis gave")
 	}
 }
@@ -58,7 +71,7 @@ func TestBadFilesAreRefusedByName(t *testing.T) {
 		"cut at the end": {whole[:len(whole)-1], "truncated"},
 		"the identity":   {identity[bytes.Index(identity, []byte("AGE-SECRET")):], "not a backup"},
 		"another file":   {sealed("hello"), "not a backup of tec"},
-		"newer format":   {sealed(`{"format":2,"machines":7}`), "has format 2"},
+		"newer format":   {sealed(`{"format":3,"machines":7}`), "has format 3"},
 		"unknown rule":   {sealed(`{"format":1,"cluster":{"spec":{"bootPolicy":{"requireMore":true}}}}`), "requireMore"},
 		"null object":    {sealed(`{"format":1,"machines":[null]}`), "empty object"},
 	} {

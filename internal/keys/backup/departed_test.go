@@ -5,19 +5,16 @@ import (
 	"testing"
 
 	"github.com/tecoperator/tec-operator/internal/fleet"
-	"github.com/tecoperator/tec-operator/internal/server/index"
 	"github.com/tecoperator/tec-operator/test/fixture"
 )
 
 // "kubectl delete tec --all" takes one kind after another.
 func TestADepartedMachineKeepsTheAttestationKeyThatWentFirst(t *testing.T) {
 	last, path := fixture.Must(Read(formatOne, identities())), filepath.Join(t.TempDir(), "live")
-	all, binding := last.Objects, last.Machines[0].Status.Binding
-	served := func(b *Backup) bool {
-		index := index.NewSnapshot(func() error { return nil })
-		fixture.Check(index.Load(b.Objects))
-		approved, _ := index.MachinesOf(binding.Fingerprint)
-		return len(approved) == 1
+	all := last.Objects
+	serves := func(b *Backup) bool {
+		m, _ := served(b)
+		return m != nil
 	}
 	withoutAKs := all
 	withoutAKs.AttestationKeys = nil
@@ -25,11 +22,11 @@ func TestADepartedMachineKeepsTheAttestationKeyThatWentFirst(t *testing.T) {
 		next := &Backup{Format: Format, Recipients: last.Recipients, Objects: objects}
 		next.Succeed(last)
 		fixture.Check(next.Write(path))
-		if last = fixture.Must(Read(path, identities())); served(last) != (objects.AttestationKeys != nil) {
+		if last = fixture.Must(Read(path, identities())); serves(last) != (objects.AttestationKeys != nil) {
 			t.Fatal("it does not serve what the cluster would")
 		}
 	}
-	if last.Revive(""); !served(last) || len(last.AttestationKeys) != 1 {
+	if last.Revive(""); !serves(last) || len(last.AttestationKeys) != 1 {
 		t.Fatalf("it comes back with %d attestation keys", len(last.AttestationKeys))
 	}
 }

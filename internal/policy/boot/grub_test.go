@@ -4,7 +4,6 @@ import (
 	"slices"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
 	"github.com/tecoperator/tec-operator/internal/attest/boot"
@@ -151,22 +150,15 @@ func TestKernelArguments(t *testing.T) {
 	check(t, "nor Ignition", strict.Judge(logged(a.WithArguments("ignition.firstboot"))), "CommandLineNotAllowed")
 }
 
-func TestHistoryHoldsANodeToItsLogAndEndsItsFirstBoot(t *testing.T) {
-	p, a, now := approving(defaults, grubImage("A")), fixture.RecordedLog("A"), time.Now()
-	first := logged(a.WithArguments("ignition.firstboot"))
-	for name, c := range map[string]struct {
-		record  *v1alpha1.BootRecord
-		history bootpolicy.History
-		want    v1alpha1.Reason
-	}{
-		"a stock node":        {bare(a.Boot()), bootpolicy.History{}, ""},
-		"a log withheld":      {bare(a.Boot()), bootpolicy.History{Logged: true, Since: now}, v1alpha1.ReasonEventLogRequired},
-		"a first boot":        {first, bootpolicy.History{}, ""},
-		"its second unlock":   {first, bootpolicy.History{Logged: true, Since: now.Add(-time.Minute)}, ""},
-		"Ignition much later": {first, bootpolicy.History{Logged: true, Since: now.Add(-2 * time.Hour)}, v1alpha1.ReasonCommandLineNotAllowed},
+func TestAVerdictSaysWhetherTheBootHadALogAndRanIgnition(t *testing.T) {
+	p, a := approving(defaults, grubImage("A")), fixture.RecordedLog("A")
+	for want, record := range map[bootpolicy.Traits]*v1alpha1.BootRecord{
+		{}:                                bare(a.Boot()),
+		{EventLog: true}:                  logged(a),
+		{EventLog: true, FirstBoot: true}: logged(a.WithArguments("ignition.firstboot")),
 	} {
-		if e := p.Explain(c.record, c.history, now); e.Reason != c.want || e.Allowed != (c.want == "") {
-			t.Errorf("%s: %+v", name, e)
+		if v := p.Judge(record); !v.Allowed() || v.Traits != want || p.Explain(record).Traits != want {
+			t.Errorf("got %+v; want %+v", v, want)
 		}
 	}
 }

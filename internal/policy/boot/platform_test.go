@@ -21,7 +21,7 @@ func checkBoth(t *testing.T, name string, p *bootpolicy.Policy, log fixture.Log,
 	check(t, name+", with no log", p.Judge(bare(log.Boot())), without)
 }
 
-func TestM1TwoPlatformsShareAnApprovalAndSecureBootOffIsRefused(t *testing.T) {
+func TestTwoPlatformsShareAnApprovalAndSecureBootOffIsRefused(t *testing.T) {
 	a, p := fixture.RecordedLog("A"), approving(defaults, grubImage("A"))
 	checkBoth(t, "one", p, a, "A+A", "A+A")
 	checkBoth(t, "another", p, a.Set(7, 3, at(7, fixture.Sum("db"))).Set(7, 4, at(7, fixture.Sum("dbx"))), "A+A", "A+A")
@@ -55,12 +55,12 @@ func TestPinnedPlatforms(t *testing.T) {
 	}
 }
 
-func TestM7OtherFirmwareRegistersHaveNoEffect(t *testing.T) {
+func TestOtherFirmwareRegistersHaveNoEffect(t *testing.T) {
 	p := approving(v1alpha1.BootPolicy{Platforms: []v1alpha1.Platform{pinned("A")}}, grubImage("A"))
 	checkBoth(t, "new firmware", p, fixture.RecordedLog("A").Set(0, 1, at(0, foreign)).Then(at(1, foreign), at(1, foreign)), "A+A", "A+A")
 }
 
-func TestM8FirmwareMayOmitTheBootOptionAndRunAnAllowedApplication(t *testing.T) {
+func TestFirmwareMayOmitTheBootOptionAndRunAnAllowedApplication(t *testing.T) {
 	a, p := fixture.RecordedLog("A"), approving(defaults, grubImage("A"), ukiImage("C-sb", false))
 	application := at(4, foreign)
 	returned := a.Insert(4, 2, application, at(4, fixture.Sum("Returning from EFI Application from Boot Option")), at(4, a.Boot()[4][0]))

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"slices"
 	"testing"
-	"time"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
 	"github.com/tecoperator/tec-operator/internal/attest/boot"
@@ -110,7 +109,7 @@ func TestRecordedBootsOfNewerLoaders(t *testing.T) {
 // is refused for a program or a file to show one.
 func checkExplanation(t *testing.T, name string, p *bootpolicy.Policy, record *v1alpha1.BootRecord) {
 	t.Helper()
-	e := p.Explain(record, bootpolicy.History{}, time.Now())
+	e := p.Explain(record)
 	wrong := slices.ContainsFunc(e.PCRs, func(c bootpolicy.Comparison) bool {
 		return slices.ContainsFunc(c.Events, func(r bootpolicy.Row) bool { return r.Result != bootpolicy.Match && r.Result != bootpolicy.Permitted })
 	})
@@ -169,7 +168,7 @@ func FuzzJudge(f *testing.F) {
 		if err != nil {
 			return
 		}
-		e := p.Explain(evidence.Record(log, raw), bootpolicy.History{}, time.Now())
+		e := p.Explain(evidence.Record(log, raw))
 		hasInitramfs := bytes.Contains(raw, fixture.Must(hex.DecodeString(string(a.Measurements.Kernels[0].Initramfs))))
 		if e.Message == "" || (e.Allowed && !hasInitramfs) {
 			t.Fatalf("%+v", e)

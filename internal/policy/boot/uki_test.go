@@ -9,7 +9,7 @@ import (
 	"github.com/tecoperator/tec-operator/test/fixture"
 )
 
-func TestM6AUKIGetsItsKeyOnlyInTheInitramfs(t *testing.T) {
+func TestAUKIGetsItsKeyOnlyInTheInitramfs(t *testing.T) {
 	log := fixture.RecordedLog("C-sb")
 	for _, image := range []bootpolicy.Image{ukiImage("C-sb", false), labelled("C-sb", log.Boot())} {
 		p, booted := approving(defaults, image), log.Boot()

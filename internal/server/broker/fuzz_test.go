@@ -26,7 +26,7 @@ func FuzzExchange(f *testing.F) {
 	attest := fixture.Must(os.ReadFile(fixture.Testdata("stock-node", "attest-request.json")))
 	var recorded kbs.AttestRequest
 	fixture.Check(json.Unmarshal(attest, &recorded))
-	for _, auth := range []string{`"0.4.0","tee":"tpm"`, `"0.4.0","tee":"az-snp-vtpm"`, `"` + kbs.LegacyVersion + `","tee":"az-tdx-vtpm"`} {
+	for _, auth := range []string{`"0.4.0","tee":"tpm"`, `"0.4.0","tee":"az-snp-vtpm"`, `"0.2.0","tee":"aztdxvtpm"`} {
 		f.Add(`{"version":`+auth+`,"extra-params":""}`, string(attest), kbs.CookieName+"=AAAA", "default/a/root-1")
 	}
 

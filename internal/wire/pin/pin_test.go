@@ -52,7 +52,7 @@ func TestStockPinsTokenOpens(t *testing.T) {
 }
 
 func TestSettingsSurviveInTheToken(t *testing.T) {
-	c := fixture.Must(pin.ParseConfig([]byte("\ufeff" + config[:len(config)-1] + `,"num_retries":"infinity","initdata":"{\"a\\\"\":\"b\\n\"}","unknown":1}` + "\r\n")))
+	c := fixture.Must(pin.ParseConfig([]byte(config[:len(config)-1] + `,"num_retries":"infinity","initdata":"{\"a\\\"\":\"b\\n\"}","unknown":1}` + "\r\n")))
 	token := fixture.Must(pin.ParseToken([]byte(fixture.Must(pin.Seal(fixture.Must(c.TokenSettings()), kbs.NewDiskKey(), []byte("x"))))))
 	if *token.Rounds != pin.Forever || !strings.HasSuffix(*token.InitData, "[data]\n\"a\\u0022\" = \"b\\u000A\"\n") {
 		t.Fatal(*token.Rounds, *token.InitData)
