@@ -31,7 +31,7 @@ func BenchmarkFleet(b *testing.B) {
 }
 
 func enrolment(small, large *site) {
-	fmt.Println("As the large fleet grows: nodes, CPU per enrolment and per unlock in floors, peak MiB of broker and operator")
+	fmt.Println("As the large fleet grows: nodes, CPU per enrolment and per unlock in times the cryptography, peak MiB of broker and operator")
 	var made requests
 	var wall time.Duration
 	var first, last cost
@@ -39,12 +39,12 @@ func enrolment(small, large *site) {
 	for len(large.nodes) < *largeSize {
 		counted, isLast := large.audit(), len(large.nodes)+*smallSize >= *largeSize
 		const turns = 5
-		var floors time.Duration
+		var baseline time.Duration
 		last = cost{}
 		for range turns {
 			spent, took := large.grow(*smallSize / turns)
 			last.add(spent)
-			wall, floors = wall+took, floors+floor()
+			wall, baseline = wall+took, baseline+cryptography()
 			if isLast {
 				spent, _ := small.grow(*smallSize / turns)
 				first.add(spent)
@@ -53,7 +53,7 @@ func enrolment(small, large *site) {
 		n := counted()
 		made.writes, made.gets, made.lists = made.writes+n.writes, made.gets+n.gets, made.lists+n.lists
 		made.watches, made.shared = made.watches+n.watches, made.shared+n.shared
-		unlock, unit := rebooting.round(), ms(floors)/turns
+		unlock, unit := rebooting.round(), ms(baseline)/turns
 		fmt.Printf("  %5d %7.1f %5.2f %5.0f %5.0f\n", len(large.nodes), last.ms()/unit, unlock.ms()/unit, peakMiB(large.broker.Process), peakMiB(large.operator))
 	}
 	nodes := float64(len(large.nodes))
@@ -90,10 +90,10 @@ func unlocks(small, large *site) {
 	}
 
 	overdue, counted := large.overdue(), large.audit()
-	var floors cost
+	var baseline cost
 	for range *rounds {
 		for _, kind := range kinds {
-			floors.add(cost{floor(), 1})
+			baseline.add(cost{cryptography(), 1})
 			kind.round()
 		}
 	}
@@ -101,10 +101,10 @@ func unlocks(small, large *site) {
 
 	base := plain.total.ms()
 	fmt.Println("Unlock")
-	show("The floor", floors.ms(), "ms")
+	show("The cryptography", baseline.ms(), "ms")
 	show("The broker's CPU, stock evidence, small fleet", base, "ms")
-	atMost("That, in floors", base/floors.ms(), "x", 6)
-	show("With a connection for each of the three requests, in floors", reconnecting.total.ms()/floors.ms(), "x")
+	atMost("That, against the cryptography", base/baseline.ms(), "x", 6)
+	show("With a connection for each of the three requests, against the cryptography", reconnecting.total.ms()/baseline.ms(), "x")
 	atMost(fmt.Sprintf("With an event log of %d bytes, against plain", len(logging.log.Bytes())), logged.total.ms()/base, "x", 2)
 	atMost("With TLS, against plain", secure.total.ms()/base, "x", 2)
 	atMost(fmt.Sprintf("With %d nodes and %d images, against plain", len(large.nodes), manyImages), many.total.ms()/base, "x", 1.2)

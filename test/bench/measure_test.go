@@ -60,7 +60,7 @@ func settle(processes ...*harness.Process) {
 	}
 }
 
-var floorWork = sync.OnceValue(func() func() {
+var cryptographyWork = sync.OnceValue(func() func() {
 	key, digest := fixture.NewSoftTPM(nil).Key, fixture.Sum("a quote")
 	signature := must(rsa.SignPKCS1v15(nil, key, crypto.SHA256, digest[:]))
 	node := must(ecdh.P256().GenerateKey(rand.Reader)).PublicKey()
@@ -70,10 +70,10 @@ var floorWork = sync.OnceValue(func() func() {
 	}
 })
 
-// floor is the CPU time of the cryptography that no unlock can do without, now.
-func floor() time.Duration {
+// cryptography measures the CPU time of the operations that no unlock can do without.
+func cryptography() time.Duration {
 	const times = 300
-	work := floorWork()
+	work := cryptographyWork()
 	runtime.GC() // or this thread would be made to help with it
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()

@@ -110,7 +110,7 @@ func (s *site) checkKeys() {
 	check(s.b, cp.Client.List(s.b.Context(), &secrets, client.InNamespace(s.namespace), client.MatchingLabels{v1alpha1.RoleLabel: string(v1alpha1.RoleDiskKey)}))
 	stored := map[string][]byte{}
 	for _, secret := range secrets.Items {
-		stored[secret.Name] = secret.Data[kbs.DiskKeyField]
+		stored[secret.Name] = secret.Data["root"]
 	}
 	for _, n := range s.nodes {
 		if len(n.key) == 0 || !bytes.Contains(stored[n.id], n.key) {

@@ -16,10 +16,14 @@ type Request struct {
 	Status                        int
 	// Selective is true of a list or a watch that has a selector.
 	Selective bool
+	// DryRun is true of a request that asks the API server to store nothing.
+	DryRun bool
 }
 
 // Write reports whether it tried to change something, successfully or not.
-func (r Request) Write() bool { return !slices.Contains([]string{"get", "list", "watch"}, r.Verb) }
+func (r Request) Write() bool {
+	return !r.DryRun && !slices.Contains([]string{"get", "list", "watch"}, r.Verb)
+}
 
 func (r Request) String() string {
 	return fmt.Sprintf("%s: %s %s %s (%d)", r.Account, r.Verb, r.Resource, r.Name, r.Status)
@@ -67,7 +71,7 @@ func (a *Audit) Requests() ([]Request, error) {
 		if ours && event.ObjectRef.Resource != "" && (event.Verb == "watch") == (event.Stage == "ResponseStarted") {
 			resource := strings.TrimSuffix(event.ObjectRef.Resource+"/"+event.ObjectRef.Subresource, "/")
 			requests = append(requests, Request{account, event.Verb, resource, event.ObjectRef.Name, event.ResponseStatus.Code,
-				strings.Contains(event.RequestURI, "Selector=")})
+				strings.Contains(event.RequestURI, "Selector="), strings.Contains(event.RequestURI, "dryRun=")})
 		}
 	}
 	return requests, nil

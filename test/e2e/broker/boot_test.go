@@ -60,7 +60,7 @@ func TestNodeThatHasSentALogCannotGoWithoutOne(t *testing.T) {
 
 	e.Unlocks(stock.Logged(e2e.DebianLog()))
 	_, err := e.Unlock(stock)
-	e.Refused(err, http.StatusUnauthorized, "has attested with an event log before", v1alpha1.EventLogSinceAnnotation)
+	e.Refused(err, http.StatusUnauthorized, "has attested with an event log before", "tec reset --event-log machine-"+stock.ID)
 	_, err = earlier.Key(e.Context(), kbs.ResourcePath(stock.ID))
 	e.Refused(err, http.StatusUnauthorized, "has attested with an event log before")
 	m := e.Machine(stock.ID)
@@ -70,10 +70,12 @@ func TestNodeThatHasSentALogCannotGoWithoutOne(t *testing.T) {
 	broken.TPM.EventLog = broken.TPM.EventLog[:999]
 	e.AwaitRefusal(broken, http.StatusUnauthorized, "event log cannot be read", "cut short")
 
-	e.Patch(m, fmt.Sprintf(`{"metadata":{"annotations":{%q:null}}}`, v1alpha1.EventLogSinceAnnotation))
+	fixture.Must(e.Tec("reset", "--event-log", m.Name, "--yes"))
 	if e.Unlocks(stock).Checksum() != key.Checksum() {
 		t.Fatal("the key changed")
 	}
+	e.Unlocks(stock.Logged(e2e.DebianLog()))
+	e.AwaitRefusal(stock, http.StatusUnauthorized, "has attested with an event log before")
 }
 
 func TestBootPolicyBitesAtOnceAndHardenedFollowsIt(t *testing.T) {

@@ -12,11 +12,12 @@ import (
 	"time"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
-	"github.com/tecoperator/tec-operator/internal/fleet"
 	"github.com/tecoperator/tec-operator/internal/install/component"
 	"github.com/tecoperator/tec-operator/internal/node/agent"
+	"github.com/tecoperator/tec-operator/internal/policy/release"
 	"github.com/tecoperator/tec-operator/internal/server"
 	"github.com/tecoperator/tec-operator/internal/server/broker"
+	"github.com/tecoperator/tec-operator/internal/server/index"
 	"github.com/tecoperator/tec-operator/internal/wire/kbs"
 	"github.com/tecoperator/tec-operator/test/e2e"
 	"github.com/tecoperator/tec-operator/test/fixture"
@@ -35,7 +36,7 @@ func challenged(e *e2e.Env, c *agent.Client, n e2e.Node) (*agent.Session, *kbs.A
 func brokerWithClock(e *e2e.Env) (advance func(time.Duration)) {
 	var ahead atomic.Int64
 	b := fixture.Must(broker.Start(e.Context(), e.Target(component.Broker.ServiceAccount, nil), broker.Options{
-		MaxStale: fleet.DefaultMaxStale, Log: e.Logger(), Now: func() time.Time { return time.Now().Add(time.Duration(ahead.Load())) },
+		MaxStale: index.DefaultMaxStale, Log: e.Logger(), Now: func() time.Time { return time.Now().Add(time.Duration(ahead.Load())) },
 	}))
 	s := httptest.NewServer(b)
 	e.Cleanup(s.Close)
@@ -50,7 +51,7 @@ func TestNodeGetsNoKeyButItsOwn(t *testing.T) {
 	if e.Unlocks(a).Checksum() == e.Unlocks(b).Checksum() {
 		t.Fatal("two nodes have one key")
 	}
-	for _, id := range []string{"no-such-machine", fleet.SessionSecret, b.ID} {
+	for _, id := range []string{"no-such-machine", component.SessionSecret, b.ID} {
 		_, err := e.Unlock(e2e.Node{ID: id, TPM: a.TPM})
 		e.Refused(err, http.StatusUnauthorized, "no key but its own")
 	}
@@ -88,14 +89,14 @@ func TestStaleEvidenceIsRefusedAndARetryWorks(t *testing.T) {
 	_, err := s.Key(e.Context(), kbs.ResourcePath(n.ID))
 	e.Refused(err, http.StatusUnauthorized, "has not attested")
 
-	advance(broker.SessionLifetime)
+	advance(release.SessionLifetime)
 	e.Refused(s.Attest(e.Context(), fresh), http.StatusUnauthorized, "stale", "expired")
 
 	// Sending the answer again does not extend a session.
 	s, fresh = challenged(e, c, n)
-	advance(broker.SessionLifetime / 2)
+	advance(release.SessionLifetime / 2)
 	e.Must(s.Attest(e.Context(), fresh))
-	advance(broker.SessionLifetime / 2)
+	advance(release.SessionLifetime / 2)
 	_, err = s.Key(e.Context(), kbs.ResourcePath(n.ID))
 	e.Refused(err, http.StatusUnauthorized, "expired")
 
@@ -202,7 +203,7 @@ func TestBrokerIsNotReadyUntilSyncedNorOnceCutOffTooLong(t *testing.T) {
 		}
 		return send()
 	})
-	e.BrokerURL = e.LaunchServer(component.Broker, 0, link, func(o *server.Options) { o.MaxStale = fleet.MinMaxStale })
+	e.BrokerURL = e.LaunchServer(component.Broker, 0, link, func(o *server.Options) { o.MaxStale = index.MinMaxStale })
 	e.AwaitRefusal(n, http.StatusServiceUnavailable, "not synced")
 	if _, err := harness.Get(e.Context(), e.BrokerURL+"/readyz"); err == nil {
 		t.Fatal("ready before its caches have synced")
@@ -240,7 +241,7 @@ func TestBadRequestsToTheBrokerNameTheCauseAndChangeNothing(t *testing.T) {
 	own := "resource/" + kbs.ResourcePath(n.ID)
 	expect("POST", "auth", "{", 400, "JSON")
 	expect("POST", "auth", strings.Repeat(" ", 1<<20), 413, "limit")
-	expect("POST", "auth", `{"version":"0.2.0","tee":"tpm"}`, 401, "0.4.0")
+	expect("POST", "auth", `{"version":"0.2.0","tee":"tpm"}`, 401, "only 0.4.0; the node needs trustee-attester v0.16 or later")
 	expect("POST", "auth", `{"version":"0.4.0","tee":"sample"}`, 401, "sample")
 	expect("POST", "attest", "{}", 401, "cookie")
 	expect("GET", own, "", 401, "cookie")
@@ -278,7 +279,7 @@ func TestBadRequestsToTheBrokerNameTheCauseAndChangeNothing(t *testing.T) {
 	}
 }
 
-func TestOlderAttestersAndInitDataAreAccepted(t *testing.T) {
+func TestPaddedReportDataAndInitDataAreAccepted(t *testing.T) {
 	e := e2e.NewFleet(t)
 	n := e.Enrol()
 	e.Unlocks(n)

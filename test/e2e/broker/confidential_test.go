@@ -16,8 +16,11 @@ import (
 	"github.com/tecoperator/tec-operator/internal/fleet"
 	"github.com/tecoperator/tec-operator/internal/install/component"
 	"github.com/tecoperator/tec-operator/internal/keys/backup"
+	"github.com/tecoperator/tec-operator/internal/policy/binding"
+	"github.com/tecoperator/tec-operator/internal/report"
 	"github.com/tecoperator/tec-operator/internal/server"
 	"github.com/tecoperator/tec-operator/internal/server/broker"
+	"github.com/tecoperator/tec-operator/internal/server/index"
 	"github.com/tecoperator/tec-operator/test/e2e"
 	"github.com/tecoperator/tec-operator/test/fixture"
 	"github.com/tecoperator/tec-operator/test/fixture/azuretest"
@@ -74,12 +77,10 @@ func TestConfidentialVMGetsItsKeyAndHoldsItsMachine(t *testing.T) {
 			c.AllowParavisor()
 			c.AwaitReason(c.Cluster, v1alpha1.Hardened, v1alpha1.ReasonProtectionsOff, "requireConfidentialVM", "snp.minimumTCB", "requireFreshReport")
 
-			oldName := strings.ReplaceAll(g.TEE, "-", "")
-			for _, attester := range []struct {
-				tee, hashed string
-				version     int
-			}{{oldName, e2e.HashedSorted, 0}, {oldName, e2e.HashedInOrder, 0}, {oldName, e2e.HashedToday, 0}, {g.TEE, e2e.HashedToday, 1}, {g.TEE, e2e.HashedToday, 2}} {
-				g.TEE, g.Hashed, g.Version = attester.tee, attester.hashed, attester.version
+			old := g
+			old.TEE = strings.ReplaceAll(g.TEE, "-", "")
+			c.Refused(c.Ask(c.BrokerURL, old), 401, old.TEE, "trustee-attester v0.16 or later")
+			for g.Version = range 3 {
 				c.Boots(g)
 			}
 			c.AwaitReason(m, v1alpha1.Attested, v1alpha1.ReasonKeyReleased)
@@ -99,7 +100,7 @@ func TestConfidentialVMGetsItsKeyAndHoldsItsMachine(t *testing.T) {
 			changed := g
 			changed.TPM = g.TPM.Booted(fixture.MadeUpBoot("b", "b"))
 			c.Refused(c.Ask(c.BrokerURL, changed), 401, "PCR 4")
-			c.Until(m, "refused", func() bool { return fleet.StateOfMachine(m) == fleet.Refused })
+			c.Until(m, "refused", func() bool { return report.StateOfMachine(m) == report.Refused })
 			c.Boots(g)
 			c.SetVMs(`{"snp":null,"tdx":null}`)
 			isRefused(c, g, 401, "launchMeasurements")
@@ -131,7 +132,7 @@ func TestConfidentialVMIsBoundOnlyWhileItsMachineIsOpen(t *testing.T) {
 	g := c.NewGuest(v1alpha1.AzureSNP, used.ID)
 	untouched(c, used.ID, func() { c.Refused(c.Ask(c.BrokerURL, g), 401, "not open to it", g.TPM.Fingerprint()) })
 	c.Unlocks(used)
-	c.Ahead.Store(int64(fleet.VTPMWindow + time.Minute))
+	c.Ahead.Store(int64(binding.VTPMWindow + time.Minute))
 	untouched(c, late.ID, func() { c.Refused(c.Ask(c.BrokerURL, late), 401, "not open to it") })
 
 	// By the broker's clock, the first window has already closed.
@@ -151,8 +152,28 @@ func TestConfidentialVMIsBoundOnlyWhileItsMachineIsOpen(t *testing.T) {
 	mustApproveVTPM(c, g.ID, "--fingerprint", next.TPM.Fingerprint())
 	c.Boots(next)
 	c.Refused(c.Ask(c.BrokerURL, g), 401, "not open to it")
-	c.Contains(e2e.Get(c.Env, c.Machine(g.ID)).Annotations[v1alpha1.KeyChosenByAnnotation], next.TPM.Fingerprint()+" admin")
+	if choice := e2e.Get(c.Env, c.Machine(g.ID)).State().KeyChosenBy; string(choice.Fingerprint) != next.TPM.Fingerprint() || choice.User != "admin" {
+		t.Errorf("the choice on record is %+v", choice)
+	}
 	c.Contains(c.AwaitEvent(c.Machine(g.ID).Name, v1alpha1.ReasonRebound), g.TPM.Fingerprint(), next.TPM.Fingerprint())
+}
+
+func TestRevokingAVTPMShutsEveryKeyOutAndResettingItLetsTheRegisteredOneBack(t *testing.T) {
+	c := e2e.NewCloud(t)
+	c.AllowParavisor()
+	registered := c.Enrol()
+	g := c.NewGuest(v1alpha1.AzureSNP, registered.ID)
+	c.Boots(g)
+
+	fixture.Must(c.Tec("revoke", "--vtpm", g.ID, "--yes"))
+	isRefused(c, g, 401, "not open to it")
+	c.AwaitRefusal(registered, 401, "vTPM")
+	mustApproveVTPM(c, g.ID, "--fingerprint", g.TPM.Fingerprint())
+	c.Boots(g)
+
+	fixture.Must(c.Tec("reset", "--vtpm", g.ID, "--yes"))
+	c.Unlocks(registered)
+	c.Refused(c.Ask(c.BrokerURL, g), 401, "not open to it")
 }
 
 func TestConfidentialVMFollowsTheEnrolmentMode(t *testing.T) {
@@ -216,7 +237,7 @@ func TestConfidentialVMBootsFromASnapshotThatBindsNone(t *testing.T) {
 		AttestationKeys: c.KeysOf(bound.ID), Secrets: []*corev1.Secret{e2e.Get(c.Env, c.Secret(bound.ID)), e2e.Get(c.Env, c.Secret(fresh.ID))},
 	}
 	c.Must(backup.Exempt(c.Context(), fixture.Must(c.Target(e2e.Administrator, nil).NewClient("tec")), &objects))
-	snapshot := fleet.NewSnapshot(func() error { return nil })
+	snapshot := index.NewSnapshot(func() error { return nil })
 	c.Must(snapshot.Load(objects))
 	standby := httptest.NewServer(broker.FromSnapshot(c.Context(), snapshot, broker.Options{Log: c.Logger(), Vendors: c.Vendor.Vendors()}))
 	defer standby.Close()

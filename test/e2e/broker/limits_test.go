@@ -88,7 +88,7 @@ func TestKeysThatNodesFileForNoMachineExpire(t *testing.T) {
 	e.Must(e.Register(stray))
 	e.Refused(e.Register(second), http.StatusConflict)
 	own, marked := e.AttestationKey("own", "later", tpm), e.AttestationKey("marked", "gone", tpm)
-	marked.Annotations = map[string]string{v1alpha1.ClaimAnnotation: string(v1alpha1.ClaimContested)}
+	marked.Spec.Claim = v1alpha1.ClaimContested
 	e.Create(own, marked)
 	going, waiting := []client.Object{e.KeyOf(nameless), e.KeyOf(stray)}, e.KeyOf(second)
 

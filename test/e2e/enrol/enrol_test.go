@@ -93,26 +93,37 @@ func TestIgnitionNotYetIs503AndCreatesNothing(t *testing.T) {
 }
 
 func TestEnrolmentToFirstKeyCostsNineWritesAndNoList(t *testing.T) {
-	e := e2e.NewFleet(t)
-	e.Settle()
-	audit := e.Audit()
-	const nodes = 5
-	for range nodes {
-		n := e.Enrol()
-		_, err := e.Unlock(n) // the first request succeeds
-		e.Must(err)
-		e.AwaitReason(e.Machine(n.ID), v1alpha1.Attested, v1alpha1.ReasonKeyReleased)
-		e.AwaitReason(e.KeyOf(n), v1alpha1.Approved, v1alpha1.ReasonMachineCreated)
-	}
-	e.Settle()
-	// The first release also marks the cluster object, for the guard.
-	if w := e2e.Writes(audit); len(w) > 9*nodes+1 || len(w) < nodes {
-		t.Errorf("%d writes for %d nodes: %v", len(w), nodes, w)
-	}
-	for _, r := range fixture.Must(audit.Requests()) {
-		if r.Verb == "list" {
-			t.Errorf("enrolment lists: %v", r)
-		}
+	t.Parallel()
+	for name, boot := range map[string]func(e2e.Node) e2e.Node{
+		"without an event log": func(n e2e.Node) e2e.Node { return n },
+		"with an event log":    func(n e2e.Node) e2e.Node { return n.Logged(e2e.DebianLog()) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			e := e2e.NewFleet(t)
+			e.Approve("debian", e2e.DebianImage())
+			e.Settle()
+			audit := e.Audit()
+			const nodes = 5
+			for range nodes {
+				n := boot(e.Enrol())
+				_, err := e.Unlock(n) // the first request succeeds
+				e.Must(err)
+				e.AwaitReason(e.Machine(n.ID), v1alpha1.Attested, v1alpha1.ReasonKeyReleased)
+				e.AwaitReason(e.KeyOf(n), v1alpha1.Approved, v1alpha1.ReasonMachineCreated)
+			}
+			e.Settle()
+			w := e2e.Writes(audit)
+			t.Logf("%d writes for %d nodes", len(w), nodes)
+			// The first release also marks the cluster object, for the guard.
+			if len(w) > 9*nodes+1 || len(w) < nodes {
+				t.Errorf("the writes are %v", w)
+			}
+			for _, r := range fixture.Must(audit.Requests()) {
+				if r.Verb == "list" {
+					t.Errorf("enrolment lists: %v", r)
+				}
+			}
+		})
 	}
 }
 
@@ -125,8 +136,11 @@ func TestRepeatedRegistrationIsASuccess(t *testing.T) {
 	// The same key under its other name, as an editor might save it.
 	pem := "\ufeff" + strings.ReplaceAll(n.TPM.PEM(), "\n", "  \r\n")
 	body := fixture.Must(json.Marshal(map[string]string{"public_key": pem, "uuid": " " + strings.ToUpper(n.ID)}))
-	if status, answer := e.Request(http.DefaultClient, http.MethodPut, e.AKURL, "\ufeff"+string(body)+"\r\n"); status != http.StatusCreated {
+	if status, answer := e.Request(http.DefaultClient, http.MethodPut, e.AKURL, string(body)+"\r\n"); status != http.StatusCreated {
 		t.Fatalf("%d %s", status, answer)
+	}
+	if status, answer := e.Request(http.DefaultClient, http.MethodPut, e.AKURL, "\ufeff"+string(body)); status != http.StatusBadRequest || !strings.Contains(answer, "JSON") {
+		t.Fatalf("a body with a byte-order mark gets %d %s", status, answer)
 	}
 	if machines, keys := e2e.List(e, &v1alpha1.MachineList{}).Items, e.KeysOf(n.ID); len(machines) != 1 || len(keys) != 1 {
 		t.Fatalf("%d Machines and %d keys", len(machines), len(keys))

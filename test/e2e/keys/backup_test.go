@@ -118,7 +118,8 @@ func TestBackupLeavesAMachineWithNoKeyYetPending(t *testing.T) {
 	e.Operator.Stop()
 	n := e2e.Node{ID: e.Ignite().ID, TPM: fixture.NewSoftTPM(e2e.GoodBoot)}
 	m := e2e.Get(e, e.Machine(n.ID))
-	e.Must(fixture.Must(e.Target(e2e.Administrator, nil).NewClient(kube.AdminManager)).Bind(e.Context(), m, v1alpha1.Fingerprint(n.TPM.Fingerprint()), ""))
+	bound := v1alpha1.MachineStatus{Binding: &v1alpha1.Binding{Fingerprint: v1alpha1.Fingerprint(n.TPM.Fingerprint()), Time: m.CreationTimestamp}}
+	e.Must(kube.ApplyStatus(e.Context(), fixture.Must(e.Target(e2e.Administrator, nil).NewClient(kube.AdminManager)), kube.BindingManager, m, bound))
 	firstBackup(d)
 	e.StartOperator()
 	e.AwaitReason(m, v1alpha1.KeyReady, v1alpha1.ReasonKeyPresent)

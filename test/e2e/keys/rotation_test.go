@@ -67,7 +67,7 @@ func TestRotationSurvivesAPowerCutAtEachStep(t *testing.T) {
 		e.Await(func() error {
 			return e2e.Unless(strings.Contains(fmt.Sprint(rotateOn(e, n, "CUT="+cut)), "killed"), "it was not cut "+cut)
 		})
-		if confirmed := e2e.Get(e, m).ConfirmedGeneration() == generation; confirmed != (i >= 3) {
+		if confirmed := e2e.Get(e, m).State().ConfirmedKeyGeneration == generation; confirmed != (i >= 3) {
 			t.Fatalf("cut %s, confirmed is %t", cut, confirmed)
 		} else if confirmed {
 			e.AwaitGone(old)
@@ -128,7 +128,7 @@ func TestNodeThatRetriesForEverBootsThoughItsStagedKeyIsLost(t *testing.T) {
 		e.Patch(m, fmt.Sprintf(`{"spec":{"keyGeneration":%d}}`, lost+1))
 		e.Await(func() error {
 			err := rotateOn(e, n)
-			return e2e.Unless(err == nil && e2e.Get(e, m).ConfirmedGeneration() == lost+1, fmt.Sprint("not confirmed: ", err))
+			return e2e.Unless(err == nil && e2e.Get(e, m).State().ConfirmedKeyGeneration == lost+1, fmt.Sprint("not confirmed: ", err))
 		})
 		e.Until(m, "rotated", func() bool { return m.Status.Key.Generation == lost+1 })
 		if h := e.Header(n); len(h.Slots) != 1 || len(h.Tokens) != 1 {
@@ -160,7 +160,7 @@ func TestRotationNeedsProofOfTheKeyFromBothSides(t *testing.T) {
 	// A staged key that is lost is not made again, and retires nothing.
 	e.Delete(e.Secret(n.ID + ".key-1"))
 	e.AwaitReason(m, v1alpha1.KeyRotated, v1alpha1.ReasonNextKeyLost)
-	e.Patch(m, `{"metadata":{"annotations":{"`+v1alpha1.KeyConfirmedAnnotation+`":"1"}}}`)
+	e.Patch(m, `{"spec":{"state":{"confirmedKeyGeneration":1}}}`)
 	e.AwaitReason(m, v1alpha1.KeyReady, v1alpha1.ReasonKeyLost)
 	e.Await(func() error { // once confirmed it is the only way in, so the node must go on asking
 		_, err := c.Unlock(e.Context(), n.TPM, staged)
@@ -222,7 +222,7 @@ func TestVolumesRotateTogetherAndEachOnItsOwnKeysWord(t *testing.T) {
 	e.Patch(m, `{"spec":{"keyGeneration":1}}`)
 	e.Await(func() error {
 		err := rotate(root, second)
-		return e2e.Unless(err == nil && e2e.Get(e, m).ConfirmedGeneration() == 1, fmt.Sprint("not confirmed: ", err))
+		return e2e.Unless(err == nil && e2e.Get(e, m).State().ConfirmedKeyGeneration == 1, fmt.Sprint("not confirmed: ", err))
 	})
 	e.AwaitGone(e.Secret(m.Spec.ID))
 	for _, n.Disk = range []string{root, second} {
@@ -240,7 +240,7 @@ func TestRotationOfOneVolumeUnderTwoNames(t *testing.T) {
 	var err error
 	e.Await(func() error {
 		_, err = harness.Run(e.Context(), n.Env, nil, filepath.Join(e2e.Installed(), "tec-agent"), "rotate", n.Disk, alias)
-		return e2e.Unless(e2e.Get(e, m).ConfirmedGeneration() == 1, fmt.Sprint("not confirmed: ", err))
+		return e2e.Unless(e2e.Get(e, m).State().ConfirmedKeyGeneration == 1, fmt.Sprint("not confirmed: ", err))
 	})
 	if h := e.Header(n); err != nil || len(h.Slots) != 1 || len(h.Tokens) != 1 {
 		t.Fatalf("the header has %d slots and %d tokens: %v", len(h.Slots), len(h.Tokens), err)

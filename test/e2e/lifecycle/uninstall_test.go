@@ -12,6 +12,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
+	"github.com/tecoperator/tec-operator/internal/fleet"
 	"github.com/tecoperator/tec-operator/internal/controller"
 	"github.com/tecoperator/tec-operator/internal/kube"
 	"github.com/tecoperator/tec-operator/test/e2e"
@@ -169,7 +170,7 @@ func TestClusterObjectThatIsGoingGetsNoChildEvenFromAStaleCache(t *testing.T) {
 	}
 
 	// The uninstall has run, so these are left alone, and not adopted.
-	e.Until(e.Cluster, "uninstalled", func() bool { return !kube.Claimed(e.Cluster) })
+	e.Until(e.Cluster, "uninstalled", func() bool { return !fleet.Claimed(e.Cluster) })
 	image, m := e.Approve("a", e2e.Labelled(e2e.GoodBoot)), e.Machine("m")
 	e.Create(m)
 	e.AwaitReason(m, v1alpha1.KeyReady, v1alpha1.ReasonKeyPresent)

@@ -18,10 +18,9 @@ import (
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
 	"github.com/tecoperator/tec-operator/internal/controller"
-	"github.com/tecoperator/tec-operator/internal/fleet"
 	"github.com/tecoperator/tec-operator/internal/install/component"
 	"github.com/tecoperator/tec-operator/internal/kube"
-	"github.com/tecoperator/tec-operator/internal/wire/kbs"
+	"github.com/tecoperator/tec-operator/internal/server/index"
 	"github.com/tecoperator/tec-operator/test/e2e"
 	"github.com/tecoperator/tec-operator/test/fixture"
 	"github.com/tecoperator/tec-operator/test/harness"
@@ -215,13 +214,13 @@ func TestWithoutPatchPermissionEveryRetryFailsAndThenItHeals(t *testing.T) {
 	if len(e2e.Get(e, image).Finalizers)+len(e2e.Get(e, m).Finalizers) > 0 || e2e.Get(e, going) == nil {
 		t.Fatal("something was written")
 	}
-	key := e2e.Get(e, e.Secret("m")).Data[kbs.DiskKeyField]
+	key := e2e.Get(e, e.Secret("m")).Data["root"]
 
 	e.ApplyRoles()
 	e.AwaitControlled(e.Cluster, image, m, ak)
 	e.AwaitReason(image, v1alpha1.Committed, v1alpha1.ReasonImageCommitted)
 	e.AwaitReason(m, v1alpha1.KeyReady, v1alpha1.ReasonKeyPresent)
-	if e.AwaitGone(going); !slices.Equal(key, e2e.Get(e, e.Secret("m")).Data[kbs.DiskKeyField]) {
+	if e.AwaitGone(going); !slices.Equal(key, e2e.Get(e, e.Secret("m")).Data["root"]) {
 		t.Fatal("the key changed")
 	}
 }
@@ -316,7 +315,7 @@ func TestBrokerReadsEveryPageOfAList(t *testing.T) {
 	e := e2e.NewFleet(t)
 	n := e.Enrol()
 	e.Unlocks(n)
-	for i := range fleet.PageSize {
+	for i := range index.PageSize {
 		before := e.Secret(fmt.Sprint("0-", i)) // any Machine's id sorts after it
 		before.Labels = kube.RoleLabels(v1alpha1.RoleDiskKey)
 		e.Create(before)

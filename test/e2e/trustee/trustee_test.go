@@ -132,13 +132,16 @@ func TestSwitchingToTrusteeAndBackLosesNothing(t *testing.T) {
 	e.Delete(e.KeyOf(n))
 	awaitWithheld(e, s, n)
 	e.Delete(pod.Pod)
-	e.Until(e.Cluster, "rid of Trustee's conditions", func() bool { return len(e.Cluster.Status.Conditions) == 3 })
+	e.Until(e.Cluster, "rid of Trustee's conditions", func() bool { return len(e.Cluster.Status.Conditions) == 4 })
 }
+
+// sentALog is a patch that makes a Machine require an event log.
+const sentALog = `{"spec":{"state":{"eventLogSince":"2026-01-01T00:00:00Z"}}}`
 
 func TestASwitchToTrusteeWaitsWhileItWouldStrandNodes(t *testing.T) {
 	e := e2e.NewFleet(t)
 	logged := e.Enrol()
-	e.Patch(e.Machine(logged.ID), fmt.Sprintf(`{"metadata":{"annotations":{%q:"2026-01-01T00:00:00Z"}}}`, v1alpha1.EventLogSinceAnnotation))
+	e.Patch(e.Machine(logged.ID), sentALog)
 	e.Settle()
 	d := e2e.Get(e, e.Deployment("trustee-deployment"))
 	before := d.Generation
@@ -303,13 +306,13 @@ func TestFinalizersWaitForTrusteeAndOneBadMachineHoldsUpNoOther(t *testing.T) {
 func TestWhatTrusteeCannotJudgeIsWithheldAndNamed(t *testing.T) {
 	e := e2e.NewFleet(t)
 	plain, logged, lost := e.Enrol(), e.Enrol(), e.Enrol()
-	e.Patch(e.Machine(logged.ID), fmt.Sprintf(`{"metadata":{"annotations":{%q:"2026-01-01T00:00:00Z"}}}`, v1alpha1.EventLogSinceAnnotation))
+	e.Patch(e.Machine(logged.ID), sentALog)
 	twin := e.Machine(plain.ID)
 	twin.Name = "twin"
 	e.Create(e.Machine("no-ak"))
 	_, s := externalTrustee(e)
 	awaitServed(e, s, plain, lost)
-	e.AwaitReason(e.Cluster, v1alpha1.TrusteeServesAll, v1alpha1.ReasonMachinesWithheld, "bind one: machine-no-ak.", "event-log-since: machine-"+logged.ID+".")
+	e.AwaitReason(e.Cluster, v1alpha1.TrusteeServesAll, v1alpha1.ReasonMachinesWithheld, "bind one: machine-no-ak.", "tec reset --event-log", "machine-"+logged.ID+".")
 	if granted(s, logged) || keyAt(s, logged) != "" {
 		t.Fatal("a node can shed its event log by asking Trustee")
 	}
