@@ -2,7 +2,6 @@ package cli
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -11,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
+	"github.com/tecoperator/tec-operator/internal/kube"
 	bootpolicy "github.com/tecoperator/tec-operator/internal/policy/boot"
 	"github.com/tecoperator/tec-operator/internal/report"
 	"github.com/tecoperator/tec-operator/internal/text"
@@ -49,10 +49,11 @@ func explainCommand() *cobra.Command {
 	}
 	cmd.RunE = work(func(cmd *cobra.Command, args []string) (err error) {
 		var e report.Explanation
+		var c *kube.Client
 		if logFile != "" {
 			e, err = explainLog(cmd, logFile, policyFile, &source)
-		} else {
-			e, err = explainMachine(cmd.Context(), &where, args[0])
+		} else if c, err = where.client(); err == nil {
+			e, err = report.ExplainMachine(cmd.Context(), c, args[0])
 		}
 		if err == nil {
 			err = printResult(cmd, format, e, func(w io.Writer) { printExplanation(w, e) })
@@ -80,14 +81,6 @@ func explainLog(cmd *cobra.Command, logFile, policyFile string, source *imageFla
 	}
 	e.Explanation = bootpolicy.New([]bootpolicy.Image{{Name: source.name(), Measurements: measured.Measurements}}, spec).Explain(booted)
 	return e, nil
-}
-
-func explainMachine(ctx context.Context, where *clusterFlags, name string) (report.Explanation, error) {
-	c, err := where.client()
-	if err != nil {
-		return report.Explanation{}, err
-	}
-	return report.ExplainMachine(ctx, c, name)
 }
 
 func printExplanation(w io.Writer, e report.Explanation) {

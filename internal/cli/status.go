@@ -42,25 +42,16 @@ func statusCommand() *cobra.Command {
 		if err == nil {
 			err = printResult(cmd, format, s, func(w io.Writer) { printStatus(w, s) })
 		}
-		if bundle != "" {
-			// It is wanted most when something is broken.
-			err = errors.Join(err, writeBundle(cmd, &where, c, bundle, s))
+		if bundle == "" {
+			return err
 		}
-		return err
+		unread, failed := report.WriteBundle(cmd.Context(), c, bundle, s) // it is wanted most when something is broken
+		if failed == nil {
+			note(cmd, "wrote %s; %s could not be read. It has names and addresses, and no key", bundle, text.Count(unread, "part"))
+		}
+		return errors.Join(err, failed)
 	})
 	return cmd
-}
-
-func writeBundle(cmd *cobra.Command, where *clusterFlags, c *kube.Client, file string, s report.Status) error {
-	target, err := where.connect()
-	if err != nil {
-		return err
-	}
-	unread, err := report.WriteBundle(cmd.Context(), target.Config, c, file, s)
-	if err == nil {
-		note(cmd, "wrote %s; %s could not be read. It has names and addresses, and no key", file, text.Count(unread, "part"))
-	}
-	return err
 }
 
 func printStatus(w io.Writer, s report.Status) {
@@ -96,13 +87,10 @@ func printStatus(w io.Writer, s report.Status) {
 		}
 		for _, group := range byReason(section.findings) {
 			var names []string
-			for _, f := range group[:min(len(group), shownNames)] {
+			for _, f := range group {
 				names = append(names, f.Name)
 			}
-			if len(group) > shownNames {
-				names = append(names, fmt.Sprintf("and %d more", len(group)-shownNames))
-			}
-			line("%s: %s", group[0].Reason, strings.Join(names, ", "))
+			line("%s: %s", group[0].Reason, text.Some(names, shownNames))
 			fmt.Fprint(w, "  ")
 			line("%s", group[0].Message)
 		}

@@ -140,9 +140,8 @@ func newManager(ctx context.Context, o Options) (manager.Manager, error) {
 	perNode := cache.ByObject{Transform: lean()}
 	measuring := cache.ByObject{Label: labels.SelectorFromSet(labels.Set{"app": component.Measure})}
 	return manager.New(o.Target.Config, manager.Options{
-		Scheme:         kube.Scheme,
-		MapperProvider: newMapper,
-		Logger:         logr.FromSlogHandler(o.Log.Handler()),
+		Scheme: kube.Scheme,
+		Logger: logr.FromSlogHandler(o.Log.Handler()),
 		NewCache: func(config *rest.Config, options cache.Options) (cache.Cache, error) {
 			c, err := cache.New(config, options)
 			return interruptible{c, ctx}, err

@@ -17,45 +17,37 @@ import (
 var (
 	machinesDesc = prometheus.NewDesc("tec_machines", "Machines, by the outcome of their last request for a key.", []string{"namespace", "state"}, nil)
 	imagesDesc   = prometheus.NewDesc("tec_images", "ApprovedImages, by how far their measuring has come.", []string{"namespace", "state"}, nil)
+	lostDesc     = prometheus.NewDesc("tec_keys_lost", "Machines whose key Secret is gone or holds another key.", []string{"namespace"}, nil)
 	waitingDesc  = prometheus.NewDesc("tec_attestation_keys_waiting", "AttestationKeys that are not approved.", []string{"namespace"}, nil)
 )
 
-// census counts each running operator's cache at the time of a scrape.
-type census struct {
-	mu     sync.Mutex
-	caches map[string]client.Reader
-}
+// census counts each running operator's cache, by its namespace, at the time of a scrape.
+type census struct{ caches sync.Map }
 
-var counted = &census{caches: map[string]client.Reader{}}
+var counted = &census{}
 
 func init() { metrics.Registry.MustRegister(counted) }
 
 // include counts a namespace until ctx ends. Only the leader runs it, so that a sum
 // over replicas counts each object once.
 func (c *census) include(ctx context.Context, namespace string, cache client.Reader) {
-	c.mu.Lock()
-	c.caches[namespace] = cache
-	c.mu.Unlock()
+	c.caches.Store(namespace, &cache)
 	<-ctx.Done()
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.caches[namespace] == cache {
-		delete(c.caches, namespace)
-	}
+	c.caches.CompareAndDelete(namespace, &cache)
 }
 
 func (*census) Describe(out chan<- *prometheus.Desc) {
 	out <- machinesDesc
 	out <- imagesDesc
+	out <- lostDesc
 	out <- waitingDesc
 }
 
 func (c *census) Collect(out chan<- prometheus.Metric) {
 	ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)
 	defer cancel()
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	for namespace, cache := range c.caches {
+	for key, value := range c.caches.Range {
+		namespace, cache := key.(string), *value.(*client.Reader) //nolint:forcetypeassert // as include stored them
 		all, err := fleet.Read(ctx, func(ctx context.Context, list client.ObjectList, _ ...client.ListOption) error {
 			return cache.List(ctx, list, client.UnsafeDisableDeepCopy)
 		})
@@ -68,6 +60,7 @@ func (c *census) Collect(out chan<- prometheus.Metric) {
 		for _, state := range report.ImageStates {
 			out <- gauge(imagesDesc, all.Images, func(a *v1alpha1.ApprovedImage) bool { return report.StateOfImage(a) == state }, namespace, string(state))
 		}
+		out <- gauge(lostDesc, all.Machines, report.KeyLost, namespace)
 		out <- gauge(waitingDesc, all.AttestationKeys, report.Waits, namespace)
 	}
 }

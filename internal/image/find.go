@@ -19,16 +19,18 @@ var ErrUnusable = errors.New("unusable image")
 // ErrNoBootFiles is wrapped when an image has nothing that could boot.
 var ErrNoBootFiles = errors.New("no boot files")
 
-type unusableError struct{ error }
+// kindError is an error that also is one of our sentinels, without its words.
+type kindError struct {
+	error
+	kind error
+}
 
-func (e unusableError) Unwrap() []error { return []error{e.error, ErrUnusable} }
+func (e kindError) Unwrap() []error { return []error{e.error, e.kind} }
 
 // Unusable marks an error as one in an image's content.
-func Unusable(err error) error { return unusableError{err} }
+func Unusable(err error) error { return kindError{err, ErrUnusable} }
 
-func unusable(format string, args ...any) error {
-	return unusableError{fmt.Errorf(format, args...)}
-}
+func unusable(format string, args ...any) error { return Unusable(fmt.Errorf(format, args...)) }
 
 // layout gives the patterns under which each kind of boot file is found.
 type layout struct {

@@ -83,7 +83,7 @@ func measure(label *v1alpha1.Measurements, files boot.Files, err error) (*Measur
 	// A kernel with no loaders boots nothing, but it gives a label its initramfs.
 	if err == nil || (label != nil && errors.Is(err, ErrNoBootFiles) && len(files.Kernels) > 0) {
 		if m, err = boot.Measure(files); err != nil {
-			err = unusableError{err}
+			err = Unusable(err)
 		}
 	}
 	switch {

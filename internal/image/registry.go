@@ -234,15 +234,11 @@ func (r Registry) parse(reference string) (name.Reference, error) {
 // ErrUnreachable is wrapped when a registry gives no answer at all.
 var ErrUnreachable = errors.New("unreachable registry")
 
-type unreachableError struct{ error }
-
-func (e unreachableError) Unwrap() []error { return []error{e.error, ErrUnreachable} }
-
 // describe puts a registry's status and the likely cure before its own words.
 func describe(err error) error {
 	answer, ok := errors.AsType[*transport.Error](err)
 	if _, silent := errors.AsType[*url.Error](err); !ok && silent {
-		return unreachableError{err}
+		return kindError{err, ErrUnreachable}
 	} else if !ok {
 		return err
 	}

@@ -85,8 +85,8 @@ func Connect(kubeconfig, context, namespace string) (Target, error) {
 // Client reads and writes the API server directly.
 type Client struct {
 	client.WithWatch
-	Namespace string
-	Manager   Manager
+	Target
+	Manager Manager
 }
 
 // NewClient makes a client that writes as the given manager.
@@ -95,7 +95,7 @@ func (t Target) NewClient(manager Manager) (*Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Client{WithWatch: c, Namespace: t.Namespace, Manager: manager}, nil
+	return &Client{WithWatch: c, Target: t, Manager: manager}, nil
 }
 
 // Key names an object in our namespace.

@@ -19,7 +19,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
-	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/yaml"
 
@@ -55,8 +54,8 @@ func (b *bundle) add(name string, content []byte, err error) {
 
 // WriteBundle writes objects, events and logs, with no secret in them, to a tar.gz file. It gives
 // the number of parts that could not be read.
-func WriteBundle(ctx context.Context, config *rest.Config, c *kube.Client, file string, s Status) (int, error) {
-	logs, err := corev1client.NewForConfig(config)
+func WriteBundle(ctx context.Context, c *kube.Client, file string, s Status) (int, error) {
+	logs, err := corev1client.NewForConfig(c.Config)
 	if err != nil {
 		return 0, err
 	}

@@ -65,3 +65,8 @@ func Waits(a *v1alpha1.AttestationKey) bool {
 	c := kube.FindCondition(a.Status.Conditions, v1alpha1.Approved)
 	return c != nil && c.Status != metav1.ConditionTrue
 }
+
+// KeyLost reports whether a Machine's key Secret is gone or holds another key.
+func KeyLost(m *v1alpha1.Machine) bool {
+	return kube.ReasonOf(m.Status.Conditions, v1alpha1.KeyReady) == v1alpha1.ReasonKeyLost
+}

@@ -23,7 +23,7 @@ const (
 
 // FileCertificate serves the key pair in two files, and notices when they change.
 func FileCertificate(certPath, keyPath string, log *slog.Logger) (httpd.Certificate, error) {
-	certificate := reloading(log, func(context.Context) (cert, key []byte, err error) {
+	certificate := Reloading(log, func(context.Context) (cert, key []byte, err error) {
 		if cert, err = text.ReadFile(certPath, maxKeyPairFile); err == nil {
 			key, err = text.ReadFile(keyPath, maxKeyPairFile)
 		}
@@ -37,17 +37,17 @@ func FileCertificate(certPath, keyPath string, log *slog.Logger) (httpd.Certific
 
 // secretCertificate serves the key pair in a Secret.
 func secretCertificate(c *kube.Client, name string, log *slog.Logger) httpd.Certificate {
-	return reloading(log, func(ctx context.Context) (cert, key []byte, err error) {
+	return Reloading(log, func(ctx context.Context) (cert, key []byte, err error) {
 		var secret corev1.Secret
 		err = c.Get(ctx, c.Key(name), &secret)
 		return secret.Data[corev1.TLSCertKey], secret.Data[corev1.TLSPrivateKeyKey], err
 	})
 }
 
-// reloading reads a key pair on first use, and again in the background when a
+// Reloading reads a key pair on first use, and again in the background when a
 // handshake finds it a few seconds old. A pair that cannot be read leaves the last
 // good one in use. With none, handshakes fail: it never means plain HTTP.
-func reloading(log *slog.Logger, read func(context.Context) (cert, key []byte, err error)) httpd.Certificate {
+func Reloading(log *slog.Logger, read func(context.Context) (cert, key []byte, err error)) httpd.Certificate {
 	load := func() (*tls.Certificate, error) {
 		ctx, cancel := context.WithTimeout(context.Background(), reloadTimeout)
 		defer cancel()

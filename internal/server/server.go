@@ -7,11 +7,8 @@ import (
 	"context"
 	"log/slog"
 	"net"
-	"os"
-	"path/filepath"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 
 	"github.com/tecoperator/tec-operator/internal/collateral"
@@ -50,11 +47,7 @@ func Run(ctx context.Context, which *component.Server, listener net.Listener, o 
 	defer stop()
 
 	if which == component.Broker {
-		servers, err := brokers(o.Target)
-		if err != nil {
-			return err
-		}
-		b, err := broker.Start(watching, o.Target, broker.Options{MaxStale: o.MaxStale, Log: log, Servers: servers, Vendors: cmp.Or(o.Vendors, collateral.RealVendors())})
+		b, err := broker.Start(watching, o.Target, broker.Options{MaxStale: o.MaxStale, Log: log, Vendors: cmp.Or(o.Vendors, collateral.RealVendors())})
 		if err != nil {
 			return err
 		}
@@ -99,13 +92,5 @@ func newEnrollServer(ctx context.Context, which *component.Server, o Options, lo
 	if err != nil {
 		return nil, err
 	}
-	ca := func(ctx context.Context, name string) ([]byte, error) {
-		if o.CADir != "" {
-			return os.ReadFile(filepath.Join(o.CADir, filepath.Base(name), "ca.crt"))
-		}
-		var secret corev1.Secret
-		err := c.Get(ctx, c.Key(name), &secret)
-		return secret.Data["ca.crt"], err
-	}
-	return &enroll.Server{Client: c, Clusters: clusters, CA: ca, Backlog: backlog, Log: log}, nil
+	return &enroll.Server{Client: c, Clusters: clusters, CADir: o.CADir, Backlog: backlog, Log: log}, nil
 }

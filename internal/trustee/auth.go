@@ -1,23 +1,20 @@
 // Package trustee configures a Trustee, and keeps it in step through its admin API.
-// It knows nothing of Kubernetes.
 package trustee
 
 import (
-	"crypto/ecdsa"
 	"crypto/ed25519"
-	"crypto/elliptic"
 	"crypto/rand"
 	"crypto/x509"
 	"crypto/x509/pkix"
 	"encoding/pem"
 	"errors"
 	"fmt"
-	"maps"
 	"time"
 
 	"github.com/go-jose/go-jose/v4"
 	"github.com/go-jose/go-jose/v4/jwt"
 
+	"github.com/tecoperator/tec-operator/internal/install/authority"
 	"github.com/tecoperator/tec-operator/internal/install/component"
 	"github.com/tecoperator/tec-operator/internal/text"
 )
@@ -103,32 +100,17 @@ func CompleteAuth(have map[string][]byte) (map[string][]byte, error) {
 	data[AdminPublicField] = encodePEM("PUBLIC KEY", public)
 
 	if len(data[SignerKeyField]) == 0 || len(data[SignerCertField]) == 0 {
-		signer, err := newSigner()
+		// Its own trust anchor and no CA, so that trusting it trusts one key.
+		signer, err := authority.Issue(&x509.Certificate{
+			Subject: pkix.Name{CommonName: "Trustee token signer"}, NotBefore: time.Unix(0, 0), NotAfter: never,
+			BasicConstraintsValid: true, KeyUsage: x509.KeyUsageDigitalSignature,
+		}, nil)
 		if err != nil {
 			return nil, fmt.Errorf("making the token signer: %w", err)
 		}
-		maps.Copy(data, signer)
+		data[SignerKeyField], data[SignerCertField] = signer.Key, signer.Cert
 	}
 	return data, nil
-}
-
-// newSigner makes a certificate that is its own trust anchor and no CA, so that
-// trusting it trusts one key.
-func newSigner() (map[string][]byte, error) {
-	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
-	if err != nil {
-		return nil, err
-	}
-	template := &x509.Certificate{
-		Subject: pkix.Name{CommonName: "Trustee token signer"}, NotBefore: time.Unix(0, 0), NotAfter: never,
-		BasicConstraintsValid: true, KeyUsage: x509.KeyUsageDigitalSignature,
-	}
-	cert, err := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
-	if err != nil {
-		return nil, err
-	}
-	der, err := x509.MarshalPKCS8PrivateKey(key)
-	return map[string][]byte{SignerKeyField: encodePEM("PRIVATE KEY", der), SignerCertField: encodePEM("CERTIFICATE", cert)}, err
 }
 
 func encodePEM(kind string, der []byte) []byte {

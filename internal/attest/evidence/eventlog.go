@@ -63,8 +63,8 @@ func (r *logReader) uint32() uint32 { return binary.LittleEndian.Uint32(r.bytes(
 // ParseLog reads the SHA-256 bank of a TCG PC Client log in its crypto-agile form,
 // as Linux gives it in binary_bios_measurements.
 //
-// It is written by hand because go-attestation's parser comes with TPM 1.2 and
-// certificate-transparency code, and its errors do not say where a log breaks.
+// It is written by hand so that an error says at which event and byte a log breaks, which is
+// all that an administrator has to go on. A fuzz test compares it with an independent parser.
 func ParseLog(raw []byte) (*Log, error) {
 	switch {
 	case len(raw) == 0:

@@ -43,7 +43,7 @@ func applyTLS(ctx context.Context, p *kube.Pass, c *kube.Cluster) (v1alpha1.Fing
 		} else if _, err := p.Get(ctx, name, have); err != nil {
 			return ca.Fingerprint(), 0, err
 		}
-		pair, renew, err := ca.Ensure(pairIn(have), server.Hosts(c.Namespace, c.Spec), now)
+		pair, renew, err := ca.Ensure(authority.PairIn(have), server.Hosts(c.Namespace, c.Spec), now)
 		if err == nil {
 			err = applyChild(ctx, p, c, name, &corev1.Secret{}, corev1ac.ExtractSecret, func() *corev1ac.SecretApplyConfiguration {
 				return corev1ac.Secret(name, c.Namespace).WithLabels(kube.RoleLabels(v1alpha1.RoleCertificate)).
@@ -58,10 +58,6 @@ func applyTLS(ctx context.Context, p *kube.Pass, c *kube.Cluster) (v1alpha1.Fing
 	return ca.Fingerprint(), next, nil
 }
 
-func pairIn(s *corev1.Secret) authority.Pair {
-	return authority.Pair{Cert: s.Data[corev1.TLSCertKey], Key: s.Data[corev1.TLSPrivateKeyKey]}
-}
-
 // ensureCA treats the CA as a disk key is treated: made once, and never replaced.
 func ensureCA(ctx context.Context, p *kube.Pass, c *kube.Cluster) (*authority.CA, error) {
 	secret := &corev1.Secret{}
@@ -72,7 +68,7 @@ func ensureCA(ctx context.Context, p *kube.Pass, c *kube.Cluster) (*authority.CA
 	if err != nil {
 		return nil, err
 	}
-	ca, err := authority.Load(pairIn(secret))
+	ca, err := authority.Load(authority.PairIn(secret))
 	if err != nil {
 		return nil, caLostError{"is unusable: " + err.Error()}
 	} else if c.Status.CAFingerprint != "" && c.Status.CAFingerprint != ca.Fingerprint() {

@@ -29,14 +29,11 @@ const DefaultPendingTTL = 24 * time.Hour
 // without our label causes no event.
 const lookAgain = 10 * time.Second
 
-type reconciler struct {
-	pendingTTL time.Duration
-	lost       *lostKeys
-}
+type reconciler struct{ pendingTTL time.Duration }
 
 // Add sets up the controller. A pendingTTL of zero turns expiry off.
 func Add(mgr manager.Manager, store *kube.Store, pendingTTL time.Duration) error {
-	r := &reconciler{pendingTTL: pendingTTL, lost: newLostKeys(store.Live.Namespace)}
+	r := &reconciler{pendingTTL}
 	return builder.ControllerManagedBy(mgr).
 		For(&v1alpha1.Machine{}).
 		Watches(&corev1.Secret{}, handler.EnqueueRequestsFromMapFunc(func(ctx context.Context, secret client.Object) []reconcile.Request {
@@ -53,11 +50,8 @@ func Add(mgr manager.Manager, store *kube.Store, pendingTTL time.Duration) error
 
 func (r *reconciler) reconcile(ctx context.Context, p *kube.Pass, name string) (time.Duration, error) {
 	m := &v1alpha1.Machine{}
-	if found, err := p.Get(ctx, name, m); err != nil {
+	if found, err := p.Get(ctx, name, m); err != nil || !found {
 		return 0, err
-	} else if !found {
-		r.lost.set(name, false)
-		return 0, nil
 	}
 	if m.DeletionTimestamp != nil {
 		if controllerutil.ContainsFinalizer(m, v1alpha1.MachineFinalizer) && p.Held(ctx, m) {
@@ -71,7 +65,6 @@ func (r *reconciler) reconcile(ctx context.Context, p *kube.Pass, name string) (
 	if err != nil {
 		return 0, err
 	}
-	r.lost.set(name, key.Reason == v1alpha1.ReasonKeyLost)
 	// A key goes on record only after the finalizer. A loss is reported regardless.
 	if err = p.Step(func(p *kube.Pass) error { return adopt(ctx, p, m, key.OK) }); err == nil || !key.OK {
 		err = errors.Join(err, report(ctx, p, m, key))

@@ -17,6 +17,8 @@ import (
 	"slices"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
 	"github.com/tecoperator/tec-operator/internal/text"
 )
@@ -35,6 +37,11 @@ var notBefore = time.Unix(0, 0)
 // Pair is a certificate and its key, as PEM.
 type Pair struct{ Cert, Key []byte }
 
+// PairIn reads one from a TLS Secret.
+func PairIn(s *corev1.Secret) Pair {
+	return Pair{s.Data[corev1.TLSCertKey], s.Data[corev1.TLSPrivateKeyKey]}
+}
+
 // CA signs leaves.
 type CA struct {
 	Pair
@@ -44,7 +51,7 @@ type CA struct {
 
 // New makes one.
 func New(now time.Time) (Pair, error) {
-	return issue(&x509.Certificate{
+	return Issue(&x509.Certificate{
 		Subject:   pkix.Name{CommonName: "tec-operator CA " + rand.Text()[:8]},
 		NotBefore: notBefore, NotAfter: now.AddDate(caYears, 0, 0),
 		IsCA: true, BasicConstraintsValid: true, MaxPathLenZero: true, KeyUsage: x509.KeyUsageCertSign,
@@ -86,12 +93,12 @@ func (ca *CA) Ensure(have Pair, hosts []string, now time.Time) (_ Pair, renew ti
 			template.DNSNames = append(template.DNSNames, host)
 		}
 	}
-	pair, err := issue(template, ca)
+	pair, err := Issue(template, ca)
 	return pair, template.NotAfter.Add(-renewBefore), err
 }
 
-// issue draws a key and certifies it. With no CA it signs itself.
-func issue(template *x509.Certificate, ca *CA) (Pair, error) {
+// Issue draws a key and certifies it. With no CA it signs itself.
+func Issue(template *x509.Certificate, ca *CA) (Pair, error) {
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	if err != nil {
 		return Pair{}, err

@@ -136,7 +136,7 @@ func (b *Backup) Missing() (names []string) {
 
 func caIn(s *corev1.Secret) v1alpha1.Fingerprint {
 	if s != nil {
-		if ca, err := authority.Load(authority.Pair{Cert: s.Data[corev1.TLSCertKey], Key: s.Data[corev1.TLSPrivateKeyKey]}); err == nil {
+		if ca, err := authority.Load(authority.PairIn(s)); err == nil {
 			return ca.Fingerprint()
 		}
 	}

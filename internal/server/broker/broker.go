@@ -17,6 +17,7 @@ import (
 	"github.com/tecoperator/tec-operator/internal/collateral"
 	"github.com/tecoperator/tec-operator/internal/kube"
 	"github.com/tecoperator/tec-operator/internal/policy/release"
+	"github.com/tecoperator/tec-operator/internal/server/enroll"
 	"github.com/tecoperator/tec-operator/internal/server/httpd"
 	"github.com/tecoperator/tec-operator/internal/server/index"
 	"github.com/tecoperator/tec-operator/internal/server/metrics"
@@ -33,8 +34,6 @@ type Options struct {
 	Log      *slog.Logger
 	// Now is the clock for sessions and status. Nil means the real one.
 	Now func() time.Time
-	// Servers, unless nil, lets nodes rotate their keys.
-	Servers Servers
 	// Vendors vouch for confidential VMs. Nil means that none does.
 	Vendors *collateral.Vendors
 }
@@ -46,8 +45,9 @@ type Broker struct {
 	index   *index.Index
 	// change stores a Machine's record, on the condition that it is still as before.
 	change func(ctx context.Context, before, after *v1alpha1.Machine) error
-	// recorder is nil if there is no Kubernetes.
+	// recorder is nil if there is no Kubernetes. So is enrolment, which lists the brokers for a new token.
 	recorder   *recorder
+	enrolment  *enroll.Server
 	collateral *collateral.Cache
 	// boots holds each attested boot by its session's nonce, for the Machine's status.
 	// It is too large for the cookie, so a replica that lacks it writes none.
@@ -65,6 +65,7 @@ func Start(ctx context.Context, target kube.Target, options Options) (*Broker, e
 	b := assemble(ctx, index.Watch(ctx, c, options.MaxStale), options)
 	b.recorder = startRecorder(ctx, c, b.index, options.Log)
 	b.change = func(ctx context.Context, before, after *v1alpha1.Machine) error { return c.Change(ctx, before, after) }
+	b.enrolment = &enroll.Server{Client: c}
 	b.Handle("GET "+kbs.RotationPath+"{path...}", b.step("rotation", b.planRotation))
 	b.Handle("POST "+kbs.RotationPath+"{path...}", b.step("rotation", b.confirmRotation))
 	return b, nil

@@ -1,19 +1,14 @@
 package broker
 
 import (
-	"context"
 	"encoding/json"
 	"net/http"
 
-	"github.com/tecoperator/tec-operator/api/v1alpha1"
 	"github.com/tecoperator/tec-operator/internal/policy/release"
 	"github.com/tecoperator/tec-operator/internal/server/httpd"
 	"github.com/tecoperator/tec-operator/internal/wire/kbs"
 	"github.com/tecoperator/tec-operator/internal/wire/pin"
 )
-
-// Servers lists the brokers that a node's token should name.
-type Servers func(context.Context, v1alpha1.TrustedExecutionClusterSpec) ([]pin.Server, error)
 
 // planRotation names the key that the node should use, under a proof by the one that it holds.
 func (b *Broker) planRotation(x *exchange) *refusal {
@@ -23,8 +18,8 @@ func (b *Broker) planRotation(x *exchange) *refusal {
 	}
 	m, spec := g.Machine, b.index.Spec()
 	target, plan := m.Status.Key, pin.Plan{}
-	if next := m.Status.NextKey; next != nil && b.options.Servers != nil && !spec.UsesTrustee() && b.index.HasKey(m, next) {
-		servers, err := b.options.Servers(x.r.Context(), spec)
+	if next := m.Status.NextKey; next != nil && !spec.UsesTrustee() && b.index.HasKey(m, next) {
+		servers, err := b.enrolment.Brokers(x.r.Context(), spec)
 		if err != nil {
 			return fail(kbs.Unavailable, "the broker cannot list the servers for the new key: "+err.Error())
 		}

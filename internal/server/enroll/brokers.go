@@ -1,9 +1,16 @@
 package enroll
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
+	"os"
+	"path/filepath"
 	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
 	"github.com/tecoperator/tec-operator/internal/wire/pin"
@@ -37,4 +44,15 @@ func withOthers(own pin.Server, spec v1alpha1.TrustedExecutionClusterSpec) (serv
 		add("fallbackBrokers", b.URL, b.URL, b.CA)
 	}
 	return servers, err
+}
+
+func (s *Server) readCA(ctx context.Context, secret string) ([]byte, error) {
+	if s.CADir != "" {
+		return os.ReadFile(filepath.Join(s.CADir, filepath.Base(secret), "ca.crt"))
+	}
+	var list corev1.SecretList // the broker's role has list, and no get
+	if err := s.Client.ListHere(ctx, &list, client.MatchingFields{"metadata.name": secret}); err != nil || len(list.Items) == 0 {
+		return nil, cmp.Or(err, errors.New("there is no such Secret"))
+	}
+	return list.Items[0].Data["ca.crt"], nil
 }

@@ -22,8 +22,8 @@ type Server struct {
 	Client *kube.Client
 	// Clusters is a cache of cluster objects, so that enrolling lists nothing.
 	Clusters client.Reader
-	// CA returns the ca.crt of a TLS Secret that the cluster object names.
-	CA      func(ctx context.Context, secret string) ([]byte, error)
+	// CADir holds SECRET/ca.crt for each TLS Secret. If it is empty, they are read from the API.
+	CADir   string
 	Backlog *Backlog
 	Log     *slog.Logger
 }

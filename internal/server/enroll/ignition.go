@@ -154,7 +154,7 @@ func (s *Server) endpoint(ctx context.Context, address, secret string) (pin.Serv
 	if secret == "" {
 		return pin.Server{URL: "http://" + host}, nil
 	}
-	ca, err := s.CA(ctx, secret)
+	ca, err := s.readCA(ctx, secret)
 	if err != nil {
 		return pin.Server{}, fmt.Errorf("reading ca.crt of the Secret %s: %w", secret, err)
 	}

@@ -39,8 +39,7 @@ type secret struct {
 // Index is safe for concurrent use. An object that is being deleted is not in it, so a revocation
 // does not wait for a finalizer. The Machines that it gives out must not be changed.
 type Index struct {
-	mu      sync.RWMutex
-	changed chan struct{}
+	*tables
 
 	clusters *table[*kube.Cluster, kube.Cluster]
 	images   *table[*v1alpha1.ApprovedImage, bootpolicy.Image]
@@ -70,12 +69,12 @@ type Index struct {
 }
 
 func newIndex() *Index {
-	ix := &Index{changed: make(chan struct{}), byID: machinesBy[string]{}, byKey: machinesBy[v1alpha1.Fingerprint]{}, registered: map[registration]int{}}
-	ix.clusters = newTable(ix, func(c *kube.Cluster) (kube.Cluster, bool) { return *c, true })
-	ix.images = newTable(ix, bootpolicy.ImageOf)
-	ix.machines = newTable(ix, ix.machineRow)
-	ix.aks = newTable(ix, registrationRow)
-	ix.secrets = newTable(ix, secretRow)
+	ix := &Index{tables: &tables{changed: make(chan struct{})}, byID: machinesBy[string]{}, byKey: machinesBy[v1alpha1.Fingerprint]{}, registered: map[registration]int{}}
+	ix.clusters = newTable(ix.tables, clusterRow)
+	ix.images = newTable(ix.tables, bootpolicy.ImageOf)
+	ix.machines = newTable(ix.tables, ix.machineRow)
+	ix.aks = newTable(ix.tables, registrationRow)
+	ix.secrets = newTable(ix.tables, secretRow)
 	ix.images.after, ix.clusters.after = ix.resetPolicy, ix.resetPolicy
 	ix.machines.link = ix.linkMachine
 	ix.aks.link = func(r registration, delta int) {
@@ -86,6 +85,8 @@ func newIndex() *Index {
 	ix.resetPolicy()
 	return ix
 }
+
+func clusterRow(c *kube.Cluster) (kube.Cluster, bool) { return *c, true }
 
 // machineRow leaves out what is large and decides nothing.
 func (ix *Index) machineRow(whole *v1alpha1.Machine) (*v1alpha1.Machine, bool) {
@@ -229,7 +230,7 @@ func (ix *Index) resetPolicy() {
 	var approvals map[string]bootpolicy.Image
 	var rules v1alpha1.BootPolicy
 	// With no cluster object there are no rules to judge by, so nothing is approved.
-	if ix.active = fleet.Active(slices.Collect(maps.Values(ix.clusters.rows))); ix.active != nil {
+	if ix.active = fleet.Active(ix.clusters.all()); ix.active != nil {
 		approvals, rules = maps.Clone(ix.images.rows), ix.active.Spec.BootPolicy
 		ix.banned = binding.ListOf(ix.active.Spec.Enrollment.BannedEKs)
 	}

@@ -2,6 +2,9 @@ package index
 
 import (
 	"fmt"
+	"maps"
+	"slices"
+	"sync"
 
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -10,10 +13,18 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
+// tables is what a set of tables share.
+type tables struct {
+	mu sync.RWMutex
+	// changes counts the changes so far, and changed is closed at the next.
+	changes uint64
+	changed chan struct{}
+}
+
 // table holds one kind's objects by name, each reduced to a row. It is a store
 // for client-go's reflector, so whole objects are never kept.
 type table[O client.Object, R any] struct {
-	ix   *Index
+	*tables
 	rows map[string]R
 	// row reduces an object, or says that it does not count.
 	row func(O) (R, bool)
@@ -23,8 +34,8 @@ type table[O client.Object, R any] struct {
 	after func()
 }
 
-func newTable[O client.Object, R any](ix *Index, row func(O) (R, bool)) *table[O, R] {
-	return &table[O, R]{ix: ix, rows: map[string]R{}, row: row}
+func newTable[O client.Object, R any](set *tables, row func(O) (R, bool)) *table[O, R] {
+	return &table[O, R]{tables: set, rows: map[string]R{}, row: row}
 }
 
 // reduced is a row that can travel in a list in its object's place. It never changes.
@@ -71,12 +82,10 @@ func (t *table[O, R]) change(remove []string, add []any) error {
 		}
 	}
 
-	t.ix.mu.Lock()
-	defer t.ix.mu.Unlock()
+	t.mu.Lock()
+	defer t.mu.Unlock()
 	if remove == nil {
-		for name := range t.rows {
-			remove = append(remove, name)
-		}
+		remove = slices.Collect(maps.Keys(t.rows))
 	}
 	for _, name := range remove {
 		if old, ok := t.rows[name]; ok && t.link != nil {
@@ -92,8 +101,8 @@ func (t *table[O, R]) change(remove []string, add []any) error {
 	if t.after != nil {
 		t.after()
 	}
-	close(t.ix.changed)
-	t.ix.changed = make(chan struct{})
+	close(t.changed)
+	t.changes, t.changed = t.changes+1, make(chan struct{})
 	return nil
 }
 
@@ -110,3 +119,5 @@ func (t *table[O, R]) Update(item any) error               { return t.replaceOne
 func (t *table[O, R]) Delete(item any) error               { return t.replaceOne(item) }
 func (t *table[O, R]) Replace(items []any, _ string) error { return t.change(nil, items) }
 func (t *table[O, R]) Resync() error                       { return nil }
+
+func (t *table[O, R]) all() []R { return slices.Collect(maps.Values(t.rows)) }

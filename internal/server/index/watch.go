@@ -1,6 +1,7 @@
 package index
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -36,38 +37,58 @@ const settleTime = 500 * time.Millisecond
 func Watch(ctx context.Context, c *kube.Client, maxStale time.Duration) *Index {
 	ix := newIndex()
 	ours := fmt.Sprintf("%s in (%s,%s)", v1alpha1.RoleLabel, v1alpha1.RoleDiskKey, v1alpha1.RoleSessionKey)
-	feeds := []*feed{
-		{ReflectorStore: ix.clusters, item: &kube.Cluster{}, list: &v1alpha1.TrustedExecutionClusterList{}},
-		{ReflectorStore: ix.images, item: &v1alpha1.ApprovedImage{}, list: &v1alpha1.ApprovedImageList{}},
-		{ReflectorStore: ix.machines, item: &v1alpha1.Machine{}, list: &v1alpha1.MachineList{}},
-		{ReflectorStore: ix.aks, item: &v1alpha1.AttestationKey{}, list: &v1alpha1.AttestationKeyList{}},
-		{ReflectorStore: ix.secrets, item: &corev1.Secret{}, list: &corev1.SecretList{}, labels: ours},
-	}
+	all := follow(ctx, c, min(maxStale/4, time.Minute), ours, ix.clusters, ix.images, ix.machines, ix.aks, ix.secrets)
 	ix.current = func() error {
-		for _, f := range feeds {
-			contact := f.contact.Load()
-			if contact == nil {
-				return errors.New("its caches have not synced yet")
-			}
-			if age := time.Since(*contact); age > maxStale {
-				return fmt.Errorf("it has not heard from the Kubernetes API for %s, so it cannot know of revocations", age.Round(time.Second))
-			}
+		if contact := all.contact(); contact.IsZero() {
+			return errors.New("its caches have not synced yet")
+		} else if age := time.Since(contact); age > maxStale {
+			return fmt.Errorf("it has not heard from the Kubernetes API for %s, so it cannot know of revocations", age.Round(time.Second))
 		}
 		return nil
 	}
-	for _, f := range feeds {
-		f.client, f.renew = c, min(maxStale/4, time.Minute)
+	return ix
+}
+
+// store is a table of any kind.
+type store interface {
+	cache.ReflectorStore
+	reducePage(client.ObjectList) (runtime.Object, error)
+}
+
+type feeds []*feed
+
+// follow fills a store for each kind until ctx ends. secretLabels selects the Secrets.
+func follow(ctx context.Context, c *kube.Client, renew time.Duration, secretLabels string, clusters, images, machines, aks, secrets store) feeds {
+	all := feeds{
+		{store: clusters, item: &kube.Cluster{}, list: &v1alpha1.TrustedExecutionClusterList{}},
+		{store: images, item: &v1alpha1.ApprovedImage{}, list: &v1alpha1.ApprovedImageList{}},
+		{store: machines, item: &v1alpha1.Machine{}, list: &v1alpha1.MachineList{}},
+		{store: aks, item: &v1alpha1.AttestationKey{}, list: &v1alpha1.AttestationKeyList{}},
+		{store: secrets, item: &corev1.Secret{}, list: &corev1.SecretList{}, labels: secretLabels},
+	}
+	for _, f := range all {
+		f.client, f.renew = c, renew
 		reflector := cache.NewReflectorWithOptions(f, f.item, f, cache.ReflectorOptions{})
 		reflector.WatchListPageSize = PageSize
 		go reflector.RunWithContext(ctx)
 	}
-	return ix
+	return all
+}
+
+// contact is the time up to which every kind is known to be current, or zero until all have synced.
+func (all feeds) contact() (oldest time.Time) {
+	for i, f := range all {
+		if at := *cmp.Or(f.contact.Load(), &time.Time{}); i == 0 || at.Before(oldest) {
+			oldest = at
+		}
+	}
+	return oldest
 }
 
 // feed lists and watches one kind, and notes when it last knew itself current. A
 // quiet watch looks the same as a dead one, so each is renewed often.
 type feed struct {
-	cache.ReflectorStore
+	store
 	client *kube.Client
 	item   client.Object
 	list   client.ObjectList
@@ -91,15 +112,7 @@ func (f *feed) ListWithContext(ctx context.Context, raw metav1.ListOptions) (run
 	if err := f.client.List(ctx, list, options); err != nil {
 		return nil, err
 	}
-	if store, ok := f.ReflectorStore.(pageReducer); ok {
-		return store.reducePage(list)
-	}
-	return list, nil
-}
-
-// pageReducer is a store that needs less than whole objects.
-type pageReducer interface {
-	reducePage(client.ObjectList) (runtime.Object, error)
+	return f.reducePage(list)
 }
 
 func (f *feed) WatchWithContext(ctx context.Context, raw metav1.ListOptions) (watch.Interface, error) {
@@ -127,7 +140,7 @@ func (f *feed) Watch(raw metav1.ListOptions) (watch.Interface, error) {
 func (f *feed) IsWatchListSemanticsUnSupported() bool { return true }
 
 func (f *feed) Replace(items []any, version string) error {
-	if err := f.ReflectorStore.Replace(items, version); err != nil {
+	if err := f.store.Replace(items, version); err != nil {
 		return err
 	}
 	f.contact.Store(new(time.Now()))
