@@ -169,7 +169,7 @@ type TrustedExecutionClusterSpec struct {
 	// +kubebuilder:validation:MaxItems=8
 	ExternalTrustees []ExternalTrustee `json:"externalTrustees,omitempty"`
 
-	// Give Trustees the keys of Machines that are held to an event log, too. Trustee
+	// Give Trustees the keys of Machines that must send an event log, too. Trustee
 	// reads none, so there such a node's initramfs and command line go unproven.
 	// +optional
 	TrusteeWaivesEventLog bool `json:"trusteeWaivesEventLog,omitempty"`

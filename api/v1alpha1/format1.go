@@ -90,8 +90,8 @@ func (m *Machine) DropAnnotations() {
 	}
 }
 
-// Format1KeyMadeFor is the Machine for which a key Secret of format 1 says that it was made.
-// A Machine has its key on record before it is migrated, so this counts only until then.
+// Format1KeyMadeFor is the Machine for which a key Secret of format 1 says that it was made. The operator
+// copies that to status.key before it migrates the Machine, which ignores the annotation from then on.
 func (m *Machine) Format1KeyMadeFor(secret metav1.Object) types.UID {
 	if m.Migrated() {
 		return ""

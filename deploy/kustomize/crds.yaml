@@ -442,6 +442,15 @@ spec:
             description: AttestationKeySpec holds the key and the Machine that it
               claims.
             properties:
+              claim:
+                description: |-
+                  Vouched if you created the key, or it is bound. A key that a node filed is Early while it
+                  waits, and Contested once its Machine has turned it away. The operator adds it if it is missing.
+                enum:
+                - Vouched
+                - Early
+                - Contested
+                type: string
               endorsement:
                 description: What the registration server learned of the key's TPM.
                 properties:
@@ -483,6 +492,10 @@ spec:
             required:
             - publicKey
             type: object
+            x-kubernetes-validations:
+            - message: spec.claim cannot be left out while the key waits; use tec
+                approve --key
+              rule: has(self.claim) || !has(oldSelf.claim) || oldSelf.claim == 'Vouched'
           status:
             description: AttestationKeyStatus is written by the operator.
             properties:
@@ -664,9 +677,54 @@ spec:
                 x-kubernetes-validations:
                 - message: Value cannot be lowered
                   rule: self >= oldSelf
+              state:
+                description: What the broker and tec have recorded of the node. The
+                  operator adds it if it is missing.
+                properties:
+                  confirmedKeyGeneration:
+                    description: The last key that the node has proven to open its
+                      disks. The key before it is deleted.
+                    format: int32
+                    minimum: 0
+                    type: integer
+                  eventLogSince:
+                    description: When the node first got its key on an event log.
+                      From then on it is refused without one.
+                    format: date-time
+                    type: string
+                  keyChosenBy:
+                    description: The last choice of an attestation key or a vTPM that
+                      was made with tec.
+                    properties:
+                      fingerprint:
+                        description: The key that was chosen.
+                        pattern: ^sha256:[0-9a-f]{64}$
+                        type: string
+                      user:
+                        description: Who chose it, as the API server names them.
+                        type: string
+                    required:
+                    - fingerprint
+                    type: object
+                  vtpm:
+                    description: |-
+                      The confidential VM's vTPM that alone gets the disk key, or none to shut every key out.
+                      The broker sets it once, and only an administrator changes it.
+                    pattern: ^(none|sha256:[0-9a-f]{64})$
+                    type: string
+                  vtpmOpenUntil:
+                    description: Until then, a Machine that has no vTPM takes the
+                      first that proves an approved boot.
+                    format: date-time
+                    type: string
+                type: object
             required:
             - id
             type: object
+            x-kubernetes-validations:
+            - message: spec.state cannot be left out; use tec reset to lower it
+              rule: has(self.state) || !has(oldSelf.state) || !(has(oldSelf.state.vtpm)
+                || has(oldSelf.state.eventLogSince) || has(oldSelf.state.confirmedKeyGeneration))
           status:
             description: MachineStatus is written by the operator and the servers,
               each field by one.
@@ -1627,7 +1685,7 @@ spec:
                   rule: self == oldSelf
               trusteeWaivesEventLog:
                 description: |-
-                  Give Trustees the keys of Machines that are held to an event log, too. Trustee
+                  Give Trustees the keys of Machines that must send an event log, too. Trustee
                   reads none, so there such a node's initramfs and command line go unproven.
                 type: boolean
             type: object
@@ -1688,8 +1746,8 @@ spec:
                 type: string
               conditions:
                 description: |-
-                  Installed, KnownTrusteeAddress and Hardened; with a Trustee, also TrusteeSynced and
-                  TrusteeServesAll.
+                  Installed, KnownTrusteeAddress, UpToDate and Hardened; with a Trustee, also
+                  TrusteeSynced and TrusteeServesAll.
                 items:
                   description: Condition contains details for one aspect of the current
                     state of this API Resource.

@@ -27,14 +27,14 @@ spec:
         - /usr/bin/tec
         env:
         - name: RELATED_IMAGE_BROKER
-          value: ghcr.io/tecoperator/tec-operator:0.1.0
+          value: ghcr.io/tecoperator/tec-operator:0.2.0
         - name: RELATED_IMAGE_REGISTRATION_SERVER
-          value: ghcr.io/tecoperator/tec-operator:0.1.0
+          value: ghcr.io/tecoperator/tec-operator:0.2.0
         - name: RELATED_IMAGE_ATTESTATION_KEY_REGISTER
-          value: ghcr.io/tecoperator/tec-operator:0.1.0
+          value: ghcr.io/tecoperator/tec-operator:0.2.0
         - name: RELATED_IMAGE_COMPUTE_PCRS
-          value: ghcr.io/tecoperator/tec-operator:0.1.0
-        image: ghcr.io/tecoperator/tec-operator:0.1.0
+          value: ghcr.io/tecoperator/tec-operator:0.2.0
+        image: ghcr.io/tecoperator/tec-operator:0.2.0
         livenessProbe:
           httpGet:
             path: /healthz

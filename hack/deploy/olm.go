@@ -12,8 +12,8 @@ import (
 	rbacv1ac "k8s.io/client-go/applyconfigurations/rbac/v1"
 	"sigs.k8s.io/yaml"
 
-	"github.com/tecoperator/tec-operator/internal/install/component"
 	"github.com/tecoperator/tec-operator/internal/install/manifests"
+	"github.com/tecoperator/tec-operator/internal/trustee"
 	"github.com/tecoperator/tec-operator/internal/version"
 )
 
@@ -115,7 +115,7 @@ func (c *csv) addOperator(operator appsv1ac.DeploymentApplyConfiguration) {
 	c.Install.Deployments = []deployment{{*operator.Name, operator.Labels, operator.Spec}}
 	container := &operator.Spec.Template.Spec.Containers[0]
 	// The other installs leave it to the default. Here a mirror must learn of it.
-	container.WithEnv(corev1ac.EnvVar().WithName(component.TrusteeImageVariable).WithValue(component.TrusteeImage))
+	container.WithEnv(corev1ac.EnvVar().WithName(trustee.ImageVariable).WithValue(trustee.Image))
 	c.RelatedImages = []relatedImage{{*container.Name, *container.Image}}
 	for _, variable := range container.Env {
 		if name, ok := strings.CutPrefix(*variable.Name, "RELATED_IMAGE_"); ok {

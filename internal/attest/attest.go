@@ -1,6 +1,5 @@
-// Package attest turns a node's answer to a challenge into a Proof. It and the packages below
-// it verify and decide nothing: whether what is proven will do is for the packages under
-// policy. None of them does I/O.
+// Package attest turns a node's answer to a challenge into a Proof. It and the packages below it only verify,
+// and do no I/O. The packages under policy decide whether what is proven is acceptable.
 package attest
 
 import (

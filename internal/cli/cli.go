@@ -52,10 +52,8 @@ func Main(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 		return exitFailure
 	}
 	fmt.Fprintln(stderr, "tec:", text.Line(err.Error(), 4000))
-	if status, ok := errors.AsType[exitError](err); ok {
-		return status.status
-	} else if _, failed := errors.AsType[failure](err); failed {
-		return exitFailure
+	if failed, ok := errors.AsType[failure](err); ok {
+		return failed.status
 	}
 	fmt.Fprintf(stderr, "See '%s --help'.\n", cmd.CommandPath())
 	return exitUsage
@@ -92,27 +90,24 @@ func Root() *cobra.Command {
 // errRefused ends a command whose output has already said why.
 var errRefused = errors.New("refused")
 
-// exitError is a failure with an exit status of its own.
-type exitError struct {
+// failure marks an error that came from doing the work. Any other is wrong usage.
+type failure struct {
 	error
 	status int
 }
-
-// failure marks an error that came from doing the work. Any other is wrong usage.
-type failure struct{ error }
 
 func (f failure) Unwrap() error { return f.error }
 
 // work makes a command's RunE. Checks of its usage go in PreRunE.
 func work(run func(cmd *cobra.Command, args []string) error) func(*cobra.Command, []string) error {
 	return func(cmd *cobra.Command, args []string) error {
-		if err := run(cmd, args); err != nil {
-			if meta.IsNoMatchError(err) {
-				err = fmt.Errorf("%w; install the operator first, or run: tec manifests --crds | kubectl apply -f -", err)
-			}
-			return failure{err}
+		err := run(cmd, args)
+		if _, marked := errors.AsType[failure](err); err == nil || marked {
+			return err
+		} else if meta.IsNoMatchError(err) {
+			err = fmt.Errorf("%w; install the operator first, or run: tec manifests --crds | kubectl apply -f -", err)
 		}
-		return nil
+		return failure{err, exitFailure}
 	}
 }
 

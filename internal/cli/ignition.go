@@ -1,24 +1,12 @@
 package cli
 
 import (
-	"cmp"
-	"context"
-	"encoding/json"
-	"errors"
-	"fmt"
-
 	"github.com/spf13/cobra"
-	corev1 "k8s.io/api/core/v1"
 
-	"github.com/tecoperator/tec-operator/internal/fleet"
-	"github.com/tecoperator/tec-operator/internal/install/component"
 	"github.com/tecoperator/tec-operator/internal/kube"
 	"github.com/tecoperator/tec-operator/internal/server/enroll"
-	"github.com/tecoperator/tec-operator/internal/text"
 	"github.com/tecoperator/tec-operator/internal/wire/pin"
 )
-
-const maxCABundle = 1 << 20
 
 func ignitionCommand() *cobra.Command {
 	var where clusterFlags
@@ -42,43 +30,11 @@ func ignitionCommand() *cobra.Command {
 		return err
 	}
 	cmd.RunE = where.work(func(cmd *cobra.Command, c *kube.Client, _ []string) error {
-		cluster, err := fleet.FindCluster(cmd.Context(), c)
+		stub, err := enroll.StubFor(cmd.Context(), c, address, caFile)
 		if err != nil {
 			return err
 		}
-		if address == "" {
-			if address, err = component.RegisterAddress(cluster.Spec); err != nil {
-				return fmt.Errorf("%w; or give --address", err)
-			}
-		}
-		ca, err := registerCA(cmd.Context(), c, component.Register.TLSSecret(cluster.Spec), caFile)
-		if err != nil {
-			return err
-		}
-		encoder := json.NewEncoder(cmd.OutOrStdout())
-		encoder.SetIndent("", "  ")
-		return encoder.Encode(enroll.Stub(address, ca))
+		return printResult(cmd, &choice{value: "json"}, stub, nil)
 	})
 	return cmd
-}
-
-// registerCA gives the PEM that a node must trust, or nil for plain HTTP.
-func registerCA(ctx context.Context, c *kube.Client, secretName, file string) (ca []byte, err error) {
-	var secret corev1.Secret
-	switch {
-	case file != "":
-		ca, err = text.ReadFile(file, maxCABundle)
-	case secretName == "":
-		return nil, nil
-	default:
-		err = c.Get(ctx, c.Key(secretName), &secret)
-		ca = secret.Data["ca.crt"]
-	}
-	if err != nil {
-		return nil, err
-	}
-	if ca = pin.Certificates(ca); len(ca) == 0 {
-		return nil, errors.New(cmp.Or(file, "ca.crt of the Secret "+secretName) + " holds no PEM certificate; --ca names a file with the CA that signed the server's")
-	}
-	return ca, nil
 }

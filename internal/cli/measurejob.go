@@ -37,7 +37,7 @@ func measureJobCommand() *cobra.Command {
 		if writeErr := os.WriteFile(result, []byte(message), 0o600); writeErr != nil || !errors.Is(err, image.ErrUnusable) {
 			return errors.Join(err, writeErr)
 		}
-		return exitError{err, image.ExitUnusable}
+		return failure{err, image.ExitUnusable}
 	})
 	return cmd
 }

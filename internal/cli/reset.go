@@ -16,7 +16,7 @@ func resetCommand() *cobra.Command {
 	var vtpm bool
 	cmd := &cobra.Command{
 		Use:   "reset (--event-log | --vtpm) MACHINE...",
-		Short: "Stop holding a Machine to what it has proven",
+		Short: "Forget a Machine's event log or vTPM",
 		Long: "With --event-log, forget that the node has sent an event log, so that it may boot with\n" +
 			"the stock pin, get its key from a Trustee, or be installed again.\n\n" +
 			"With --vtpm, unbind its vTPM, and close any window for one. The disk goes back to the\n" +

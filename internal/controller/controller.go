@@ -15,7 +15,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/rest"
+	"k8s.io/client-go/util/retry"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/config"
@@ -34,6 +36,7 @@ import (
 	"github.com/tecoperator/tec-operator/internal/kube"
 	"github.com/tecoperator/tec-operator/internal/server"
 	"github.com/tecoperator/tec-operator/internal/server/index"
+	"github.com/tecoperator/tec-operator/internal/trustee"
 	"github.com/tecoperator/tec-operator/internal/trustee/feed"
 	"github.com/tecoperator/tec-operator/internal/version"
 )
@@ -80,7 +83,7 @@ func Run(ctx context.Context, o Options) error {
 		fleet.AddIndexes(ctx, mgr.GetFieldIndexer()),
 		cluster.Add(mgr, store, cluster.Options{
 			Embedded: o.Embedded, Image: imageOf, BrokerMaxStale: o.MaxStale, Limits: o.Limits,
-			TrusteeImage: cmp.Or(o.Getenv(component.TrusteeImageVariable), component.TrusteeImage),
+			TrusteeImage: cmp.Or(o.Getenv(trustee.ImageVariable), trustee.Image),
 		}),
 		feed.Add(mgr, store, o.Log, o.Embedded),
 		approvedimage.Add(mgr, store, approvedimage.Options{
@@ -111,18 +114,15 @@ func Run(ctx context.Context, o Options) error {
 
 // checkCRDs allows a moment for CRDs that have only just been applied.
 func checkCRDs(c *kube.Client) error {
-	deadline := time.Now().Add(5 * time.Second)
 	for _, kind := range []string{v1alpha1.ClusterKind, v1alpha1.ApprovedImageKind, v1alpha1.MachineKind, v1alpha1.AttestationKeyKind} {
-		for {
+		err := retry.OnError(wait.Backoff{Duration: 200 * time.Millisecond, Steps: 25}, meta.IsNoMatchError, func() error {
 			_, err := c.RESTMapper().RESTMapping(v1alpha1.GroupVersion.WithKind(kind).GroupKind(), v1alpha1.GroupVersion.Version)
-			if err == nil {
-				break
-			} else if !meta.IsNoMatchError(err) {
-				return fmt.Errorf("reaching the cluster: %w", err)
-			} else if time.Now().After(deadline) {
-				return fmt.Errorf("the cluster does not know the kind %s; run: tec manifests --crds | kubectl apply -f -", kind)
-			}
-			time.Sleep(200 * time.Millisecond)
+			return err
+		})
+		if meta.IsNoMatchError(err) {
+			return fmt.Errorf("the cluster does not know the kind %s; run: tec manifests --crds | kubectl apply -f -", kind)
+		} else if err != nil {
+			return fmt.Errorf("reaching the cluster: %w", err)
 		}
 	}
 	return nil

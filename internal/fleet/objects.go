@@ -6,6 +6,7 @@ import (
 	"context"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
@@ -43,7 +44,9 @@ func Read(ctx context.Context, list kube.Lister) (Objects, error) {
 
 // DeletePastGuard deletes a key's or the CA's Secret, which the guard refuses unless that is confirmed.
 func DeletePastGuard[T any, P kube.Object[T]](ctx context.Context, p *kube.Pass, obj P) error {
-	if err := kube.Edit(ctx, p, obj, func(o P) { o.SetAnnotations(kube.With(o.GetAnnotations(), v1alpha1.ConfirmDeleteAnnotation, "true")) }); err != nil {
+	if err := kube.Edit(ctx, p, obj, func(o P) {
+		o.SetAnnotations(labels.Merge(o.GetAnnotations(), labels.Set{v1alpha1.ConfirmDeleteAnnotation: "true"}))
+	}); err != nil {
 		return err
 	}
 	return p.Delete(ctx, obj)

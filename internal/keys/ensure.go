@@ -7,6 +7,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 
@@ -74,8 +75,8 @@ func ensureKey(ctx context.Context, p *kube.Pass, m *v1alpha1.Machine) (State, e
 		}
 	}
 
-	// A restored Secret still refers to the Machine as it was, and is about to be
-	// collected for that. A new Machine must not take its namesake's key that way.
+	// A restored Secret still names the Machine's old UID as its owner, and must be adopted before the garbage
+	// collector deletes it. Only a restored Machine may do that, not a new one of the same name.
 	if ref := metav1.GetControllerOf(secret); kube.IsKind(ref, v1alpha1.MachineKind) && ref.UID != m.UID && (mayGenerate(m) || !formerSelf(m)(*ref)) {
 		return unusable(m, "belongs to another Machine, "+ref.Name), nil
 	}
@@ -109,7 +110,7 @@ func claim(ctx context.Context, p *kube.Pass, m *v1alpha1.Machine, secret *corev
 		}
 	}
 	err := kube.Edit(ctx, p, secret, func(s *corev1.Secret) {
-		s.Labels, s.Immutable = kube.With(s.Labels, v1alpha1.RoleLabel, string(v1alpha1.RoleDiskKey)), new(true)
+		s.Labels, s.Immutable = labels.Merge(s.Labels, kube.RoleLabels(v1alpha1.RoleDiskKey)), new(true)
 		kube.DropOwners(s, formerSelf(m))
 		kube.SetOwner(s, m)
 	})

@@ -43,7 +43,7 @@ func Ensure(ctx context.Context, p *kube.Pass, m *v1alpha1.Machine) (State, erro
 		}
 	}
 	if next != nil && m.State().ConfirmedKeyGeneration == next.Generation {
-		// The node has no other by now, so this is its key, also if its Secret is lost.
+		// The node has wiped its old slot, so only the new key opens its disk. If that is lost, the old Secret stays.
 		nextState.Rotation = rotated(next.Generation)
 		if !nextState.OK {
 			nextState.Record = m.Status.Key
@@ -132,7 +132,8 @@ func findKey(ctx context.Context, p *kube.Pass, m *v1alpha1.Machine, generation 
 // so a crash between the two leaves nothing behind.
 func retire(ctx context.Context, p *kube.Pass, m *v1alpha1.Machine) error {
 	old := &corev1.Secret{}
-	if found, err := p.Get(ctx, m.KeySecret(), old); err != nil || !found || !kube.OwnedBy(old, m.UID) {
+	// A restored Secret has no owner yet, so it is known by its key.
+	if found, err := p.Get(ctx, m.KeySecret(), old); err != nil || !found || m.Status.Key == nil || In(old).Checksum() != m.Status.Key.Checksum {
 		return err
 	}
 	return fleet.DeletePastGuard(ctx, p, old)

@@ -11,9 +11,9 @@ import (
 // lagLimit is how long a reconcile waits for the cache to show our own write.
 const lagLimit = time.Second
 
-// ownWrites holds the version that each recent status write of ours left. The children that a
-// reconcile makes start it again, often before that last write is in the cache. Then it
-// seems still to be due, and only a round of live reads would show that it is not.
+// ownWrites holds the resourceVersion of each recent status write of ours. Creating a child triggers another
+// reconcile, often before the cache has that write. That reconcile would read the API server only to find it
+// done.
 type ownWrites struct{ versions *cache.Expiring }
 
 func (w ownWrites) note(obj client.Object) {

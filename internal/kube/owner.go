@@ -48,12 +48,3 @@ func OwnedBy(child metav1.Object, owner types.UID) bool {
 func IsKind(ref *metav1.OwnerReference, kind string) bool {
 	return ref != nil && ref.Kind == kind && ref.APIVersion == v1alpha1.GroupVersion.String()
 }
-
-// With sets a label or an annotation in a map that may be nil.
-func With(m map[string]string, key, value string) map[string]string {
-	if m == nil {
-		m = map[string]string{}
-	}
-	m[key] = value
-	return m
-}

@@ -39,11 +39,8 @@ func (s *Store) Requests(ctx context.Context, list client.ObjectList, opts ...cl
 	err := s.Cache.List(ctx, list, append(opts, client.InNamespace(s.Live.Namespace), client.UnsafeDisableDeepCopy)...)
 	if err == nil {
 		err = meta.EachListItem(list, func(item runtime.Object) error {
-			accessor, err := meta.Accessor(item)
-			if err == nil {
-				requests = append(requests, s.Request(accessor.GetName()))
-			}
-			return err
+			requests = append(requests, s.Request(item.(client.Object).GetName())) //nolint:forcetypeassert // as every list's items are
+			return nil
 		})
 	}
 	if err != nil && ctx.Err() == nil {

@@ -20,7 +20,7 @@ const (
 // Mirror remembers what one Trustee holds, so that only changes are sent. The zero
 // value knows nothing. It is not safe for concurrent use.
 type Mirror struct {
-	// marker is what Trustee shows as long as the rest is true of it.
+	// marker was stored in Trustee after the fill. If Trustee no longer returns it, the other fields are void.
 	marker json.RawMessage
 	// values and keys have no entry for what is not known. A key's is its checksum,
 	// or "" if it is absent.

@@ -16,6 +16,20 @@ import (
 	"github.com/tecoperator/tec-operator/internal/wire/pin"
 )
 
+// Trustee runs in the broker's Deployment, from this image unless the variable is set.
+const (
+	ImageVariable = "RELATED_IMAGE_TRUSTEE"
+	Image         = "ghcr.io/confidential-containers/key-broker-service:built-in-as-v0.21.0"
+)
+
+// A Trustee pod says itself how it is reached, since it can outlive the spec that it was made from.
+const (
+	// TLSVolume is the Secret with its certificate and CA, if it serves TLS.
+	TLSVolume = "tec-tls"
+	// ServerNameAnnotation is the name to expect in that certificate.
+	ServerNameAnnotation = v1alpha1.Group + "/server-name"
+)
+
 // Paths inside a Trustee pod.
 const (
 	trusteeBinary    = "/usr/local/bin/kbs"
@@ -55,8 +69,8 @@ func Pod(c *kube.Cluster, image, files string, auth map[string][]byte) (*corev1a
 	inputs := boot.Sum(slices.Concat([]byte(files), auth[AdminPublicField], auth[SignerCertField]))
 	annotations, scheme := map[string]string{inputsAnnotation: string(inputs)}, corev1.URISchemeHTTP
 	if secret := component.Broker.TLSSecret(c.Spec); secret != "" {
-		mount(component.TLSDir, corev1ac.Volume().WithName(component.TrusteeTLSVolume).WithSecret(corev1ac.SecretVolumeSource().WithSecretName(secret)))
-		annotations[component.TrusteeServerNameAnnotation], scheme = brokerHost(c), corev1.URISchemeHTTPS
+		mount(component.TLSDir, corev1ac.Volume().WithName(TLSVolume).WithSecret(corev1ac.SecretVolumeSource().WithSecretName(secret)))
+		annotations[ServerNameAnnotation], scheme = brokerHost(c), corev1.URISchemeHTTPS
 	}
 	// The probe asks Trustee itself whether it has been filled, so a container that restarts
 	// is not Ready, whether or not the operator is there to notice.

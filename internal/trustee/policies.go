@@ -36,7 +36,7 @@ func Gaps(spec v1alpha1.TrustedExecutionClusterSpec) []string {
 		return nil
 	}
 	gaps := []string{
-		"Trustee reads no event log, so it holds no node to one, and bootPolicy.kernelArguments, grubFiles and ukiExtensions have no effect there",
+		"Trustee reads no event log, so it asks no node for one, and bootPolicy.kernelArguments, grubFiles and ukiExtensions have no effect there",
 		"Trustee alone checks a quote's form and its choice of registers",
 		"Trustee's releases and refusals are not recorded on Machines, and a refusal does not say why",
 		"a Trustee that the operator cannot reach serves on, with no time limit, without learning of revocations",
@@ -46,7 +46,7 @@ func Gaps(spec v1alpha1.TrustedExecutionClusterSpec) []string {
 			"so whoever may enrol can add Machines without limit (enrollment.mode)")
 	}
 	if spec.TrusteeWaivesEventLog {
-		gaps = append(gaps, "Machines that are held to an event log can get their keys from Trustee without one (trusteeWaivesEventLog)")
+		gaps = append(gaps, "Machines that must send an event log can get their keys from Trustee without one (trusteeWaivesEventLog)")
 	}
 	if spec.KeyBroker == v1alpha1.TrusteeBroker && component.Broker.TLSSecret(spec) == "" {
 		gaps = append(gaps, "disk keys and admin tokens cross the pod network to Trustee unencrypted (trusteeSecret)")

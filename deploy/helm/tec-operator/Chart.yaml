@@ -3,6 +3,6 @@ apiVersion: v2
 name: tec-operator
 description: Releases a node's disk key only on a TPM quote of an approved boot
 home: https://github.com/tecoperator/tec-operator
-version: 0.1.0
-appVersion: "0.1.0"
+version: 0.2.0
+appVersion: "0.2.0"
 kubeVersion: ">=1.30.0-0"

@@ -68,6 +68,15 @@ spec:
             description: AttestationKeySpec holds the key and the Machine that it
               claims.
             properties:
+              claim:
+                description: |-
+                  Vouched if you created the key, or it is bound. A key that a node filed is Early while it
+                  waits, and Contested once its Machine has turned it away. The operator adds it if it is missing.
+                enum:
+                - Vouched
+                - Early
+                - Contested
+                type: string
               endorsement:
                 description: What the registration server learned of the key's TPM.
                 properties:
@@ -109,6 +118,10 @@ spec:
             required:
             - publicKey
             type: object
+            x-kubernetes-validations:
+            - message: spec.claim cannot be left out while the key waits; use tec
+                approve --key
+              rule: has(self.claim) || !has(oldSelf.claim) || oldSelf.claim == 'Vouched'
           status:
             description: AttestationKeyStatus is written by the operator.
             properties:

@@ -93,9 +93,54 @@ spec:
                 x-kubernetes-validations:
                 - message: Value cannot be lowered
                   rule: self >= oldSelf
+              state:
+                description: What the broker and tec have recorded of the node. The
+                  operator adds it if it is missing.
+                properties:
+                  confirmedKeyGeneration:
+                    description: The last key that the node has proven to open its
+                      disks. The key before it is deleted.
+                    format: int32
+                    minimum: 0
+                    type: integer
+                  eventLogSince:
+                    description: When the node first got its key on an event log.
+                      From then on it is refused without one.
+                    format: date-time
+                    type: string
+                  keyChosenBy:
+                    description: The last choice of an attestation key or a vTPM that
+                      was made with tec.
+                    properties:
+                      fingerprint:
+                        description: The key that was chosen.
+                        pattern: ^sha256:[0-9a-f]{64}$
+                        type: string
+                      user:
+                        description: Who chose it, as the API server names them.
+                        type: string
+                    required:
+                    - fingerprint
+                    type: object
+                  vtpm:
+                    description: |-
+                      The confidential VM's vTPM that alone gets the disk key, or none to shut every key out.
+                      The broker sets it once, and only an administrator changes it.
+                    pattern: ^(none|sha256:[0-9a-f]{64})$
+                    type: string
+                  vtpmOpenUntil:
+                    description: Until then, a Machine that has no vTPM takes the
+                      first that proves an approved boot.
+                    format: date-time
+                    type: string
+                type: object
             required:
             - id
             type: object
+            x-kubernetes-validations:
+            - message: spec.state cannot be left out; use tec reset to lower it
+              rule: has(self.state) || !has(oldSelf.state) || !(has(oldSelf.state.vtpm)
+                || has(oldSelf.state.eventLogSince) || has(oldSelf.state.confirmedKeyGeneration))
           status:
             description: MachineStatus is written by the operator and the servers,
               each field by one.

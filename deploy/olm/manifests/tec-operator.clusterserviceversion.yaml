@@ -2,11 +2,12 @@
 apiVersion: operators.coreos.com/v1alpha1
 kind: ClusterServiceVersion
 metadata:
-  name: tec-operator.v0.1.0
+  name: tec-operator.v0.2.0
   annotations:
     capabilities: Basic Install
     categories: Security
-    containerImage: ghcr.io/tecoperator/tec-operator:0.1.0
+    containerImage: ghcr.io/tecoperator/tec-operator:0.2.0
+    olm.skipRange: "<0.2.0"
     description: Releases a node's disk key only on a TPM quote of an approved boot
     repository: https://github.com/tecoperator/tec-operator
     operatorframework.io/suggested-namespace: trusted-execution-clusters
@@ -53,7 +54,7 @@ spec:
     Create a TrustedExecutionCluster, and an ApprovedImage for each operating system image.
     Deleting the TrustedExecutionCluster destroys every disk key. Removing this operator keeps the
     keys, but no node unlocks until it is back.
-  version: 0.1.0
+  version: 0.2.0
   maturity: alpha
   minKubeVersion: 1.30.0
   keywords: [attestation, disk encryption, tpm]
@@ -100,15 +101,15 @@ spec:
       name: trustedexecutionclusters.trusted-execution-clusters.io
       version: v1alpha1
   relatedImages:
-  - image: ghcr.io/tecoperator/tec-operator:0.1.0
+  - image: ghcr.io/tecoperator/tec-operator:0.2.0
     name: trusted-cluster-operator
-  - image: ghcr.io/tecoperator/tec-operator:0.1.0
+  - image: ghcr.io/tecoperator/tec-operator:0.2.0
     name: broker
-  - image: ghcr.io/tecoperator/tec-operator:0.1.0
+  - image: ghcr.io/tecoperator/tec-operator:0.2.0
     name: registration-server
-  - image: ghcr.io/tecoperator/tec-operator:0.1.0
+  - image: ghcr.io/tecoperator/tec-operator:0.2.0
     name: attestation-key-register
-  - image: ghcr.io/tecoperator/tec-operator:0.1.0
+  - image: ghcr.io/tecoperator/tec-operator:0.2.0
     name: compute-pcrs
   - image: ghcr.io/confidential-containers/key-broker-service:built-in-as-v0.21.0
     name: trustee
@@ -139,16 +140,16 @@ spec:
                 - /usr/bin/tec
                 env:
                 - name: RELATED_IMAGE_BROKER
-                  value: ghcr.io/tecoperator/tec-operator:0.1.0
+                  value: ghcr.io/tecoperator/tec-operator:0.2.0
                 - name: RELATED_IMAGE_REGISTRATION_SERVER
-                  value: ghcr.io/tecoperator/tec-operator:0.1.0
+                  value: ghcr.io/tecoperator/tec-operator:0.2.0
                 - name: RELATED_IMAGE_ATTESTATION_KEY_REGISTER
-                  value: ghcr.io/tecoperator/tec-operator:0.1.0
+                  value: ghcr.io/tecoperator/tec-operator:0.2.0
                 - name: RELATED_IMAGE_COMPUTE_PCRS
-                  value: ghcr.io/tecoperator/tec-operator:0.1.0
+                  value: ghcr.io/tecoperator/tec-operator:0.2.0
                 - name: RELATED_IMAGE_TRUSTEE
                   value: ghcr.io/confidential-containers/key-broker-service:built-in-as-v0.21.0
-                image: ghcr.io/tecoperator/tec-operator:0.1.0
+                image: ghcr.io/tecoperator/tec-operator:0.2.0
                 livenessProbe:
                   httpGet:
                     path: /healthz

@@ -626,7 +626,7 @@ spec:
                   rule: self == oldSelf
               trusteeWaivesEventLog:
                 description: |-
-                  Give Trustees the keys of Machines that are held to an event log, too. Trustee
+                  Give Trustees the keys of Machines that must send an event log, too. Trustee
                   reads none, so there such a node's initramfs and command line go unproven.
                 type: boolean
             type: object
@@ -687,8 +687,8 @@ spec:
                 type: string
               conditions:
                 description: |-
-                  Installed, KnownTrusteeAddress and Hardened; with a Trustee, also TrusteeSynced and
-                  TrusteeServesAll.
+                  Installed, KnownTrusteeAddress, UpToDate and Hardened; with a Trustee, also
+                  TrusteeSynced and TrusteeServesAll.
                 items:
                   description: Condition contains details for one aspect of the current
                     state of this API Resource.

@@ -48,8 +48,7 @@ func syncSecret(ctx context.Context, p *kube.Pass, ak *v1alpha1.AttestationKey, 
 			WithOwnerReferences(kube.ApplyRef(kube.RefTo(ak, secret))).
 			WithData(map[string][]byte{publicKeyField: []byte(ak.Spec.PublicKey)})
 		if !exists {
-			// An apply that creates ignores this. If a disk key of this name has just
-			// appeared, it conflicts, where it would have merged.
+			// Create only: the API server ignores this when it creates, and conflicts if the Secret has appeared since.
 			want.WithResourceVersion("1")
 		}
 		return kube.Apply(ctx, p, ak, secret, want, corev1ac.ExtractSecret)

@@ -8,6 +8,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	corev1ac "k8s.io/client-go/applyconfigurations/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 
@@ -80,7 +81,7 @@ func ensureCA(ctx context.Context, p *kube.Pass, c *kube.Cluster) (*authority.CA
 		}
 	}
 	return ca, kube.Edit(ctx, p, secret, func(s *corev1.Secret) {
-		s.Labels, s.Immutable = kube.With(s.Labels, v1alpha1.RoleLabel, string(v1alpha1.RoleCA)), new(true)
+		s.Labels, s.Immutable = labels.Merge(s.Labels, kube.RoleLabels(v1alpha1.RoleCA)), new(true)
 		kube.DropOwners(s, func(ref metav1.OwnerReference) bool {
 			return kube.IsKind(&ref, v1alpha1.ClusterKind) && ref.UID != c.UID
 		})

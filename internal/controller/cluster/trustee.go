@@ -93,7 +93,7 @@ func applyTrusteeAuth(ctx context.Context, p *kube.Pass, c *kube.Cluster) (map[s
 		WithLabels(map[string]string{v1alpha1.ClusterUIDLabel: string(c.UID)}).
 		WithOwnerReferences(kube.ApplyRef(kube.RefTo(c, have)))
 	if have.UID == "" {
-		// An apply that creates ignores this. If the Secret has just appeared, it conflicts.
+		// Create only: the API server ignores this when it creates, and conflicts if the Secret has appeared since.
 		want.WithResourceVersion("1")
 	}
 	return auth, kube.Apply(ctx, p, c, have, want, corev1ac.ExtractSecret)
@@ -126,6 +126,6 @@ func (r *reconciler) switchHeld(ctx context.Context, p *kube.Pass, c *kube.Clust
 		return "", nil
 	}
 	slices.Sort(names)
-	return "The built-in broker serves on, because Trustee reads no event log and would refuse the nodes that are held to one. " +
+	return "The built-in broker serves on, because Trustee reads no event log and would refuse the nodes that must send one. " +
 		"Set spec.trusteeWaivesEventLog, or set spec.keyBroker back to Builtin. They are: " + text.Some(names, maxNamed) + ".", nil
 }

@@ -101,10 +101,9 @@ func (r *reconciler) uninstall(ctx context.Context, p *kube.Pass, c *kube.Cluste
 	return 0, releaseFinalizer(ctx, p, c)
 }
 
-// cascade reads the traces. The collector may have removed its own finalizer long
-// before we look, but a child that we marked and that has no owner left can only
-// have been orphaned. One with another owner proves nothing: a foreground delete
-// strips our reference from those too.
+// cascade works out how the cluster object was deleted. The orphan finalizer may be gone by now, but a child
+// with our cluster-uid label and no owner can only have been orphaned. One with another owner proves nothing:
+// a foreground delete strips our reference from those too.
 func (r *reconciler) cascade(c *kube.Cluster, objects []*object) cascade {
 	_, seen := r.orphaning.Load(c.UID)
 	if seen || slices.ContainsFunc(objects, func(o *object) bool { return marked(o, c) && len(o.OwnerReferences) == 0 }) {

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/event"
@@ -77,7 +78,7 @@ func (g *guard) mark(ctx context.Context, p *kube.Pass, name string) (time.Durat
 	}
 	return 0, kube.Edit(ctx, p, c, func(c *kube.Cluster) {
 		if holds && fleet.Claimed(c) {
-			c.Labels = kube.With(c.Labels, v1alpha1.HoldsKeysLabel, "true")
+			metav1.SetMetaDataLabel(&c.ObjectMeta, v1alpha1.HoldsKeysLabel, "true")
 		} else {
 			delete(c.Labels, v1alpha1.HoldsKeysLabel)
 		}

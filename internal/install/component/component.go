@@ -110,8 +110,8 @@ const (
 // RandomKeyField is the entry of SessionSecret and of ChallengeSecret.
 const RandomKeyField = "key"
 
-// FormatFlag is given to each server's pod. A release that keeps state in annotations does not start
-// with it, so a pod that has it is none of those, whichever image it names.
+// FormatFlag is given to each server's pod. Release 0.1.0 exits on this flag, so a pod that has it cannot be
+// reading the annotations of format 1, whichever image it names.
 const FormatFlag = "typed-state"
 
 // OwnsSecret reports whether that name is one of those, or a managed certificate's.

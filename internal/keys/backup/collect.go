@@ -13,6 +13,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -212,6 +213,6 @@ func (b *Backup) Record(ctx context.Context, c *kube.Client) error {
 }
 
 func (b *Backup) annotate(c *kube.Cluster) {
-	c.Annotations = kube.With(c.Annotations, v1alpha1.BackupTimeAnnotation, b.Time.Format(time.RFC3339))
+	metav1.SetMetaDataAnnotation(&c.ObjectMeta, v1alpha1.BackupTimeAnnotation, b.Time.Format(time.RFC3339))
 	c.Annotations[v1alpha1.BackupKeysAnnotation] = KeysDigest(b.Machines)
 }

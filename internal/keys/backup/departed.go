@@ -48,7 +48,7 @@ func keysByMachine(aks []*v1alpha1.AttestationKey) map[string][]*v1alpha1.Attest
 
 // Succeed makes b the successor of an earlier snapshot, whose every released key it keeps.
 func (b *Backup) Succeed(earlier *Backup) {
-	// A Machine goes before its Secret does. A key that no Machine has is as good as gone.
+	// A deleted Machine disappears before its Secret does. Such a Secret counts as departed already.
 	owned := b.owners()
 	b.Secrets = slices.DeleteFunc(slices.Clone(b.Secrets), func(s *corev1.Secret) bool {
 		orphan := owned[s.Name] == nil && roleOf(s) == v1alpha1.RoleDiskKey

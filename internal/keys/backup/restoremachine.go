@@ -96,7 +96,7 @@ func (p *planner) contradiction(m, have *v1alpha1.Machine, secrets []*corev1.Sec
 	return ""
 }
 
-// caughtUp is have with the spec and state that go with the records that it lacks.
+// caughtUp adds to an existing Machine's spec what the backup's has and it lacks.
 func caughtUp(have, m *v1alpha1.Machine) *v1alpha1.Machine {
 	want := have.DeepCopy()
 	want.Spec.KeyGeneration = max(have.Spec.KeyGeneration, m.Spec.KeyGeneration)

@@ -263,8 +263,8 @@ func (r *rotator) bind(ctx context.Context, device luks.Device, old opening, pla
 	return r.open(ctx, device, func(t luks.Token) bool { return t.JWE == jwe })
 }
 
-// tidy does step 6. Unless this key has just been confirmed, it leaves the tokens of any
-// that is as new, which are someone else's doing or a later rotation's.
+// tidy does step 6. Right after a confirmation it removes every other token. Otherwise it removes only older
+// generations and drafts of this one, since the rest may be an administrator's or a later rotation's.
 func (r *rotator) tidy(ctx context.Context, device luks.Device, kept opening, confirmed bool) error {
 	header, tokens, err := r.tokens(ctx, device)
 	if err != nil {

@@ -30,8 +30,8 @@ type Input struct {
 	Machine *v1alpha1.Machine
 	// Enrollment is nil if there is no cluster object.
 	Enrollment *v1alpha1.Enrollment
-	// Filing is true while a node, so anyone at all, presents the key. Brought is what it has
-	// just shown of its TPM, or nil.
+	// Filing is true when the key comes through the registration server, which anyone can reach. Brought is the
+	// endorsement in that request, or nil.
 	Filing  bool
 	Brought *v1alpha1.Endorsement
 	// Rivals are the other AttestationKeys that name the Machine.
@@ -104,8 +104,7 @@ func Decide(in Input) Decision {
 	case d.Has(Closed) != nil:
 		d.Claim = v1alpha1.ClaimContested
 	case in.bound():
-		// A proof that came after the binding is recorded even if its EK is banned, because
-		// brokers look for a ban there alone.
+		// Record a late proof even if its EK is banned: the broker checks bans against the binding alone.
 		d.Write = in.record(d.Endorsement.ProvenEK())
 	}
 	return d
@@ -193,8 +192,8 @@ func (in Input) vouchedFor(e *v1alpha1.Endorsement) *Objection {
 	return nil
 }
 
-// noRival lets the oldest key have a new Machine. Of one that may have a disk already, nothing
-// says which key is its node's.
+// noRival settles two keys that name one Machine. If the Machine is new, the oldest key wins. If it may have a
+// disk already, we cannot tell which key is the node's, so an administrator must choose.
 func (in Input) noRival() *Objection {
 	m := in.Machine
 	if m == nil || in.bound() {
@@ -226,9 +225,9 @@ func (in Input) notInUse() *Objection {
 	return nil
 }
 
-// endorsement chooses between the one on record and the one that a node brings. Anyone who knows
-// the public key can file it first, fail in its name, or prove it with an endorsement key made in
-// software. And a node cannot take back a proof by leaving it out.
+// endorsement chooses between the stored one and the one in this request. The public key is no secret, so a
+// stranger can register it first, send a failing proof for it, or prove it with a software EK. So until the
+// key is bound a trusted proof replaces an untrusted one, and no request erases a stored proof.
 func (in Input) endorsement() *v1alpha1.Endorsement {
 	recorded, brought := in.Key.Spec.Endorsement, in.Brought
 	if !in.Filing {
@@ -290,7 +289,7 @@ func OpenToVTPM(m *v1alpha1.Machine, mode v1alpha1.EnrollmentMode, now time.Time
 		return false
 	case state.VTPMOpenUntil != nil && now.Before(state.VTPMOpenUntil.Time):
 		return true
-	case !m.Pending() || !m.KeyIsItsOwn(): // the label comes back with a restored copy, whose key is not its own
+	case !m.Pending() || !m.KeyIsItsOwn(): // a restored copy may have the label, but its key was made for another UID
 		return false
 	case !now.Before(m.CreationTimestamp.Add(VTPMWindow)):
 		return false

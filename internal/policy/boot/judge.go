@@ -23,7 +23,7 @@ type Verdict struct {
 	nearest *candidate
 }
 
-// Traits are what an approved boot has that one node may be allowed and another not.
+// Traits are the facts about an approved boot that package release compares with the Machine's history.
 type Traits struct {
 	EventLog bool
 	// FirstBoot is true if its command line has Ignition run.
@@ -219,8 +219,8 @@ func (j *judgement) checkPhase(events ...boot.Digest) *refusal {
 	return j.explained(11)
 }
 
-// checkVerbatim holds a boot of no known shape to its label, and to the rules that
-// need nothing from the image.
+// checkVerbatim is for an image whose label matches no boot chain that we know. It compares the registers with
+// the label, and applies the rules that need nothing from the image.
 func (j *judgement) checkVerbatim() *refusal {
 	events := boot.VerbatimEvents(*j.verbatim, 11)
 	if events == nil && j.EventLog && j.value(8) != boot.Zero {

@@ -62,9 +62,9 @@ func (p *platform) matches(s seen, l v1alpha1.Loaders) bool {
 	return found == true
 }
 
-// reaches searches for events that lead from the platform's keys to a bare value.
-// Any would prove the keys. It tries the likely ones: two entries of db at most, for
-// an option ROM and the first loader; then shim's level, and two signers at most.
+// reaches tests whether a PCR 7 with no log can follow from the platform's keys. Any sequence of later events
+// that gives the value proves that, so it tries the likely ones: two entries of db at most, for an option ROM
+// and the first loader; then shim's level, and two signers at most.
 func (p *platform) reaches(value boot.Digest, l v1alpha1.Loaders) bool {
 	return p.search(l, func(at boot.Register) bool { return at.Gives(value) })
 }

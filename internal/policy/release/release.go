@@ -20,12 +20,12 @@ import (
 	"github.com/tecoperator/tec-operator/internal/wire/kbs"
 )
 
-// Machine is a Machine, with what other objects say about it.
+// Machine adds to the API object the facts from its AttestationKey and its key Secret.
 type Machine struct {
 	*v1alpha1.Machine
 	// Registered is true if an AttestationKey names it and holds the key in its binding.
 	Registered bool
-	// Stored is what its Secret of the generation asked for holds, or the zero key.
+	// Stored is the disk key of the requested generation, or zero if its Secret is missing.
 	Stored kbs.DiskKey
 }
 
@@ -43,14 +43,14 @@ type Input struct {
 	Now       time.Time
 }
 
-// Refusal is a no.
+// Refusal says why no key is released.
 type Refusal struct {
 	Kind    kbs.ProblemKind
 	Reason  v1alpha1.Reason
 	Message string
 	// About are the Machines to record it on. Only a Machine's own TPM can change its status.
 	About []*v1alpha1.Machine
-	// Early is true if the cause may only be that the caller has yet to see an enrolment.
+	// Early is true if the caller's cache may lag behind an enrolment, so that asking again could succeed.
 	Early bool
 }
 
@@ -143,8 +143,8 @@ func (a asker) boundTo(m *v1alpha1.Machine) bool {
 	return m.BoundTo(a.AK) && (chosen == "" || chosen == a.AK)
 }
 
-// machinesOf sorts the Machines that are bound to the asker. It has lost those whose
-// AttestationKey is gone, or whose TPM is banned. A TPM that was enrolled again has several.
+// machinesOf splits the Machines that are bound to the asker into those that it may use and those that are
+// revoked, because the AttestationKey is gone or the TPM is banned. A TPM that enrolled twice has two.
 func (in Input) machinesOf(a asker) (own, revoked []*v1alpha1.Machine) {
 	for _, m := range in.Machines {
 		switch {
@@ -245,7 +245,7 @@ func CheckHistory(m *v1alpha1.Machine, boot bootpolicy.Traits, now time.Time) *R
 	return nil
 }
 
-// Grant is a yes.
+// Grant permits one key's release.
 type Grant struct {
 	Machine    *v1alpha1.Machine
 	Generation v1alpha1.KeyGeneration
@@ -265,8 +265,8 @@ func (g *Grant) Confirm() {
 	}
 }
 
-// Record is the Machine as it must be stored first, or nil if it is so already: no longer pending,
-// so that it cannot expire, and held to what it has now proven. Store it on the condition that
+// Record is the Machine to store before the key leaves, or nil if nothing changes. It has no pending label, so
+// that it cannot expire, and has any first event log, vTPM or confirmed key. Store it on the condition that
 // the Machine has not changed. Then of a release and an expiry, or of two vTPMs, exactly one wins.
 func (g *Grant) Record() *v1alpha1.Machine {
 	if !g.Machine.Pending() && reflect.DeepEqual(g.state, g.Machine.State()) {
@@ -281,8 +281,8 @@ func (g *Grant) Record() *v1alpha1.Machine {
 // ReasonStillPending is ForTrustee's answer for a Machine that could still expire.
 const ReasonStillPending v1alpha1.Reason = "StillPending"
 
-// ForTrustee says why no Trustee may hold a Machine's current key, or is "". Trustee verifies the
-// quote itself, so this asks all else that Decide would of the bound TPM, with no event log.
+// ForTrustee says why no Trustee may hold a Machine's current key, or is "". Trustee verifies the quote
+// itself. This runs Decide's other checks for the Machine's bound key, as for a boot with no event log.
 func ForTrustee(m Machine, banned binding.List, waiveEventLog bool) v1alpha1.Reason {
 	in := Input{ID: m.Spec.ID, Generation: m.CurrentGeneration(), Machines: []Machine{m}, Banned: banned}
 	switch {

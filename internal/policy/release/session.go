@@ -67,7 +67,7 @@ const saltSize = 24
 // cipher derives a key for one cookie. Anyone can make us seal a session, and under a single key
 // GCM's random nonces would collide in the end, after which cookies could be forged.
 //
-// Change the label with sealedSession, so that a replica of another version asks the node to start again.
+// Change the "tec session" number with sealedSession's fields. A node that crosses versions then starts again.
 func (k *SessionKey) cipher(salt []byte) (cipher.AEAD, error) {
 	derived, err := hkdf.Expand(sha256.New, k[:], "tec session 2"+string(salt), len(k))
 	if err != nil {

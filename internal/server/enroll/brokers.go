@@ -52,7 +52,7 @@ func (s *Server) readCA(ctx context.Context, secret string) ([]byte, error) {
 	}
 	var list corev1.SecretList // the broker's role has list, and no get
 	if err := s.Client.ListHere(ctx, &list, client.MatchingFields{"metadata.name": secret}); err != nil || len(list.Items) == 0 {
-		return nil, cmp.Or(err, errors.New("there is no such Secret"))
+		return nil, cmp.Or(err, errors.New("there is no Secret "+secret))
 	}
 	return list.Items[0].Data["ca.crt"], nil
 }

@@ -1,9 +1,19 @@
 package enroll
 
 import (
+	"cmp"
+	"context"
 	"encoding/base64"
+	"errors"
+	"fmt"
 
 	ignition "github.com/coreos/ignition/v2/config/v3_6/types"
+
+	"github.com/tecoperator/tec-operator/internal/fleet"
+	"github.com/tecoperator/tec-operator/internal/install/component"
+	"github.com/tecoperator/tec-operator/internal/kube"
+	"github.com/tecoperator/tec-operator/internal/text"
+	"github.com/tecoperator/tec-operator/internal/wire/pin"
 )
 
 // StubConfig is an Ignition config with nothing but its head. Ignition's own type
@@ -38,4 +48,29 @@ func Stub(address string, ca []byte) (stub StubConfig) {
 	stub.Ignition.Version = ignition.MaxVersion.String()
 	stub.Ignition.Config.Merge = []resource{{scheme + address + IgnitionPath}}
 	return stub
+}
+
+const maxCABundle = 1 << 20
+
+// StubFor takes the address and the CA from the cluster, unless they are given.
+func StubFor(ctx context.Context, c *kube.Client, address, caFile string) (stub StubConfig, _ error) {
+	cluster, err := fleet.FindCluster(ctx, c)
+	if err != nil {
+		return stub, err
+	} else if address == "" {
+		if address, err = component.RegisterAddress(cluster.Spec); err != nil {
+			return stub, fmt.Errorf("%w; or give --address", err)
+		}
+	}
+	var ca []byte
+	secret := component.Register.TLSSecret(cluster.Spec)
+	if caFile != "" {
+		ca, err = text.ReadFile(caFile, maxCABundle)
+	} else if secret != "" {
+		ca, err = (&Server{Client: c}).readCA(ctx, secret)
+	}
+	if ca = pin.Certificates(ca); err == nil && len(ca) == 0 && caFile+secret != "" {
+		err = errors.New(cmp.Or(caFile, "ca.crt of the Secret "+secret) + " holds no PEM certificate; --ca names a file with the CA that signed the server's")
+	}
+	return Stub(address, ca), err
 }

@@ -65,9 +65,9 @@ func (s *Snapshot) Load(o fleet.Objects) error {
 		s.secrets.Replace(items(append(slices.Clip(o.Secrets), s.session)...), ""))
 }
 
-// Change stands in for the API server when the broker records a release. It can hold a Machine to
-// an event log, for as long as this process runs or until the cluster has its own record of that.
-// What the cluster would have to know of, it refuses.
+// Change stands in for the API server when the broker records a release. It remembers a first event log until
+// a restart, or until a snapshot has it. It refuses a pending Machine and a new vTPM, which the cluster must
+// store.
 func (s *Snapshot) Change(before, after *v1alpha1.Machine) error {
 	s.loading.Lock()
 	defer s.loading.Unlock()

@@ -30,7 +30,7 @@ const crowded v1alpha1.Reason = "Crowded"
 var remedies = map[v1alpha1.Reason]string{
 	v1alpha1.ReasonAKNotApproved:    "No approved attestation key identifies these, so bind one",
 	v1alpha1.ReasonKeyUnavailable:   "These have no usable disk key, as their KeyReady condition explains",
-	v1alpha1.ReasonEventLogRequired: `These are held to an event log, which Trustee does not read, so set spec.trusteeWaivesEventLog or run "tec reset --event-log" on them`,
+	v1alpha1.ReasonEventLogRequired: `These must send an event log, which Trustee does not read, so set spec.trusteeWaivesEventLog or run "tec reset --event-log" on them`,
 	v1alpha1.ReasonVTPMRequired:     "These are bound to a confidential VM's vTPM, which only the built-in broker checks, so use that",
 	crowded:                         "The attestation keys of these are too like those of hundreds of others, so look for Machines that are not yours",
 }
@@ -177,7 +177,8 @@ func (p *plan) addMachines(machines []*v1alpha1.Machine, f facts) {
 			grant, stored.Registered = f.grants[claim{m.Spec.ID, m.Status.Binding.Fingerprint}]
 		}
 		why := release.ForTrustee(stored, f.banned, f.waiveLog)
-		// The reconciler of its AttestationKey ends a Machine's pending, and only then is the key sent.
+		// A pending Machine waits until the AttestationKey controller has removed that label, so that it cannot
+		// expire.
 		if !fleet.ValidID(m.Spec.ID) || (why == release.ReasonStillPending && !going) {
 			continue
 		}

@@ -79,13 +79,13 @@ func podTarget(pod *corev1.Pod) (t target, running bool) {
 	t = target{name: "the pod " + pod.Name, pod: pod.UID}
 	scheme := "http://"
 	for _, volume := range pod.Spec.Volumes {
-		if volume.Name == component.TrusteeTLSVolume && volume.Secret != nil {
+		if volume.Name == trustee.TLSVolume && volume.Secret != nil {
 			scheme, t.caSecret = "https://", volume.Secret.SecretName
 		}
 	}
 	t.endpoint = trustee.Endpoint{
 		URL:      scheme + net.JoinHostPort(pod.Status.PodIP, fmt.Sprint(port)),
-		Audience: trustee.PodAudience, ServerName: pod.Annotations[component.TrusteeServerNameAnnotation],
+		Audience: trustee.PodAudience, ServerName: pod.Annotations[trustee.ServerNameAnnotation],
 	}
 	return t, running
 }

@@ -626,7 +626,7 @@ spec:
                   rule: self == oldSelf
               trusteeWaivesEventLog:
                 description: |-
-                  Give Trustees the keys of Machines that are held to an event log, too. Trustee
+                  Give Trustees the keys of Machines that must send an event log, too. Trustee
                   reads none, so there such a node's initramfs and command line go unproven.
                 type: boolean
             type: object
