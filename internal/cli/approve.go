@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"strings"
 	"time"
 
 	"github.com/google/go-containerregistry/pkg/authn"
@@ -68,7 +69,7 @@ func approveCommand() *cobra.Command {
 				given++
 			}
 		}
-		digest, notADigest := boot.ParseDigest(fingerprint)
+		digest, notADigest := boot.ParseDigest(strings.ToLower(fingerprint))
 		switch {
 		case given != 1:
 			return errors.New("give one of an image's reference, --key, --platform and --vtpm")
