@@ -44,7 +44,7 @@ func (e *Env) AwaitGone(objects ...client.Object) {
 
 // ConditionsOf returns the conditions of any of our kinds.
 func ConditionsOf(obj client.Object) []metav1.Condition {
-	return reflect.ValueOf(obj).Elem().FieldByName("Status").FieldByName("Conditions").Interface().([]metav1.Condition)
+	return reflect.ValueOf(obj).Elem().FieldByName("Status").FieldByName("Conditions").Interface().([]metav1.Condition) //nolint:forcetypeassert // each of our kinds has them
 }
 
 // AwaitReason waits for a condition with that reason and those words, and returns its message.

@@ -33,7 +33,8 @@ func (e *Env) Inventory() map[string]client.Object {
 		&corev1.SecretList{}, &corev1.ConfigMapList{}, &corev1.ServiceList{}, &appsv1.DeploymentList{},
 	} {
 		e.Must(meta.EachListItem(List(e, l), func(item runtime.Object) error {
-			all[NameOf(item.(client.Object))] = item.(client.Object)
+			obj := item.(client.Object) //nolint:forcetypeassert // as every item of these lists is
+			all[NameOf(obj)] = obj
 			return nil
 		}))
 	}

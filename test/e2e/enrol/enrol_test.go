@@ -117,7 +117,9 @@ func TestEnrolmentToFirstKeyCostsFewWritesAndNoList(t *testing.T) {
 				// The first log raises the Machine's generation. The operator then renews
 				// KeyReady, in a race with the broker's status.
 				each++
-				w = slices.DeleteFunc(w, func(r harness.Request) bool { return r.Status == http.StatusConflict && r.Resource == "machines/status" })
+				w = slices.DeleteFunc(w, func(r harness.Request) bool {
+					return r.Status == http.StatusConflict && r.Resource == "machines/status"
+				})
 			}
 			// The first release also marks the cluster object, for the guard.
 			if len(w) > each*nodes+1 || len(w) < nodes {

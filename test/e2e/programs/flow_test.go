@@ -123,7 +123,7 @@ func TestNamedTLSSecretsAreServedAndNeverFallBackToHTTP(t *testing.T) {
 	e.Approve("a", e2e.Labelled(e2e.GoodBoot))
 
 	status, body := e.Request(http.DefaultClient, http.MethodGet, e.IgnitionURL+"/ignition-clevis-pin-trustee", "")
-	if e.Contains(body, "ca.crt", "not found"); status != http.StatusServiceUnavailable {
+	if e.Contains(body, "ca.crt", "there is no Secret tls"); status != http.StatusServiceUnavailable {
 		t.Fatalf("status %d with the Secret missing", status)
 	}
 	if _, err := harness.Get(e.Context(), "http://"+e.Cluster.Spec.PublicTrusteeAddr+"/healthz"); err == nil {

@@ -15,7 +15,6 @@ import (
 	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	ctrlclient "sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
 	"github.com/tecoperator/tec-operator/internal/controller"
@@ -399,7 +398,7 @@ func TestConfidentialVMIsNeverLeftToTrustee(t *testing.T) {
 	c.SetSpec(`"bootPolicy":{"requireConfidentialVM":true}`)
 	c.AwaitReason(c.Cluster, v1alpha1.TrusteeServesAll, v1alpha1.ReasonPolicyUnenforceable, "requireConfidentialVM")
 	awaitWithheld(c.Env, s, plain)
-	err := e2e.Plane.Client.Patch(c.Context(), c.Cluster, ctrlclient.RawPatch(types.MergePatchType, []byte(`{"spec":{"keyBroker":"Trustee"}}`)))
+	err := e2e.Plane.Client.Patch(c.Context(), c.Cluster, client.RawPatch(types.MergePatchType, []byte(`{"spec":{"keyBroker":"Trustee"}}`)))
 	c.Contains(fmt.Sprint(err), "Only the built-in broker")
 	next, waiting := c.Enrol(), c.Enrol()
 	c.Settle()
