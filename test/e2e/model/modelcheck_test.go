@@ -82,7 +82,7 @@ func (m *model) checkNothingIsLost(s snapshot) {
 	}
 }
 
-// checkObject says how obj has yet to converge: its owner, its finalizers or its conditions.
+// checkObject says how obj has yet to converge: its owner, finalizers, format or conditions.
 func (m *model) checkObject(s snapshot, obj client.Object) error {
 	if obj.GetDeletionTimestamp() != nil {
 		return fmt.Errorf("it is stuck on %v", obj.GetFinalizers())
@@ -92,6 +92,9 @@ func (m *model) checkObject(s snapshot, obj client.Object) error {
 			return fmt.Errorf("its owner %s is gone", ref.Name)
 		}
 	}
+	if o, ok := obj.(interface{ Migrated() bool }); ok && s.active != nil && !o.Migrated() {
+		return errors.New("it has no typed state")
+	}
 	adopted := e2e.Unless(s.active == nil || e2e.Controls(s.active, obj), "it is not adopted")
 	reason := func(kind v1alpha1.ConditionType, want v1alpha1.Reason) error {
 		got := kube.ReasonOf(e2e.ConditionsOf(obj), kind)
@@ -100,7 +103,8 @@ func (m *model) checkObject(s snapshot, obj client.Object) error {
 	switch o := obj.(type) {
 	case *kube.Cluster:
 		if s.active == nil || s.active == o {
-			return errors.Join(e2e.Unless(s.active == o, "it is not active"), reason(v1alpha1.Installed, v1alpha1.ReasonInstallationCompleted))
+			return errors.Join(e2e.Unless(s.active == o, "it is not active"),
+				reason(v1alpha1.Installed, v1alpha1.ReasonInstallationCompleted), reason(v1alpha1.UpToDate, v1alpha1.ReasonUpToDate))
 		}
 		return reason(v1alpha1.Installed, v1alpha1.ReasonNonUnique)
 	case *v1alpha1.ApprovedImage:
