@@ -73,10 +73,27 @@ func (c *cluster) awaitUpToDate(reason v1alpha1.Reason, words ...string) {
 	})
 }
 
-// stateAnnotations are those of format 1 that decide a verdict or a deletion, by KIND/NAME.
+type migrant interface {
+	client.Object
+	Migrated() bool
+}
+
+// migrants are the Machines and the AttestationKeys, by name.
+func (c *cluster) migrants() map[string]migrant {
+	all := map[string]migrant{}
+	for _, m := range e2e.List(c.Env, &v1alpha1.MachineList{}).Items {
+		all[m.Name] = &m
+	}
+	for _, ak := range e2e.List(c.Env, &v1alpha1.AttestationKeyList{}).Items {
+		all[ak.Name] = &ak
+	}
+	return all
+}
+
+// stateAnnotations are those of format 1 that decide a verdict or a deletion.
 func (c *cluster) stateAnnotations() map[string]string {
 	found := map[string]string{}
-	for name, obj := range c.Inventory() {
+	for name, obj := range c.migrants() {
 		for _, key := range []string{"vtpm", "vtpm-open-until", "event-log-since", "key-confirmed", "key-chosen-by", "claim"} {
 			if value, set := obj.GetAnnotations()[v1alpha1.Group+"/"+key]; set {
 				found[name+" "+key] = value
@@ -93,8 +110,8 @@ func (c *cluster) checkNotMigrated(annotations map[string]string) {
 		c.Fatalf("the annotations are %v, and were %v", now, annotations)
 	}
 	// A field would hide what an old pod goes on to write in an annotation.
-	for name, obj := range c.Inventory() {
-		if typed, ok := obj.(interface{ Migrated() bool }); ok && typed.Migrated() {
+	for name, obj := range c.migrants() {
+		if obj.Migrated() {
 			c.Fatalf("%s has been migrated", name)
 		}
 	}
@@ -120,11 +137,15 @@ func (c *cluster) migrated() error {
 		errs = append(errs, e2e.Unless(ak.Spec.Claim == want, fmt.Sprintf("%s has the claim %q, not %s", ak.Name, ak.Spec.Claim, want)))
 	}
 	errs = append(errs, e2e.Unless(len(aks) == 14, "an AttestationKey has come or gone"))
-	for name := range nodes() {
+	stored := map[string]*v1alpha1.MachineState{}
+	for _, m := range e2e.List(c.Env, &v1alpha1.MachineList{}).Items {
+		stored[m.Spec.ID] = m.Spec.State
+	}
+	for name, n := range nodes() {
 		if name == "early" { // it has no Machine
 			continue
 		}
-		if got, want := e2e.Get(c.Env, c.machineOf(name)).Spec.State, c.states[name]; !equality.Semantic.DeepEqual(got, &want) {
+		if got, want := stored[n.ID], c.states[name]; !equality.Semantic.DeepEqual(got, &want) {
 			errs = append(errs, fmt.Errorf("%s has the state %+v, not %+v", name, got, want))
 		}
 	}

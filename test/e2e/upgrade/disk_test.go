@@ -30,12 +30,10 @@ func oldDisk(t *testing.T) string {
 	return disk
 }
 
-// The token names a broker that is long gone, so this takes the agent's steps but for the request.
-func TestOldTokenOpensWithTheMigratedKey(t *testing.T) {
+// The token names a broker that is long gone, so the agent itself must not be given it.
+func TestOldTokenOpensWithItsStoredKey(t *testing.T) {
 	c, n := newCluster(t), nodes()["disk"]
 	c.load()
-	c.startOperator()
-	c.Await(c.migrated)
 
 	header, err := luks.Device(oldDisk(t)).Header(t.Context())
 	if c.Must(err); len(header.Tokens) != 1 || header.Tokens[0].JWE != string(readFixture("token.jwe")) {
