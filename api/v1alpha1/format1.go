@@ -54,7 +54,8 @@ func (m *Machine) annotatedTime(name string) *metav1.Time {
 		return nil
 	}
 	at, _ := time.Parse(time.RFC3339, strings.TrimSpace(typed))
-	return new(metav1.Unix(max(at.Unix(), 0), 0)) // the zero time would be stored as no time
+	const endOfYear9999 = 253402300799
+	return new(metav1.Unix(min(max(at.Unix(), 0), endOfYear9999), 0)) // the API can store no other, and takes the zero time for none
 }
 
 // SetState keeps the Machine in the format that it has.

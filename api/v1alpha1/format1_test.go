@@ -169,7 +169,7 @@ func TestAnAdoptionMovesToItsLabel(t *testing.T) {
 
 func FuzzMigration(f *testing.F) {
 	f.Add(uint8(0xff), someKey, noon, "2026-03-04T13:00:00.5+01:00", "3", someKey+" ada")
-	f.Add(uint8(0x15), "None", "", "9999-12-31T23:59:59Z", "+03", someKey)
+	f.Add(uint8(0x15), "None", "", "9999-12-31T23:59:59-01:00", "+03", someKey)
 	f.Fuzz(func(t *testing.T, present uint8, vtpm, openUntil, since, confirmed, chosenBy string) {
 		have := annotations{}
 		for i, a := range [][2]string{{"vtpm", vtpm}, {"vtpm-open-until", openUntil}, {"event-log-since", since}, {"key-confirmed", confirmed}, {"key-chosen-by", chosenBy}} {

@@ -127,7 +127,9 @@ func (l *Log) readEvent(r *logReader, sizes map[tpm2.TPMAlgID]uint32) error {
 		if !listed && !r.short {
 			return fmt.Errorf("uses the hash algorithm %#04x, which the header does not list", uint16(algorithm))
 		}
-		if digest := r.bytes(size); algorithm == tpm2.TPMAlgSHA256 {
+		if digest := r.bytes(size); algorithm == tpm2.TPMAlgSHA256 && event.digest != "" {
+			return errors.New("has two SHA-256 digests")
+		} else if algorithm == tpm2.TPMAlgSHA256 {
 			event.digest = boot.FromBytes([sha256.Size]byte(digest))
 		}
 	}

@@ -38,6 +38,7 @@ func TestBadLogsNameTheCause(t *testing.T) {
 		"has 200 digests":                   with(event+8, 200),
 		"algorithm 0x0004":                  with(event+12, 4),
 		"has no SHA-256 digest":             slices.Concat(one[:event+8], make([]byte, 4), one[event+46:]),
+		"has two SHA-256 digests":           slices.Concat(with(event+8, 2)[:event+46], one[event+12:]),
 		"is cut short":                      with(event+46, 0xff, 0xff, 0xff, 0xff),
 	} {
 		if _, err := evidence.ParseLog(raw); err == nil || !strings.Contains(err.Error(), cause) {
