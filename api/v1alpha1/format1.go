@@ -3,7 +3,9 @@ package v1alpha1
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -27,6 +29,10 @@ const (
 	generatedForAnnotation  = Group + "/generated-for"
 )
 
+// migratedLabel outlasts the field if an old CRD is put back, which drops that without a word. Such
+// an object has lost its state, and is not of format 1: it grants nothing until an administrator acts.
+const migratedLabel = Group + "/migrated"
+
 var fingerprintForm = regexp.MustCompile(`^sha256:[0-9a-f]{64}$`)
 
 // State is the Machine's, in either format. An annotation that does not parse keeps the effect
@@ -34,6 +40,8 @@ var fingerprintForm = regexp.MustCompile(`^sha256:[0-9a-f]{64}$`)
 func (m *Machine) State() (s MachineState) {
 	if m.Spec.State != nil {
 		return *m.Spec.State
+	} else if m.Labels[migratedLabel] != "" {
+		return MachineState{VTPM: NoVTPM}
 	}
 	if typed, held := m.Annotations[vtpmAnnotation]; held {
 		s.VTPM = cmp.Or(VTPMKey(fingerprintForm.FindString(strings.ToLower(strings.TrimSpace(typed)))), NoVTPM)
@@ -64,9 +72,9 @@ func (m *Machine) SetState(s MachineState) {
 		m.Spec.State = &s
 		return
 	}
-	m.DropAnnotations()
+	delete(m.Labels, migratedLabel)
 	set := func(present bool, name, value string) {
-		if present {
+		if delete(m.Annotations, name); present {
 			metav1.SetMetaDataAnnotation(&m.ObjectMeta, name, value)
 		}
 	}
@@ -84,11 +92,14 @@ func (m *Machine) Migrated() bool { return m.Spec.State != nil }
 // Migrate copies the annotations to the field.
 func (m *Machine) Migrate() { m.Spec.State = new(m.State()) }
 
-// DropAnnotations removes those of format 1.
-func (m *Machine) DropAnnotations() {
-	for _, name := range []string{vtpmAnnotation, vtpmOpenUntilAnnotation, eventLogSinceAnnotation, keyConfirmedAnnotation, keyChosenByAnnotation} {
-		delete(m.Annotations, name)
-	}
+// EndFormat1 removes the annotations, once the field is known to be stored.
+func (m *Machine) EndFormat1() {
+	endFormat1(&m.ObjectMeta, vtpmAnnotation, vtpmOpenUntilAnnotation, eventLogSinceAnnotation, keyConfirmedAnnotation, keyChosenByAnnotation)
+}
+
+func endFormat1(obj *metav1.ObjectMeta, annotations ...string) {
+	maps.DeleteFunc(obj.Annotations, func(name, _ string) bool { return slices.Contains(annotations, name) })
+	metav1.SetMetaDataLabel(obj, migratedLabel, "true")
 }
 
 // Format1KeyMadeFor is the Machine for which a key Secret of format 1 says that it was made. The operator
@@ -107,7 +118,7 @@ func (a *AttestationKey) Claim() Claim {
 		return a.Spec.Claim
 	case typed == "contested":
 		return ClaimContested
-	case claimed || a.LeftByUpstream():
+	case claimed || a.Labels[migratedLabel] != "" || a.LeftByUpstream():
 		return ClaimEarly
 	}
 	return ClaimVouched
@@ -124,7 +135,10 @@ func (a *AttestationKey) LeftByUpstream() bool {
 func (a *AttestationKey) SetClaim(c Claim) {
 	if a.Migrated() {
 		a.Spec.Claim = c
-	} else if a.DropAnnotations(); c != ClaimVouched {
+		return
+	}
+	delete(a.Labels, migratedLabel)
+	if delete(a.Annotations, claimAnnotation); c != ClaimVouched {
 		metav1.SetMetaDataAnnotation(&a.ObjectMeta, claimAnnotation, strings.ToLower(string(c)))
 	}
 }
@@ -135,8 +149,8 @@ func (a *AttestationKey) Migrated() bool { return a.Spec.Claim != "" }
 // Migrate copies the annotation to the field.
 func (a *AttestationKey) Migrate() { a.Spec.Claim = a.Claim() }
 
-// DropAnnotations removes that of format 1.
-func (a *AttestationKey) DropAnnotations() { delete(a.Annotations, claimAnnotation) }
+// EndFormat1 removes the annotation, once the field is known to be stored.
+func (a *AttestationKey) EndFormat1() { endFormat1(&a.ObjectMeta, claimAnnotation) }
 
 // AdoptedBy is the cluster object that last owned a child, or "". Format 1 had an annotation of
 // the label's name, and only the operator reads either.

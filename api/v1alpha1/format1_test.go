@@ -46,7 +46,7 @@ func checkMigration(t *testing.T, m *v1alpha1.Machine, want state) {
 		{"as it was", func() {}, false},
 		{"written back", func() { m.SetState(m.State()) }, false},
 		{"migrated", func() { m.Migrate() }, true},
-		{"without its annotations", func() { m.DropAnnotations() }, true},
+		{"without its annotations", func() { m.EndFormat1() }, true},
 		{"written back to the field", func() { m.SetState(m.State()) }, true},
 	} {
 		step.do()
@@ -136,7 +136,7 @@ func TestAClaimIsTheSameInBothFormats(t *testing.T) {
 		ak := &v1alpha1.AttestationKey{ObjectMeta: c.have}
 		before := ak.Claim()
 		ak.Migrate()
-		if ak.DropAnnotations(); before != c.want || ak.Claim() != c.want || !ak.Migrated() || ak.Annotations[prefix+"claim"] != "" {
+		if ak.EndFormat1(); before != c.want || ak.Claim() != c.want || !ak.Migrated() || ak.Annotations[prefix+"claim"] != "" {
 			t.Errorf("%s: %s, and then %+v", name, before, ak)
 		}
 	}

@@ -49,7 +49,7 @@ type Fingerprint string
 
 // MachineSpec identifies the node.
 //
-// +kubebuilder:validation:XValidation:rule="has(self.state) || !has(oldSelf.state) || !(has(oldSelf.state.vtpm) || has(oldSelf.state.eventLogSince) || has(oldSelf.state.confirmedKeyGeneration))",message="spec.state cannot be left out; use tec reset to lower it"
+// +kubebuilder:validation:XValidation:rule="has(self.state) || !has(oldSelf.state)",message="spec.state cannot be left out; use tec reset to lower it"
 type MachineSpec struct {
 	// The node's id, usually a UUID. Its disk key is in the Secret of this name,
 	// and is served as default/ID/root.

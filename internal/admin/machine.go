@@ -120,7 +120,7 @@ func RevokeVTPM(c *kube.Client, m *v1alpha1.Machine) *Change {
 	}
 }
 
-// ResetVTPM unbinds a Machine's vTPM, and closes any window for one.
+// ResetVTPM unbinds a Machine's vTPM, and closes an administrator's window for one.
 func ResetVTPM(c *kube.Client, m *v1alpha1.Machine) *Change {
 	return &Change{
 		Question: fmt.Sprintf("Give the disk of %s back to its registered attestation key, which no hardware report vouches for?", m.Name),

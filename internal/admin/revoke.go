@@ -16,6 +16,7 @@ import (
 	"github.com/tecoperator/tec-operator/internal/kube"
 	"github.com/tecoperator/tec-operator/internal/policy/binding"
 	bootpolicy "github.com/tecoperator/tec-operator/internal/policy/boot"
+	"github.com/tecoperator/tec-operator/internal/policy/release"
 	"github.com/tecoperator/tec-operator/internal/report"
 	"github.com/tecoperator/tec-operator/internal/text"
 )
@@ -81,19 +82,21 @@ type Ban struct {
 
 // BanEKs takes each TPM by its endorsement key's fingerprint, or by its Machine.
 func BanEKs(ctx context.Context, c *kube.Client, typed []string) (*Ban, error) {
-	b := &Ban{Stranded: []string{}}
+	b, banned := &Ban{Stranded: []string{}}, binding.List{}
 	for _, one := range typed {
 		key, err := findEK(ctx, c, one)
 		if err != nil {
 			return nil, err
 		}
-		b.EKs = append(b.EKs, key)
+		b.EKs, banned[key] = append(b.EKs, key), true
 	}
 	var machines v1alpha1.MachineList
 	err := c.ListHere(ctx, &machines)
 	for _, m := range machines.Items {
-		if m.Status.Binding != nil && slices.Contains(b.EKs, m.Status.Binding.EK) {
+		if release.ShutOutBy(banned, &m) {
 			b.Stranded = append(b.Stranded, m.Name)
+		} else if m.Status.Binding != nil && banned[m.Status.Binding.EK] && m.State().VTPM != "" {
+			b.Note = "a ban does not reach a confidential VM's vTPM; run: tec revoke --vtpm " + m.Name
 		}
 	}
 	b.Question = "Ban " + text.Count(len(b.EKs), "TPM") + "?"

@@ -6,7 +6,8 @@ import (
 	"sync"
 )
 
-// ballast is never touched, so it takes no memory. The collector counts it all the same.
+// ballast is never touched, so it takes no memory. The collector counts it all the same, and so runs
+// less often on a small heap. Without it the benchmark's unlock costs a fifth more, and more still with TLS.
 var ballast []byte //nolint:unused // it only has to exist
 
 // tuneCollector is for a program that holds a fleet. By default Go lets the heap double between

@@ -19,7 +19,7 @@ func resetCommand() *cobra.Command {
 		Short: "Forget a Machine's event log or vTPM",
 		Long: "With --event-log, forget that the node has sent an event log, so that it may boot with\n" +
 			"the stock pin, get its key from a Trustee, or be installed again.\n\n" +
-			"With --vtpm, unbind its vTPM, and close any window for one. The disk goes back to the\n" +
+			"With --vtpm, unbind its vTPM, and close a window from \"tec approve\". The disk goes back to the\n" +
 			"attestation key that the node registered.",
 		Example: "  tec reset --event-log machine-1f0c",
 		Args:    cobra.MinimumNArgs(1), ValidArgsFunction: where.complete(v1alpha1.MachineKind),

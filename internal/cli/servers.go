@@ -53,9 +53,6 @@ func serverCommand(which *component.Server) *cobra.Command {
 	}
 	cmd.RunE = work(func(cmd *cobra.Command, _ []string) (err error) {
 		tuneCollector()
-		if which == component.Broker {
-			relaxTimers()
-		}
 		o.Log = logger()
 		if snapshot.File == "" {
 			if o.Target, err = where.connect(); err != nil {

@@ -70,6 +70,7 @@ func (c *Cache) Library(ctx context.Context, settings v1alpha1.Collateral) vendo
 		}
 		for _, d := range settings.Documents {
 			if strings.EqualFold(strings.TrimSpace(d.URL), url) { // Intel prints an FMSPC in either case
+				d.IssuerChain = string(text.Pasted([]byte(d.IssuerChain)))
 				consider("the supplied copy", d)
 			}
 		}

@@ -189,7 +189,7 @@ func TestSuppliedCollateralIsReadInEachFormThatToolsGive(t *testing.T) {
 			} else if i%2 == 0 {
 				d.IssuerChain = "TCB-Info-Issuer-Chain: " + d.IssuerChain + "\r\n"
 			} else {
-				d.IssuerChain = strings.ReplaceAll(fixture.Must(url.PathUnescape(d.IssuerChain)), "\n", "\r\n")
+				d.IssuerChain = strings.ReplaceAll(fixture.Must(url.PathUnescape(d.IssuerChain)), "\n", "\r\n  ")
 			}
 			d.URL = " " + strings.ToUpper(d.URL) + "\n"
 			documents[i] = d

@@ -21,7 +21,7 @@ func Migrate[T any, P interface {
 	kube.Object[T]
 	Migrated() bool
 	Migrate()
-	DropAnnotations()
+	EndFormat1()
 }](ctx context.Context, p *kube.Pass, obj P) error {
 	if !obj.Migrated() {
 		if cluster, err := ReadCluster(ctx, p.ListCached); err != nil || !UpToDate(cluster) {
@@ -36,7 +36,7 @@ func Migrate[T any, P interface {
 			return errors.New("the migration was dropped: " + OldCRDs)
 		}
 	}
-	return kube.Edit(ctx, p, obj, P.DropAnnotations)
+	return kube.Edit(ctx, p, obj, P.EndFormat1)
 }
 
 // OldCRDs says what to do when the API server drops a field.

@@ -69,7 +69,7 @@ func (s *site) enrol(n *node) error {
 		return err
 	}
 	n.id = enrolment.ID
-	if err := c.Register(s.b.Context(), n.tpm.PEM(), n.id); err != nil || s.cluster.Spec.UsesTrustee() {
+	if err := harness.Register(s.b.Context(), c, n.tpm.PEM(), n.id); err != nil || s.cluster.Spec.UsesTrustee() {
 		return err
 	}
 	return s.unlock(n, s.broker, true)

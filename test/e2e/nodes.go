@@ -53,7 +53,7 @@ func (e *Env) Ignite() harness.Enrolment {
 
 // Register sends the node's attestation key to the server at AKURL.
 func (e *Env) Register(n Node) error {
-	return e.AgentClient(e.AKURL).Register(e.Context(), n.TPM.PEM(), n.ID)
+	return harness.Register(e.Context(), e.AgentClient(e.AKURL), n.TPM.PEM(), n.ID)
 }
 
 // UnlockAt asks the broker at url for the node's key, once.

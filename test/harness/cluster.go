@@ -14,6 +14,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
+	"github.com/tecoperator/tec-operator/internal/node/agent"
 	"github.com/tecoperator/tec-operator/internal/wire/pin"
 )
 
@@ -91,4 +92,10 @@ func EnrolWith(ctx context.Context, c *http.Client, registerURL string) (Enrolme
 	}
 	e.ID = path.Base(path.Dir(e.Path))
 	return e, nil
+}
+
+// Register sends an attestation key to the client's URL, as the stock pin does.
+func Register(ctx context.Context, c *agent.Client, akPEM, machineID string) error {
+	_, err := c.Enrol(ctx, pin.RegisterRequest{AttestationKey: akPEM, UUID: machineID}, nil)
+	return err
 }

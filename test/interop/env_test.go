@@ -240,7 +240,7 @@ type node struct {
 func (e *env) register(id, akPEM string) error {
 	c := must(agent.NewClient(pin.Server{URL: e.url(component.AKRegister) + "/register-ak"}))
 	defer c.Close()
-	return c.Register(e.ctx, akPEM, id)
+	return harness.Register(e.ctx, c, akPEM, id)
 }
 
 func (e *env) enrol(tpm *fixture.SoftTPM) node {

@@ -22,6 +22,7 @@ import (
 	"github.com/tecoperator/tec-operator/internal/attest/ek"
 	"github.com/tecoperator/tec-operator/internal/fleet"
 	"github.com/tecoperator/tec-operator/internal/kube"
+	"github.com/tecoperator/tec-operator/internal/policy/release"
 	"github.com/tecoperator/tec-operator/internal/upstream"
 )
 
@@ -29,7 +30,7 @@ var enrollmentChanged = predicate.Funcs{UpdateFunc: func(e event.UpdateEvent) bo
 	before, okBefore := e.ObjectOld.(*kube.Cluster)
 	after, okAfter := e.ObjectNew.(*kube.Cluster)
 	return okBefore && okAfter && (!reflect.DeepEqual(before.Spec.Enrollment, after.Spec.Enrollment) ||
-		before.Spec.BootPolicy.RequireConfidentialVM != after.Spec.BootPolicy.RequireConfidentialVM)
+		release.BeyondTrustee(before.Spec.BootPolicy) != release.BeyondTrustee(after.Spec.BootPolicy))
 }}
 
 type reconciler struct{ pendingTTL time.Duration }

@@ -13,6 +13,7 @@ import (
 	"github.com/tecoperator/tec-operator/internal/fleet"
 	"github.com/tecoperator/tec-operator/internal/kube"
 	"github.com/tecoperator/tec-operator/internal/policy/binding"
+	"github.com/tecoperator/tec-operator/internal/policy/release"
 )
 
 // verdict is the Approved condition, and what goes with it.
@@ -97,4 +98,19 @@ func bind(ctx context.Context, p *kube.Pass, m *v1alpha1.Machine, status v1alpha
 		log.FromContext(ctx).Info("bound", "machine", m.Name, "ak", key)
 	}
 	return err
+}
+
+// releaseToTrustee keeps the Machine of an approved key from expiring, if a
+// Trustee is to have its disk key. Trustee never tells us of a release, so a key counts
+// as released once it is sent, and none is sent while its Machine is pending. m may be nil.
+func releaseToTrustee(ctx context.Context, p *kube.Pass, m *v1alpha1.Machine) error {
+	if m == nil || !m.Pending() || m.Status.Key == nil {
+		return nil
+	}
+	// Under some boot policies no Trustee gets a key. The Machine then stays pending, and so open to a vTPM.
+	if c, err := fleet.ReadCluster(ctx, p.ListCached); err != nil || c == nil || !c.Spec.UsesTrustee() || release.BeyondTrustee(c.Spec.BootPolicy) != "" {
+		return err
+	}
+	// This and expiry both carry the Machine's resourceVersion, so exactly one wins.
+	return kube.Edit(ctx, p, m, func(m *v1alpha1.Machine) { delete(m.Labels, v1alpha1.PendingLabel) })
 }

@@ -119,7 +119,7 @@ func (r *reconciler) cascade(c *kube.Cluster, objects []*object) cascade {
 }
 
 func marked(o *object, c *kube.Cluster) bool {
-	return v1alpha1.AdoptedBy(o) == c.UID
+	return v1alpha1.AdoptedBy(o) == c.UID && (o.Labels[v1alpha1.ClusterUIDLabel] != "" || !fleet.UpToDate(c))
 }
 
 // orphan strips the references that were written too late for the collector to see.

@@ -18,20 +18,8 @@ const maxChainFile = 32 << 10
 // Activator is a TPM that can answer a challenge.
 type Activator func(*pin.Challenge) ([]byte, error)
 
-// Register sends the attestation key to the registration URL, as the stock pin does.
-func (c *Client) Register(ctx context.Context, akPEM, machineID string) error {
-	_, err := c.Enrol(ctx, pin.RegisterRequest{AttestationKey: akPEM, UUID: machineID}, nil)
-	return err
-}
-
-// Enrol sends the request, and answers the challenge if one comes. The message says
-// why the key waits, if it does.
-func (c *Client) Enrol(ctx context.Context, req pin.RegisterRequest, activate Activator) (message string, err error) {
-	answer, err := c.enrol(ctx, req, activate)
-	return answer.Message, err
-}
-
-func (c *Client) enrol(ctx context.Context, req pin.RegisterRequest, activate Activator) (pin.RegisterAnswer, error) {
+// Enrol sends the attestation key to the registration URL, and answers the challenge if one comes.
+func (c *Client) Enrol(ctx context.Context, req pin.RegisterRequest, activate Activator) (pin.RegisterAnswer, error) {
 	for {
 		var answer pin.RegisterAnswer
 		body, err := send(ctx, c, http.MethodPut, "", &req)
@@ -77,7 +65,7 @@ func (a *agent) register(ctx context.Context, settings pin.Settings, to pin.Regi
 		return secret, nil
 	}
 	err = a.retry(ctx, settings, []pin.Server{to.Server}, func(c *Client) error {
-		answer, err := c.enrol(ctx, req, activate)
+		answer, err := c.Enrol(ctx, req, activate)
 		if waiting = answer.Waiting; answer.Message != "" {
 			a.say("%s: %s", to.URL, answer.Message)
 		}

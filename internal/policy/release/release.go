@@ -6,6 +6,8 @@
 package release
 
 import (
+	"cmp"
+	"errors"
 	"fmt"
 	"reflect"
 	"slices"
@@ -276,6 +278,23 @@ func (g *Grant) Record() *v1alpha1.Machine {
 	delete(m.Labels, v1alpha1.PendingLabel)
 	m.SetState(g.state)
 	return m
+}
+
+// Offline says why a broker that cannot store Record must keep the key, or is nil.
+func Offline(before, record *v1alpha1.Machine) error {
+	if before.Pending() {
+		return errors.New("this Machine was still enrolling when the snapshot was taken, so the cluster may expire its key")
+	} else if before.State().VTPM != record.State().VTPM {
+		return errors.New("a broker that serves a snapshot binds no vTPM")
+	}
+	return nil
+}
+
+// ShutOutBy reports whether these bans take the disk from the Machine's bound key.
+func ShutOutBy(banned binding.List, m *v1alpha1.Machine) bool {
+	in := Input{Machines: []Machine{{Machine: m, Registered: true}}, Banned: banned}
+	_, revoked := in.machinesOf(asker{AK: cmp.Or(m.Status.Binding, &v1alpha1.Binding{}).Fingerprint})
+	return len(revoked) > 0
 }
 
 // ReasonStillPending is ForTrustee's answer for a Machine that could still expire.

@@ -93,6 +93,7 @@ func (s *Server) enrol(ctx context.Context) (*ignition.Config, error) {
 	}
 	if kube.SetOwner(machine, cluster); fleet.UpToDate(cluster) {
 		machine.Migrate()
+		machine.EndFormat1()
 	}
 	if err := s.Client.Create(ctx, machine); err != nil {
 		return nil, fmt.Errorf("creating the Machine: %w", err)

@@ -144,6 +144,7 @@ func (s *Server) file(ctx context.Context, cluster *kube.Cluster, spec v1alpha1.
 	}
 	if ak.Spec.Endorsement = d.Endorsement; fleet.UpToDate(cluster) {
 		ak.Migrate()
+		ak.EndFormat1()
 	}
 	ak.SetClaim(d.Claim)
 	kube.SetOwner(ak, owner)

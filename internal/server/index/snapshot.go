@@ -66,17 +66,13 @@ func (s *Snapshot) Load(o fleet.Objects) error {
 }
 
 // Change stands in for the API server when the broker records a release. It remembers a first event log until
-// a restart, or until a snapshot has it. It refuses a pending Machine and a new vTPM, which the cluster must
-// store.
+// a restart, or until a snapshot has it.
 func (s *Snapshot) Change(before, after *v1alpha1.Machine) error {
 	s.loading.Lock()
 	defer s.loading.Unlock()
-	switch now := s.Machine(before.Name); {
-	case before.Pending():
-		return errors.New("this Machine was still enrolling when the snapshot was taken, so the cluster may expire its key")
-	case before.State().VTPM != after.State().VTPM:
-		return errors.New("a broker that serves a snapshot binds no vTPM")
-	case now != before:
+	if err := release.Offline(before, after); err != nil {
+		return err
+	} else if s.Machine(before.Name) != before {
 		return apierrors.NewConflict(schema.GroupResource{}, before.Name, errors.New("another snapshot has been loaded"))
 	}
 	s.logged[after.UID] = after.State().EventLogSince

@@ -9,6 +9,7 @@ import (
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
 	"github.com/tecoperator/tec-operator/test/e2e"
 	"github.com/tecoperator/tec-operator/test/fixture"
+	"github.com/tecoperator/tec-operator/test/harness"
 )
 
 func TestABanHoldsWhenTheNodeLeavesItsEndorsementOut(t *testing.T) {
@@ -22,7 +23,7 @@ func TestABanHoldsWhenTheNodeLeavesItsEndorsementOut(t *testing.T) {
 		t.Fatal("a banned key was approved:", said)
 	}
 	e.Patch(m, fmt.Sprintf(`{"spec":{"attestationKeyFingerprint":%q}}`, ak.Status.Fingerprint))
-	e.Refused(e.AgentClient(e.AKURL).Register(e.Context(), ak.Spec.PublicKey, enrolment.ID), http.StatusForbidden, "is banned")
+	e.Refused(harness.Register(e.Context(), e.AgentClient(e.AKURL), ak.Spec.PublicKey, enrolment.ID), http.StatusForbidden, "is banned")
 	if e2e.Get(e, m).Status.Binding != nil {
 		t.Fatal("a banned TPM is bound")
 	}
@@ -30,7 +31,7 @@ func TestABanHoldsWhenTheNodeLeavesItsEndorsementOut(t *testing.T) {
 	// With the ban lifted, the server binds it with the endorsement key that it proved before.
 	e.Operator.Kill()
 	e.SetSpec(`"enrollment":{"bannedEKs":null}`)
-	e.Must(e.AgentClient(e.AKURL).Register(e.Context(), ak.Spec.PublicKey, enrolment.ID))
+	e.Must(harness.Register(e.Context(), e.AgentClient(e.AKURL), ak.Spec.PublicKey, enrolment.ID))
 	if b := e2e.Get(e, m).Status.Binding; b == nil || b.EK != ak.Status.EKFingerprint {
 		t.Fatalf("%+v", b)
 	}

@@ -111,13 +111,13 @@ func TestEachKeyThatIsNotEndorsedWaitsWithItsOwnReason(t *testing.T) {
 	replicas := []string{e.AKURL, e.StartServer(component.AKRegister, 0, nil) + "/register-ak"}
 	register := func(id, key string, claim *pin.Endorsement, activate func(*pin.Challenge) ([]byte, error)) string {
 		c := e.AgentClient(replicas[0])
-		message, err := c.Enrol(e.Context(), pin.RegisterRequest{AttestationKey: key, UUID: id, Endorsement: claim}, func(challenge *pin.Challenge) ([]byte, error) {
+		answer, err := c.Enrol(e.Context(), pin.RegisterRequest{AttestationKey: key, UUID: id, Endorsement: claim}, func(challenge *pin.Challenge) ([]byte, error) {
 			c.URL = replicas[1]
 			secret, _ := activate(challenge)
 			return secret, nil
 		})
 		e.Must(err)
-		return message
+		return answer.Message
 	}
 
 	borrowed := fixture.Must(device.Endorsement())

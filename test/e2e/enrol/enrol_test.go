@@ -235,7 +235,7 @@ func TestTwoReplicasRacingBindOneKey(t *testing.T) {
 	// Both are ready first, or one request could time out while the other replica starts.
 	for i, url := range urls {
 		c := e.AgentClient(url)
-		racers.Go(func() { results[i] = c.Register(e.Context(), nodes[i].TPM.PEM(), id) })
+		racers.Go(func() { results[i] = harness.Register(e.Context(), c, nodes[i].TPM.PEM(), id) })
 	}
 	racers.Wait()
 

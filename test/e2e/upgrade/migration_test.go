@@ -3,6 +3,7 @@ package upgrade_test
 import (
 	"context"
 	"errors"
+	"net/http"
 	"testing"
 	"time"
 
@@ -41,6 +42,11 @@ func TestMigrationWaitsForTheLastOldPod(t *testing.T) {
 	c.checkFirstUnlocks()
 	c.Must(c.migrated())
 
+	// Nor can a manifest with no state take a Machine back to format 1.
+	replaced := e2e.Get(c.Env, c.Machine(nodes()["stock"].ID))
+	replaced.Spec.State = nil
+	c.Contains(e2e.ErrorText(e2e.Plane.Client.Update(c.Context(), replaced)), "spec.state cannot be left out")
+
 	// From here on the annotations mean nothing, even while no operator removes them.
 	c.Operator.Stop()
 	c.annotate(c.machineOf("stock"), "vtpm", "none")
@@ -69,6 +75,15 @@ func TestMigrationWaitsForNewCRDs(t *testing.T) {
 
 		c.applyCRDs(current, true)
 		c.awaitMigration()
+
+		// An old CRD that comes back drops the state, which must not free a Machine from its vTPM.
+		c.Operator.Stop()
+		c.applyCRDs(readFixture("crds.yaml"), false)
+		c.Await(func() error {
+			return e2e.Unless(!e2e.Get(c.Env, c.Machine(nodes()["vtpm"].ID)).Migrated(), "the field is still served")
+		})
+		c.startBroker()
+		c.AwaitRefusal(e2e.Node{ID: nodes()["vtpm"].ID, TPM: nodes()["vtpm"].tpm("pin")}, http.StatusUnauthorized, "gets no disk key")
 	})
 }
 

@@ -139,8 +139,7 @@ spec:
             type: object
             x-kubernetes-validations:
             - message: spec.state cannot be left out; use tec reset to lower it
-              rule: has(self.state) || !has(oldSelf.state) || !(has(oldSelf.state.vtpm)
-                || has(oldSelf.state.eventLogSince) || has(oldSelf.state.confirmedKeyGeneration))
+              rule: has(self.state) || !has(oldSelf.state)
           status:
             description: MachineStatus is written by the operator and the servers,
               each field by one.
