@@ -7,7 +7,7 @@ import (
 
 // TrustedExecutionCluster installs the key broker and the two registration
 // servers in its namespace. Only one is active there. Deleting it deletes every
-// Machine and so every disk key, unless --cascade=orphan is given.
+// Machine, unless --cascade=orphan is given.
 //
 // +kubebuilder:object:root=true
 // +kubebuilder:subresource:status
@@ -125,6 +125,10 @@ type TrustedExecutionClusterSpec struct {
 	// +kubebuilder:validation:MaxItems=8
 	FallbackBrokers []FallbackBroker `json:"fallbackBrokers,omitempty"`
 
+	// Automatic backups, the recovery copy on each disk, and the retention of deleted keys.
+	// +optional
+	Recovery Recovery `json:"recovery,omitzero"`
+
 	// Ignored. RELATED_IMAGE_TRUSTEE on the operator chooses that image.
 	// +optional
 	TrusteeImage string `json:"trusteeImage,omitempty"`
@@ -178,7 +182,7 @@ type TrustedExecutionClusterSpec struct {
 // TrustedExecutionClusterStatus is written by the operator.
 type TrustedExecutionClusterStatus struct {
 	// Installed, KnownTrusteeAddress, UpToDate and Hardened; with a Trustee, also
-	// TrusteeSynced and TrusteeServesAll.
+	// TrusteeSynced and TrusteeServesAll; with automatic backups, BackedUp.
 	// +optional
 	// +listType=map
 	// +listMapKey=type
@@ -192,4 +196,16 @@ type TrustedExecutionClusterStatus struct {
 	// The key of the CA of managed TLS. Once it is set, no other CA is made or used.
 	// +optional
 	CAFingerprint Fingerprint `json:"caFingerprint,omitempty"`
+
+	// The key that signs this cluster's backups. Name it beside your age identity.
+	// +optional
+	BackupSigner Signer `json:"backupSigner,omitempty"`
+
+	// The last automatic backup.
+	// +optional
+	LastBackup *StoredBackup `json:"lastBackup,omitempty"`
+
+	// How many deleted or replaced disk keys are retained.
+	// +optional
+	RetainedKeys int32 `json:"retainedKeys,omitempty"`
 }

@@ -9,7 +9,7 @@ import (
 )
 
 // Machine is one node's encrypted disk. It owns the Secret that holds the disk
-// key: deleting the Machine destroys that key.
+// key. Once the Machine is deleted, the key is retained for a time and not served.
 //
 // +kubebuilder:object:root=true
 // +kubebuilder:subresource:status
@@ -91,7 +91,7 @@ type MachineState struct {
 	// +optional
 	EventLogSince *metav1.Time `json:"eventLogSince,omitempty"`
 
-	// The last key that the node has proven to open its disks. The key before it is deleted.
+	// The last key that the node has proven to open its disks. The key before it is retired.
 	// +optional
 	ConfirmedKeyGeneration KeyGeneration `json:"confirmedKeyGeneration,omitempty"`
 
@@ -135,6 +135,10 @@ type MachineStatus struct {
 	// +optional
 	NextKey *KeyRecord `json:"nextKey,omitempty"`
 
+	// The checksum of the last staged key that went into a backup.
+	// +optional
+	BackedUpKey string `json:"backedUpKey,omitempty"`
+
 	// The attestation keys that it was bound to before, the latest last. Eight are kept.
 	// +optional
 	// +listType=atomic
@@ -173,6 +177,10 @@ type KeyRecord struct {
 	// +optional
 	Generation KeyGeneration `json:"generation,omitempty"`
 
+	// The generation that it was staged to replace.
+	// +optional
+	Replaces KeyGeneration `json:"replaces,omitempty"`
+
 	// The UID of the Machine that the key was made for. If it is not this one's,
 	// as after a restore or a takeover, a disk may depend on the key already.
 	// +optional
@@ -183,6 +191,10 @@ type KeyRecord struct {
 type Binding struct {
 	// The bound key.
 	Fingerprint Fingerprint `json:"fingerprint"`
+
+	// That key as PEM, so that a deleted Machine can come back without its AttestationKey.
+	// +optional
+	PublicKey string `json:"publicKey,omitempty"`
 
 	// The endorsement key of its TPM, if that was proven.
 	// +optional
@@ -226,3 +238,19 @@ func (m *Machine) Chose(key Fingerprint) bool {
 
 // MachineName is the name that the registration server gives a Machine.
 func MachineName(id string) string { return "machine-" + id }
+
+// ReasonRebound is a warning event about a Machine that was given to another TPM.
+const ReasonRebound Reason = "Rebound"
+
+// PastBinding is an attestation key that a Machine was bound to before.
+type PastBinding struct {
+	// The key.
+	Fingerprint Fingerprint `json:"fingerprint"`
+
+	// When another took its place.
+	Until metav1.Time `json:"until"`
+
+	// Who chose that other, if they used tec.
+	// +optional
+	ReplacedBy string `json:"replacedBy,omitempty"`
+}

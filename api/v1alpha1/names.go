@@ -6,10 +6,11 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-// Finalizers. All but the cluster object's have upstream's names, so that they
+// Finalizers. All but the first two have upstream's names, so that they
 // are released on inherited objects.
 const (
 	ClusterFinalizer              = Group + "/uninstall"
+	RetainFinalizer               = Group + "/retain"
 	MachineFinalizer              = "finalizer.machine." + Group
 	ApprovedImageFinalizer        = "finalizer.approved-image." + Group
 	AttestationKeySecretFinalizer = Group + "/attestationkey-secret-finalizer"
@@ -46,6 +47,11 @@ const (
 	RoleCA             Role = "ca"
 	RoleCertificate    Role = "certificate"
 	RoleProjection     Role = "projection"
+	RoleBackupSigner   Role = "backup-signer"
+	// RoleRetainedKey holds a deleted disk key. RoleRetained holds a deleted CA or backup
+	// signer, or the note that a disk key was erased.
+	RoleRetainedKey Role = "retained-key"
+	RoleRetained    Role = "retained"
 )
 
 // DefaultNamespace is where the operator is installed unless told otherwise.

@@ -26,10 +26,10 @@ spec:
       && "trusted-execution-clusters.io/confirm-delete" in oldObject.metadata.annotations
       && oldObject.metadata.annotations["trusted-execution-clusters.io/confirm-delete"]
       == "true")
-    messageExpression: '"This cluster object has released disk keys. Deleting it destroys
-      them, and no node boots again. Back up first: tec backup --recipient AGE_KEY
-      FILE. To confirm: kubectl annotate tecluster " + oldObject.metadata.name + "
-      -n " + oldObject.metadata.namespace + " trusted-execution-clusters.io/confirm-delete=true"'
+    messageExpression: '"This cluster object has released or retained disk keys. Deleting
+      it destroys them, and no node boots again. Back up first: tec backup --recipient
+      AGE_KEY FILE. To confirm: kubectl annotate tecluster " + oldObject.metadata.name
+      + " -n " + oldObject.metadata.namespace + " trusted-execution-clusters.io/confirm-delete=true"'
     reason: Forbidden
 ---
 apiVersion: admissionregistration.k8s.io/v1
@@ -58,6 +58,9 @@ spec:
         values:
         - disk-key
         - ca
+        - backup-signer
+        - retained-key
+        - retained
     resourceRules:
     - apiGroups:
       - ""
@@ -73,10 +76,11 @@ spec:
       && "trusted-execution-clusters.io/confirm-delete" in oldObject.metadata.annotations
       && oldObject.metadata.annotations["trusted-execution-clusters.io/confirm-delete"]
       == "true")
-    messageExpression: '"This Secret is a disk key or the CA, and nodes cannot boot
-      without it. To retire a node, delete its Machine. Back up first: tec backup
-      --recipient AGE_KEY FILE. To confirm: kubectl annotate secret " + oldObject.metadata.name
-      + " -n " + oldObject.metadata.namespace + " trusted-execution-clusters.io/confirm-delete=true"'
+    messageExpression: '"This Secret is a disk key, the CA or the backups'' signer,
+      and nodes cannot boot or recover without it. To retire a node, delete its Machine,
+      or use tec erase. Back up first: tec backup --recipient AGE_KEY FILE. To confirm:
+      kubectl annotate secret " + oldObject.metadata.name + " -n " + oldObject.metadata.namespace
+      + " trusted-execution-clusters.io/confirm-delete=true"'
     reason: Forbidden
 ---
 apiVersion: admissionregistration.k8s.io/v1

@@ -1,5 +1,6 @@
 #!/bin/sh
-# Takes up a staged disk key, which only the initramfs can fetch. It never fails the boot.
+# Takes up a staged disk key, which only the initramfs can fetch, and stores the recovery copy.
+# It never fails the boot.
 
 tec_volumes=$(blkid -c /dev/null -t TYPE=crypto_LUKS -o device | while read -r device; do
 	cryptsetup isLuks --type luks2 "$device" && echo "$device"

@@ -3,6 +3,7 @@ package admin
 import (
 	"context"
 	"fmt"
+	"time"
 
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -39,7 +40,7 @@ func Rotate(ctx context.Context, c *kube.Client, names []string) (asked, waiting
 			continue
 		}
 		raised := m.DeepCopy()
-		raised.Spec.KeyGeneration = max(m.Spec.KeyGeneration, m.CurrentGeneration()) + 1
+		raised.Spec.KeyGeneration = max(m.Spec.KeyGeneration+1, m.CurrentGeneration()+1, v1alpha1.GenerationAt(time.Now()), v1alpha1.GenerationAt(m.CreationTimestamp.Time))
 		if err := c.Patch(ctx, raised, client.MergeFrom(&m)); client.IgnoreNotFound(err) != nil {
 			return asked, waiting, fmt.Errorf("%s: %w", m.Name, err)
 		}

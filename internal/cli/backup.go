@@ -1,10 +1,15 @@
 package cli
 
 import (
+	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/spf13/cobra"
+	corev1 "k8s.io/api/core/v1"
 
+	"github.com/tecoperator/tec-operator/internal/install/component"
+	"github.com/tecoperator/tec-operator/internal/keys"
 	"github.com/tecoperator/tec-operator/internal/keys/backup"
 	"github.com/tecoperator/tec-operator/internal/kube"
 	"github.com/tecoperator/tec-operator/internal/text"
@@ -17,7 +22,8 @@ func backupCommand() *cobra.Command {
 		Use:   "backup --recipient AGE_KEY FILE",
 		Short: "Write every disk key, and who may have it, to an encrypted file",
 		Long: "Write the disk keys, Machines, attestation keys, approvals, the cluster object and\n" +
-			"its TLS Secrets to one file, encrypted with age. FILE is replaced whole or not at all.",
+			"its TLS Secrets to one file, encrypted with age. FILE is replaced whole or not at all,\n" +
+			"and is kept under another name if it holds a key that the new backup lacks. - is stdout.",
 		Example: `  tec backup --recipient "$(age-keygen -y identity.txt)" fleet.age`,
 		Args:    cobra.ExactArgs(1),
 	}
@@ -36,17 +42,18 @@ func backupCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		if err := b.MayReplace(file); err != nil {
-			return err
-		}
-		if err := backup.Exempt(ctx, c, &b.Objects); err != nil {
-			note(cmd, "a broker will not serve the nodes that are still enrolling from this backup: %v", err)
+		if b.Cluster == nil && len(b.Machines) == 0 && !slices.ContainsFunc(b.Secrets, func(s *corev1.Secret) bool { return keys.IsRetained(s) }) {
+			return fmt.Errorf("the namespace %s has no TrustedExecutionCluster and no Machine; -n names another", b.Namespace)
 		}
 		b.Recipients = recipients
-		if err := b.Write(file); err != nil {
+		if err := writeBackup(cmd, b, file); err != nil {
 			return err
+		} else if err := b.MarkStaged(ctx, c); err != nil {
+			note(cmd, "the nodes will not be offered their staged keys yet: %v", err)
 		}
-		say(cmd, "Wrote %s: %s, %s.", file, text.Count(len(b.Machines), "Machine"), text.Count(len(b.Images), "image"))
+		if b.Secret(component.SignerSecret) == nil {
+			note(cmd, "it is not signed, because the operator has not made the Secret %s", component.SignerSecret)
+		}
 		if b.Cluster == nil {
 			note(cmd, "there is no cluster object, so this backup can be restored, but no broker can serve from it")
 		}
@@ -63,22 +70,21 @@ func backupCommand() *cobra.Command {
 	return cmd
 }
 
-// identityFlag names the age identity that opens a backup.
-type identityFlag struct{ path string }
-
-func (f *identityFlag) add(cmd *cobra.Command) {
-	cmd.Flags().StringVarP(&f.path, "identity", "i", "", "the age identity `file` that opens the backup")
-}
-
-func (f *identityFlag) require(cmd *cobra.Command) {
-	f.add(cmd)
-	_ = cmd.MarkFlagRequired("identity")
-}
-
-func (f *identityFlag) open(file string) (*backup.Backup, error) {
-	identities, err := backup.ReadIdentities(f.path)
-	if err != nil {
-		return nil, err
+func writeBackup(cmd *cobra.Command, b *backup.Backup, file string) error {
+	counts := text.Count(len(b.Machines), "Machine") + ", " + text.Count(len(b.Images), "image")
+	if file == "-" {
+		if isTerminal(cmd) {
+			return errors.New("a backup is not for the screen; send it to a file or a pipe")
+		}
+		note(cmd, "writing %s", counts)
+		return b.Encrypt(cmd.OutOrStdout())
 	}
-	return backup.Read(file, identities)
+	kept, err := b.Replace(file)
+	if kept != "" {
+		note(cmd, "the file may have held a key that this backup lacks, so it is kept as %s", kept)
+	}
+	if err == nil {
+		say(cmd, "Wrote %s: %s.", file, counts)
+	}
+	return err
 }

@@ -81,7 +81,7 @@ func Root() *cobra.Command {
 		}
 	}
 	group("Daily work", statusCommand(), approveCommand(), revokeCommand(), resetCommand(), ignitionCommand(), explainCommand(), pcrsCommand())
-	group("Keys", backupCommand(), restoreCommand(), rotateCommand(), rescueCommand(), pruneCommand())
+	group("Keys", backupCommand(), restoreCommand(), rotateCommand(), rescueCommand(), eraseCommand(), pruneCommand())
 	group("Installing and running", manifestsCommand(), preflightCommand(), operatorCommand(),
 		serverCommand(component.Broker), serverCommand(component.Register), serverCommand(component.AKRegister), measureJobCommand())
 	return root

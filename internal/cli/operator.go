@@ -75,7 +75,7 @@ func operatorCommand() *cobra.Command {
 }
 
 func addMaxStale(cmd *cobra.Command, value *time.Duration) {
-	cmd.Flags().DurationVar(value, "max-stale", index.DefaultMaxStale, "how long a broker that is cut off from the Kubernetes API serves on, before it answers 503")
+	cmd.Flags().DurationVar(value, "max-stale", index.DefaultMaxStale, "how long a broker that is cut off from the Kubernetes API, or a standby whose credentials are refused, serves on before it answers 503")
 }
 
 func checkMaxStale(value time.Duration) error {

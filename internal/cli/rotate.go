@@ -19,7 +19,8 @@ func rotateCommand() *cobra.Command {
 		Short: "Stage a new disk key, which each node takes up at its next boot",
 		Long: "Stage a new disk key. At its next boot, tec-agent adds a slot for it, proves that it\n" +
 			"opens, and confirms. Only then is the old key retired. The new token also has today's\n" +
-			"broker addresses and CA. Take a backup before the nodes reboot.",
+			"broker addresses and CA. The key is offered once a backup has it, or at once if\n" +
+			"spec.recovery.recipients lets the node keep a recovery copy.",
 		Example:           "  tec rotate machine-1f0c\n  tec rotate --all",
 		ValidArgsFunction: where.complete(v1alpha1.MachineKind),
 	}
@@ -37,7 +38,7 @@ func rotateCommand() *cobra.Command {
 			return err
 		}
 		say(cmd, "Asked for a new key for %s; %d had one waiting already.", text.Count(asked, "Machine"), waiting)
-		say(cmd, "Take a backup, then reboot the nodes. \"tec status\" shows who has not confirmed.")
+		say(cmd, "Each node takes it up at its next boot. \"tec status\" shows who has not, and whether a backup must come first.")
 		return nil
 	})
 	return cmd

@@ -54,7 +54,7 @@ func serverCommand(which *component.Server) *cobra.Command {
 	cmd.RunE = work(func(cmd *cobra.Command, _ []string) (err error) {
 		tuneCollector()
 		o.Log = logger()
-		if snapshot.File == "" {
+		if snapshot.From == "" {
 			if o.Target, err = where.connect(); err != nil {
 				return err
 			}
@@ -68,8 +68,8 @@ func serverCommand(which *component.Server) *cobra.Command {
 			return err
 		}
 		listen := func() (net.Listener, error) { return server.Listen(cmd.Context(), host, int32(port)) }
-		if snapshot.File != "" {
-			return snapshot.run(cmd.Context(), where, o, listen)
+		if snapshot.From != "" {
+			return snapshot.run(cmd, where, o, listen)
 		}
 		listener, err := listen()
 		if err != nil {

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"text/tabwriter"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -73,6 +74,7 @@ func printStatus(w io.Writer, s report.Status) {
 	}
 	fmt.Fprintf(w, "Nodes: %d attested, %d refused, %d pending, %d not seen\n", s.Nodes[report.Attested], s.Nodes[report.Refused], s.Nodes[report.Pending], s.Nodes[report.Unseen])
 	printBackup(w, s.Backup)
+	printRetained(w, s)
 
 	printImages(w, s)
 	for _, section := range []struct {
@@ -147,8 +149,21 @@ func printBackup(w io.Writer, b report.Backup) {
 	case b.Needed && last == "":
 		fmt.Fprintln(w, "Backup: needed; none has been taken")
 	case b.Needed:
-		fmt.Fprintln(w, "Backup: needed; the keys have changed since", last)
+		fmt.Fprintln(w, "Backup: needed; the keys, images or policy have changed since", last)
 	case last != "":
 		fmt.Fprintln(w, "Backup: has every key, from", last)
+	}
+}
+
+func printRetained(w io.Writer, s report.Status) {
+	if s.RetainedKeys > 0 {
+		fmt.Fprintf(w, "Retained: %s\n", text.Count(int(s.RetainedKeys), "key"))
+	}
+	for _, r := range s.Retained[:min(len(s.Retained), shownNames)] {
+		what := "the Secret " + r.Secret
+		if r.Deleted {
+			what = r.Machine + `, which "tec restore --machine" brings back`
+		}
+		fmt.Fprintf(w, "  until %s: %s\n", r.Until.Format(time.DateOnly), text.Line(what, 400))
 	}
 }

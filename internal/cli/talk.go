@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"errors"
 	"fmt"
+	"os"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -87,4 +88,13 @@ func confirm(cmd *cobra.Command, questions ...string) error {
 	}
 	fmt.Fprintln(cmd.ErrOrStderr())
 	return errors.New("nothing was changed; answer y, or give --yes")
+}
+
+func isTerminal(cmd *cobra.Command) bool {
+	out, ok := cmd.OutOrStdout().(*os.File)
+	if !ok {
+		return false
+	}
+	info, err := out.Stat()
+	return err == nil && info.Mode()&os.ModeCharDevice != 0
 }

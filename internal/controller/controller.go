@@ -28,9 +28,11 @@ import (
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
 	"github.com/tecoperator/tec-operator/internal/controller/approvedimage"
 	"github.com/tecoperator/tec-operator/internal/controller/attestationkey"
+	"github.com/tecoperator/tec-operator/internal/controller/autobackup"
 	"github.com/tecoperator/tec-operator/internal/controller/cluster"
 	"github.com/tecoperator/tec-operator/internal/controller/guard"
 	"github.com/tecoperator/tec-operator/internal/controller/machine"
+	"github.com/tecoperator/tec-operator/internal/controller/retention"
 	"github.com/tecoperator/tec-operator/internal/fleet"
 	"github.com/tecoperator/tec-operator/internal/install/component"
 	"github.com/tecoperator/tec-operator/internal/kube"
@@ -92,6 +94,8 @@ func Run(ctx context.Context, o Options) error {
 		machine.Add(mgr, store, o.PendingTTL),
 		attestationkey.Add(mgr, store, o.PendingTTL),
 		guard.Add(mgr, store),
+		retention.Add(mgr, store),
+		autobackup.Add(mgr, store),
 		mgr.Add(manager.RunnableFunc(func(ctx context.Context) error {
 			counted.include(ctx, o.Target.Namespace, mgr.GetCache())
 			return nil
@@ -147,6 +151,7 @@ func newManager(ctx context.Context, o Options) (manager.Manager, error) {
 			return interruptible{c, ctx}, err
 		},
 		Cache: cache.Options{
+			NewInformer:       kube.NewInformer,
 			DefaultNamespaces: map[string]cache.Config{o.Target.Namespace: {}},
 			ByObject: map[client.Object]cache.ByObject{
 				&corev1.Secret{}:           {Label: ours, Transform: lean()},

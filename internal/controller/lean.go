@@ -7,6 +7,8 @@ import (
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
 	"github.com/tecoperator/tec-operator/internal/fleet"
+	"github.com/tecoperator/tec-operator/internal/keys"
+	"github.com/tecoperator/tec-operator/internal/kube"
 )
 
 // lean shrinks the objects that the cache holds for each node. Only server-side apply reads
@@ -20,7 +22,7 @@ func lean() toolscache.TransformFunc {
 		}
 		switch o := obj.(type) {
 		case *corev1.Secret:
-			if role := v1alpha1.Role(o.Labels[v1alpha1.RoleLabel]); role != v1alpha1.RoleDiskKey && role != v1alpha1.RoleAttestationKey {
+			if role := kube.RoleOf(o); role != v1alpha1.RoleDiskKey && role != v1alpha1.RoleAttestationKey && !keys.IsRetained(o) {
 				return item, nil
 			}
 		case *v1alpha1.Machine:

@@ -1,16 +1,19 @@
 package controller
 
 import (
+	"cmp"
 	"context"
 	"sync"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
+	"k8s.io/apimachinery/pkg/api/meta"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/metrics"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
 	"github.com/tecoperator/tec-operator/internal/fleet"
+	"github.com/tecoperator/tec-operator/internal/kube"
 	"github.com/tecoperator/tec-operator/internal/report"
 )
 
@@ -18,6 +21,10 @@ var (
 	machinesDesc = prometheus.NewDesc("tec_machines", "Machines, by the outcome of their last request for a key.", []string{"namespace", "state"}, nil)
 	imagesDesc   = prometheus.NewDesc("tec_images", "ApprovedImages, by how far their measuring has come.", []string{"namespace", "state"}, nil)
 	lostDesc     = prometheus.NewDesc("tec_keys_lost", "Machines whose key Secret is gone or holds another key.", []string{"namespace"}, nil)
+	retainedDesc = prometheus.NewDesc("tec_keys_retained", "Deleted or replaced disk keys that are retained.", []string{"namespace"}, nil)
+	fullDesc     = prometheus.NewDesc("tec_retention_full", "1 while so many keys are retained that no node can enrol.", []string{"namespace"}, nil)
+	backupDesc   = prometheus.NewDesc("tec_backup_last_success_timestamp_seconds", "When the last automatic backup was taken, or 0.", []string{"namespace"}, nil)
+	failingDesc  = prometheus.NewDesc("tec_backup_failing", "1 while automatic backups fail.", []string{"namespace"}, nil)
 	waitingDesc  = prometheus.NewDesc("tec_attestation_keys_waiting", "AttestationKeys that are not approved.", []string{"namespace"}, nil)
 )
 
@@ -37,10 +44,9 @@ func (c *census) include(ctx context.Context, namespace string, cache client.Rea
 }
 
 func (*census) Describe(out chan<- *prometheus.Desc) {
-	out <- machinesDesc
-	out <- imagesDesc
-	out <- lostDesc
-	out <- waitingDesc
+	for _, desc := range []*prometheus.Desc{machinesDesc, imagesDesc, lostDesc, retainedDesc, fullDesc, backupDesc, failingDesc, waitingDesc} {
+		out <- desc
+	}
 }
 
 func (c *census) Collect(out chan<- prometheus.Metric) {
@@ -62,6 +68,20 @@ func (c *census) Collect(out chan<- prometheus.Metric) {
 		}
 		out <- gauge(lostDesc, all.Machines, report.KeyLost, namespace)
 		out <- gauge(waitingDesc, all.AttestationKeys, report.Waits, namespace)
+		if all.Cluster != nil {
+			collectRecovery(out, all.Cluster)
+		}
+	}
+}
+
+func collectRecovery(out chan<- prometheus.Metric, c *kube.Cluster) {
+	out <- prometheus.MustNewConstMetric(retainedDesc, prometheus.GaugeValue, float64(c.Status.RetainedKeys), c.Namespace)
+	out <- gauge(fullDesc, []*kube.Cluster{c}, func(c *kube.Cluster) bool { return c.RetentionFull() != nil }, c.Namespace)
+	out <- gauge(failingDesc, []*kube.Cluster{c}, func(c *kube.Cluster) bool {
+		return meta.IsStatusConditionFalse(c.Status.Conditions, string(v1alpha1.BackedUp))
+	}, c.Namespace)
+	if last := cmp.Or(c.Status.LastBackup, &v1alpha1.StoredBackup{}); c.Spec.Recovery.URL != "" {
+		out <- prometheus.MustNewConstMetric(backupDesc, prometheus.GaugeValue, float64(max(last.Time.Unix(), 0)), c.Namespace)
 	}
 }
 

@@ -72,12 +72,13 @@ func Owner(ctx context.Context, p *kube.Pass) (*kube.Cluster, error) {
 }
 
 // AdoptionChanged passes the events of a cluster object that can change who is adopted,
-// who is migrated, or whether keys go to a Trustee.
+// who is migrated, whether keys go to a Trustee, or what a rotation waits for.
 var AdoptionChanged = predicate.Funcs{UpdateFunc: func(e event.UpdateEvent) bool {
 	before, okBefore := e.ObjectOld.(*kube.Cluster)
 	after, okAfter := e.ObjectNew.(*kube.Cluster)
 	return !okBefore || !okAfter || before.UID != after.UID || before.Spec.UsesTrustee() != after.Spec.UsesTrustee() ||
-		Claimed(before) != Claimed(after) || TakesMachines(before) != TakesMachines(after) || UpToDate(before) != UpToDate(after)
+		Claimed(before) != Claimed(after) || TakesMachines(before) != TakesMachines(after) || UpToDate(before) != UpToDate(after) ||
+		len(before.Spec.Recovery.Recipients) != len(after.Spec.Recovery.Recipients)
 }}
 
 // ReadCluster gives the active cluster object, or nil.

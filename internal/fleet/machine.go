@@ -3,9 +3,11 @@ package fleet
 import (
 	"cmp"
 	"context"
+	"errors"
 	"slices"
 
 	"github.com/google/uuid"
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -58,10 +60,15 @@ func MachineWithID(ctx context.Context, p *kube.Pass, id string, read *v1alpha1.
 // ValidID reports whether an id can name a Secret.
 func ValidID(id string) bool { return len(validation.IsDNS1123Subdomain(id)) == 0 }
 
-// ByMachineID is a cache index of Machines and AttestationKeys.
-const ByMachineID = "machineID"
+// The cache's indexes.
+const (
+	// ByMachineID is of Machines and AttestationKeys.
+	ByMachineID = "machineID"
+	// ByRole is of Secrets.
+	ByRole = "role"
+)
 
-// AddIndexes sets up ByMachineID.
+// AddIndexes sets them up.
 func AddIndexes(ctx context.Context, indexer client.FieldIndexer) error {
 	id := func(obj client.Object) []string {
 		switch o := obj.(type) {
@@ -72,10 +79,10 @@ func AddIndexes(ctx context.Context, indexer client.FieldIndexer) error {
 		}
 		return nil
 	}
-	if err := indexer.IndexField(ctx, &v1alpha1.Machine{}, ByMachineID, id); err != nil {
-		return err
-	}
-	return indexer.IndexField(ctx, &v1alpha1.AttestationKey{}, ByMachineID, id)
+	return errors.Join(
+		indexer.IndexField(ctx, &v1alpha1.Machine{}, ByMachineID, id),
+		indexer.IndexField(ctx, &v1alpha1.AttestationKey{}, ByMachineID, id),
+		indexer.IndexField(ctx, &corev1.Secret{}, ByRole, func(s client.Object) []string { return []string{string(kube.RoleOf(s))} }))
 }
 
 // FiledName is the name that our registration server gives an AttestationKey.

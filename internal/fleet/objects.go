@@ -6,7 +6,6 @@ import (
 	"context"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/labels"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
@@ -40,14 +39,4 @@ func Read(ctx context.Context, list kube.Lister) (Objects, error) {
 		Cluster: Active(clusters.Items), Images: kube.Pointers(images.Items),
 		Machines: kube.Pointers(machines.Items), AttestationKeys: kube.Pointers(aks.Items),
 	}, nil
-}
-
-// DeletePastGuard deletes a key's or the CA's Secret, which the guard refuses unless that is confirmed.
-func DeletePastGuard[T any, P kube.Object[T]](ctx context.Context, p *kube.Pass, obj P) error {
-	if err := kube.Edit(ctx, p, obj, func(o P) {
-		o.SetAnnotations(labels.Merge(o.GetAnnotations(), labels.Set{v1alpha1.ConfirmDeleteAnnotation: "true"}))
-	}); err != nil {
-		return err
-	}
-	return p.Delete(ctx, obj)
 }

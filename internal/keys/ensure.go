@@ -7,7 +7,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 
@@ -23,6 +22,8 @@ type State struct {
 	kube.Finding
 	Record   *v1alpha1.KeyRecord
 	Rotation Rotation
+	// restored is true if the key was made for an earlier object, which may have had later keys too.
+	restored bool
 }
 
 func noKey(m *v1alpha1.Machine, reason v1alpha1.Reason, format string, args ...any) State {
@@ -36,7 +37,7 @@ func unusable(m *v1alpha1.Machine, problem string) State {
 		return noKey(m, v1alpha1.ReasonKeyConflict, "The Secret %s %s, so this Machine has no key. Give it another id.", m.Spec.ID, problem)
 	}
 	return noKey(m, v1alpha1.ReasonKeyLost,
-		"The Secret %s %s. This node cannot open its disk, and no new key will be made. Restore the Secret from a backup.", m.KeySecret(), problem)
+		"The Secret %s %s. This node cannot open its disk, and no new key will be made. Run \"tec restore --machine %s\", with a backup if the key is not retained.", m.KeySecret(), problem, m.Name)
 }
 
 // mayGenerate reports whether no key of this Machine's can ever have been released.
@@ -110,12 +111,13 @@ func claim(ctx context.Context, p *kube.Pass, m *v1alpha1.Machine, secret *corev
 		}
 	}
 	err := kube.Edit(ctx, p, secret, func(s *corev1.Secret) {
-		s.Labels, s.Immutable = labels.Merge(s.Labels, kube.RoleLabels(v1alpha1.RoleDiskKey)), new(true)
+		Protect(s, v1alpha1.RoleDiskKey)
 		kube.DropOwners(s, formerSelf(m))
 		kube.SetOwner(s, m)
 	})
 	present := kube.Finding{Type: v1alpha1.KeyReady, OK: true, Reason: v1alpha1.ReasonKeyPresent, Message: "The disk key is in the Secret " + secret.Name + "."}
-	return State{Finding: present, Record: record}, err
+	madeFor := cmp.Or(types.UID(secret.Data[madeForField]), record.GeneratedFor, m.UID)
+	return State{Finding: present, Record: record, restored: madeFor != m.UID}, err
 }
 
 // generate creates the Secret. It never applies or updates, which could replace a key.
@@ -125,12 +127,10 @@ func generate(ctx context.Context, p *kube.Pass, m *v1alpha1.Machine, name strin
 		return nil, err
 	}
 	secret := &corev1.Secret{
-		ObjectMeta: metav1.ObjectMeta{
-			Name: name, Namespace: m.Namespace, Labels: kube.RoleLabels(v1alpha1.RoleDiskKey),
-		},
-		Immutable: new(true),
-		Data:      map[string][]byte{keyField: kbs.NewDiskKey().Resource(), madeForField: []byte(m.UID)},
+		ObjectMeta: metav1.ObjectMeta{Name: name, Namespace: m.Namespace},
+		Data:       map[string][]byte{keyField: kbs.NewDiskKey().Resource(), madeForField: []byte(m.UID)},
 	}
+	Protect(secret, v1alpha1.RoleDiskKey)
 	kube.SetOwner(secret, m)
 	if err := p.Confirm(ctx, m); err != nil {
 		return nil, err

@@ -77,13 +77,17 @@ func stage(ctx context.Context, p *kube.Pass, m *v1alpha1.Machine, key State, pr
 	case !present && (!key.OK || !m.Released()):
 		return rotating(next, v1alpha1.ReasonAwaitingNode, "No key is staged while the node cannot get, or has never had, its current one."), nil
 	}
-	if cluster, err := fleet.Owner(ctx, p); err != nil {
+	cluster, err := fleet.Owner(ctx, p)
+	if err != nil {
 		return Rotation{}, err
 	} else if cluster != nil && cluster.Spec.UsesTrustee() {
 		return rotating(next, v1alpha1.ReasonTrusteeInUse, "The node keeps its key while the cluster uses a Trustee, "+
 			"which holds one key for each node and cannot take a confirmation."), nil
 	}
-	if !present {
+	if unused := v1alpha1.GenerationAt(m.CreationTimestamp.Time); !present && key.restored && want < unused {
+		return rotating(next, v1alpha1.ReasonNextKeyLost, "This Machine was restored, and may have had another key %d before. "+
+			"Run \"tec rotate\", or set spec.keyGeneration to %d or more.", want, unused), nil
+	} else if !present {
 		staged, err := findKey(ctx, p, m, want, nil)
 		if err != nil {
 			return Rotation{}, err
@@ -96,7 +100,11 @@ func stage(ctx context.Context, p *kube.Pass, m *v1alpha1.Machine, key State, pr
 		return rotating(next, v1alpha1.ReasonStockNode, "Key %d is staged, but this node has never sent an event log, so it seems to have the stock pin. "+
 			"That cannot change a LUKS header, so the node keeps its key until it boots an image with tec-agent.", next.Generation), nil
 	}
-	return rotating(next, v1alpha1.ReasonAwaitingNode, "Key %d is staged, and the node takes it up at its next boot. Take a backup first.", next.Generation), nil
+	if m.Status.BackedUpKey != next.Checksum && (cluster == nil || len(cluster.Spec.Recovery.Recipients) == 0) {
+		return rotating(next, v1alpha1.ReasonAwaitingBackup, "Key %d is staged, and is offered to the node once it is safe from loss. "+
+			"Run \"tec backup\", or set spec.recovery.recipients.", next.Generation), nil
+	}
+	return rotating(next, v1alpha1.ReasonAwaitingNode, "Key %d is staged, and the node takes it up at its next boot.", next.Generation), nil
 }
 
 // findKey adopts the Secret of a rotation's key. With no record, it makes it if need be.
@@ -123,12 +131,12 @@ func findKey(ctx context.Context, p *kube.Pass, m *v1alpha1.Machine, generation 
 	case err != nil || (record != nil && record.Checksum != key.Checksum()):
 		return lost("is gone, or does not hold this Machine's key; restore it from a backup")
 	case record == nil:
-		record = &v1alpha1.KeyRecord{Checksum: key.Checksum(), Generation: generation}
+		record = &v1alpha1.KeyRecord{Checksum: key.Checksum(), Generation: generation, Replaces: m.CurrentGeneration()}
 	}
 	return claim(ctx, p, m, secret, record)
 }
 
-// retire deletes the key that the node has left. It goes before the new one is on record,
+// retire retains and deletes the key that the node has left. It goes before the new one is on record,
 // so a crash between the two leaves nothing behind.
 func retire(ctx context.Context, p *kube.Pass, m *v1alpha1.Machine) error {
 	old := &corev1.Secret{}
@@ -136,5 +144,12 @@ func retire(ctx context.Context, p *kube.Pass, m *v1alpha1.Machine) error {
 	if found, err := p.Get(ctx, m.KeySecret(), old); err != nil || !found || m.Status.Key == nil || In(old).Checksum() != m.Status.Key.Checksum {
 		return err
 	}
-	return fleet.DeletePastGuard(ctx, p, old)
+	if err := Retain(ctx, p, old, m); err != nil {
+		return err
+	}
+	c, err := p.Live()
+	if err != nil {
+		return err
+	}
+	return Delete(ctx, c, old)
 }

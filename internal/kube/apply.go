@@ -59,6 +59,11 @@ func RoleLabels(role v1alpha1.Role) map[string]string {
 	return map[string]string{v1alpha1.RoleLabel: string(role)}
 }
 
+// RoleOf reads that label.
+func RoleOf(obj metav1.Object) v1alpha1.Role {
+	return v1alpha1.Role(obj.GetLabels()[v1alpha1.RoleLabel])
+}
+
 // ApplyRef spells an owner reference for an apply configuration.
 func ApplyRef(ref metav1.OwnerReference) *metav1ac.OwnerReferenceApplyConfiguration {
 	return &metav1ac.OwnerReferenceApplyConfiguration{

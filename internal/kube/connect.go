@@ -35,6 +35,9 @@ const (
 	AdminManager Manager = "tec"
 	// BindingManager writes a Machine's binding, whichever program decides it.
 	BindingManager Manager = "tec-binding"
+	// BackupManager records backups, and RetentionManager the number of retained keys.
+	BackupManager    Manager = "tec-backup"
+	RetentionManager Manager = "tec-retention"
 	// TrusteeManager writes the cluster object's conditions about Trustee.
 	TrusteeManager Manager = "tec-trustee"
 )

@@ -15,7 +15,6 @@ import (
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
 	"github.com/tecoperator/tec-operator/internal/fleet"
 	"github.com/tecoperator/tec-operator/internal/install/component"
-	"github.com/tecoperator/tec-operator/internal/keys/backup"
 	"github.com/tecoperator/tec-operator/internal/kube"
 	"github.com/tecoperator/tec-operator/internal/text"
 )
@@ -37,6 +36,9 @@ type Status struct {
 	// Rotating are the Machines that have not confirmed their new key.
 	Rotating []Finding `json:"rotating"`
 	Backup   Backup    `json:"backup"`
+	// RetainedKeys counts the deleted and replaced keys. Retained lists them, for whoever may read Secrets.
+	RetainedKeys int32      `json:"retainedKeys"`
+	Retained     []Retained `json:"retained"`
 }
 
 // Workload is one of our Deployments.
@@ -93,6 +95,7 @@ func ReadStatus(ctx context.Context, c *kube.Client) (Status, error) {
 	s.addWorkloads(deployments.Items)
 	s.addFleet(all)
 	s.addKeys(all)
+	s.addRetained(ctx, c, all)
 	return s, nil
 }
 
@@ -158,25 +161,5 @@ func (s *Status) addFleet(all fleet.Objects) {
 		if f, bad := findingOf(key.Name, key.Status.Conditions, v1alpha1.Approved); bad {
 			s.WaitingKeys = append(s.WaitingKeys, f)
 		}
-	}
-}
-
-// Backup compares the keys with those of the last "tec backup".
-type Backup struct {
-	Last   string `json:"last,omitempty"`
-	Needed bool   `json:"needed"`
-}
-
-func (s *Status) addKeys(all fleet.Objects) {
-	s.Rotating = []Finding{}
-	for _, m := range all.Machines {
-		if f, waits := findingOf(m.Name, m.Status.Conditions, v1alpha1.KeyRotated); waits {
-			s.Rotating = append(s.Rotating, f)
-		}
-	}
-	if all.Cluster != nil {
-		s.Backup.Last = all.Cluster.Annotations[v1alpha1.BackupTimeAnnotation]
-		s.Backup.Needed = slices.ContainsFunc(all.Machines, (*v1alpha1.Machine).Released) &&
-			all.Cluster.Annotations[v1alpha1.BackupKeysAnnotation] != backup.KeysDigest(all.Machines)
 	}
 }

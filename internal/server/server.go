@@ -76,7 +76,7 @@ func newEnrollServer(ctx context.Context, which *component.Server, o Options, lo
 	}
 	clusters, err := cache.New(o.Target.Config, cache.Options{
 		Scheme: kube.Scheme, Mapper: c.RESTMapper(), DefaultNamespaces: map[string]cache.Config{c.Namespace: {}},
-		DefaultTransform: cache.TransformStripManagedFields(),
+		DefaultTransform: cache.TransformStripManagedFields(), NewInformer: kube.NewInformer,
 	})
 	if err != nil {
 		return nil, err

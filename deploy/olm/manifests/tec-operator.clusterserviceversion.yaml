@@ -87,15 +87,16 @@ spec:
       kind: AttestationKey
       name: attestationkeys.trusted-execution-clusters.io
       version: v1alpha1
-    - description: 'Machine is one node''s encrypted disk. It owns the Secret that holds
-        the disk key: deleting the Machine destroys that key.'
+    - description: Machine is one node's encrypted disk. It owns the Secret that holds
+        the disk key. Once the Machine is deleted, the key is retained for a time and
+        not served.
       displayName: Machine
       kind: Machine
       name: machines.trusted-execution-clusters.io
       version: v1alpha1
     - description: TrustedExecutionCluster installs the key broker and the two registration
         servers in its namespace. Only one is active there. Deleting it deletes every
-        Machine and so every disk key, unless --cascade=orphan is given.
+        Machine, unless --cascade=orphan is given.
       displayName: TrustedExecutionCluster
       kind: TrustedExecutionCluster
       name: trustedexecutionclusters.trusted-execution-clusters.io

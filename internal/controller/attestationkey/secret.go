@@ -17,7 +17,7 @@ import (
 const publicKeyField = "public_key"
 
 func hasRole(secret client.Object) bool {
-	return secret.GetLabels()[v1alpha1.RoleLabel] == string(v1alpha1.RoleAttestationKey)
+	return kube.RoleOf(secret) == v1alpha1.RoleAttestationKey
 }
 
 func holdsFinalizer(secret client.Object) bool {

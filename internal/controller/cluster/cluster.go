@@ -123,6 +123,10 @@ func (r *reconciler) install(ctx context.Context, p *kube.Pass, c *kube.Cluster)
 			err = errors.Join(err, r.applyChildren(ctx, p, c, r.deploysTrustee(c) && held == ""))
 		}
 	}
+	if status.Established {
+		signer, failed := ensureSigner(ctx, p, c)
+		status.BackupSigner, err = signer, errors.Join(err, failed)
+	}
 	if r.deploysTrustee(c) && c.Spec.TrusteeSecret != "" {
 		again = certificatePoll // no watch shows a Secret that is not ours
 	}
@@ -144,7 +148,7 @@ func (r *reconciler) install(ctx context.Context, p *kube.Pass, c *kube.Cluster)
 	if unknown != nil {
 		return 0, errors.Join(err, unknown)
 	} else if !current.OK {
-		again = upgradePoll
+		again, status.BackupSigner = upgradePoll, "" // an old CRD would refuse it
 	}
 	return again, errors.Join(err, setStatus(ctx, p, c, status, finding, current))
 }
@@ -159,6 +163,7 @@ func installed(reason v1alpha1.Reason, message string) kube.Finding {
 
 func setStatus(ctx context.Context, p *kube.Pass, c *kube.Cluster, want v1alpha1.TrustedExecutionClusterStatus, findings ...kube.Finding) error {
 	have := c.Status
+	have.LastBackup, have.RetainedKeys, want.LastBackup, want.RetainedKeys = nil, 0, nil, 0 // these have other managers
 	have.Conditions, want.Conditions = kube.Conditions(c.Status.Conditions, c.Generation, append(findings, knownAddress(c.Spec), hardened(c.Spec))...)
 	return kube.SetStatus(ctx, p, c, have, want)
 }

@@ -1,14 +1,12 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
-	"fmt"
 	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/labels"
 	corev1ac "k8s.io/client-go/applyconfigurations/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 
@@ -61,11 +59,13 @@ func applyTLS(ctx context.Context, p *kube.Pass, c *kube.Cluster) (v1alpha1.Fing
 
 // ensureCA treats the CA as a disk key is treated: made once, and never replaced.
 func ensureCA(ctx context.Context, p *kube.Pass, c *kube.Cluster) (*authority.CA, error) {
-	secret := &corev1.Secret{}
-	found, err := p.Get(ctx, component.CASecret, secret)
-	if err == nil && !found {
-		secret, err = createCA(ctx, p, c)
-	}
+	secret, err := findOrMake(ctx, p, c, component.CASecret, v1alpha1.RoleCA, func() (*corev1.Secret, error) {
+		if used, err := caWasUsed(ctx, p, c); err != nil || used {
+			return nil, cmp.Or[error](err, caLostError{"is gone"})
+		}
+		pair, err := authority.New(time.Now())
+		return &corev1.Secret{Type: corev1.SecretTypeTLS, Data: map[string][]byte{corev1.TLSCertKey: pair.Cert, corev1.TLSPrivateKeyKey: pair.Key}}, err
+	})
 	if err != nil {
 		return nil, err
 	}
@@ -75,46 +75,7 @@ func ensureCA(ctx context.Context, p *kube.Pass, c *kube.Cluster) (*authority.CA
 	} else if c.Status.CAFingerprint != "" && c.Status.CAFingerprint != ca.Fingerprint() {
 		return nil, caLostError{"holds another CA than " + string(c.Status.CAFingerprint)}
 	}
-	if !kube.OwnedBy(secret, c.UID) {
-		if err := p.Confirm(ctx, c); err != nil {
-			return nil, err
-		}
-	}
-	return ca, kube.Edit(ctx, p, secret, func(s *corev1.Secret) {
-		s.Labels, s.Immutable = labels.Merge(s.Labels, kube.RoleLabels(v1alpha1.RoleCA)), new(true)
-		kube.DropOwners(s, func(ref metav1.OwnerReference) bool {
-			return kube.IsKind(&ref, v1alpha1.ClusterKind) && ref.UID != c.UID
-		})
-		kube.SetOwner(s, c)
-	})
-}
-
-func createCA(ctx context.Context, p *kube.Pass, c *kube.Cluster) (*corev1.Secret, error) {
-	live, err := p.Live()
-	if err != nil {
-		return nil, err
-	}
-	if used, err := caWasUsed(ctx, p, c); err != nil {
-		return nil, err
-	} else if used {
-		return nil, caLostError{"is gone"}
-	}
-	pair, err := authority.New(time.Now())
-	if err != nil {
-		return nil, err
-	}
-	secret := &corev1.Secret{
-		ObjectMeta: metav1.ObjectMeta{Name: component.CASecret, Namespace: c.Namespace, Labels: kube.RoleLabels(v1alpha1.RoleCA)},
-		Immutable:  new(true), Type: corev1.SecretTypeTLS,
-		Data: map[string][]byte{corev1.TLSCertKey: pair.Cert, corev1.TLSPrivateKeyKey: pair.Key},
-	}
-	kube.SetOwner(secret, c)
-	if err := p.Confirm(ctx, c); err != nil {
-		return nil, err
-	} else if err := live.Create(ctx, secret); err != nil {
-		return nil, fmt.Errorf("creating the CA: %w", err)
-	}
-	return secret, nil
+	return ca, adoptLasting(ctx, p, c, secret, v1alpha1.RoleCA)
 }
 
 // caWasUsed reports whether a node may already hold a scheme and a CA. A cluster object

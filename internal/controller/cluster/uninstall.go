@@ -16,7 +16,7 @@ import (
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
 	"github.com/tecoperator/tec-operator/internal/fleet"
-	"github.com/tecoperator/tec-operator/internal/install/component"
+	"github.com/tecoperator/tec-operator/internal/keys"
 	"github.com/tecoperator/tec-operator/internal/kube"
 	"github.com/tecoperator/tec-operator/internal/trustee"
 )
@@ -97,8 +97,31 @@ func (r *reconciler) uninstall(ctx context.Context, p *kube.Pass, c *kube.Cluste
 	}
 	if slices.ContainsFunc(objects, awaitsOurFinalizer) {
 		return uninstallPoll, nil
+	} else if err := eraseRetained(ctx, live, c, objects); err != nil {
+		return 0, err
 	}
 	return 0, releaseFinalizer(ctx, p, c)
+}
+
+// eraseRetained ends an uninstall that was confirmed, or that had no key to lose. After any other,
+// as by "kubectl delete tec --all" where there is no guard, the keys stay retained.
+func eraseRetained(ctx context.Context, live *kube.Client, c *kube.Cluster, objects []*object) error {
+	hasKeys := slices.ContainsFunc(objects, func(o *object) bool { return kube.RoleOf(o) == v1alpha1.RoleRetainedKey })
+	if hasKeys && c.Annotations[v1alpha1.ConfirmDeleteAnnotation] != "true" {
+		return nil
+	}
+	for _, o := range objects {
+		if keys.IsRetained(o) {
+			if err := keys.Delete(ctx, live, o); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func lasting(o *object) bool {
+	return kube.RoleOf(o) == v1alpha1.RoleCA || kube.RoleOf(o) == v1alpha1.RoleBackupSigner
 }
 
 // cascade works out how the cluster object was deleted. The orphan finalizer may be gone by now, but a child
@@ -152,8 +175,8 @@ func sweep(ctx context.Context, p *kube.Pass, c *kube.Cluster, objects []*object
 				continue
 			}
 			var err error
-			if o.Labels[v1alpha1.RoleLabel] == string(v1alpha1.RoleCA) {
-				err = fleet.DeletePastGuard(ctx, p, o.DeepCopy())
+			if lasting(o) {
+				err = keys.Delete(ctx, live, o)
 			} else {
 				err = p.Delete(ctx, o.DeepCopy())
 			}
@@ -180,18 +203,18 @@ func sweep(ctx context.Context, p *kube.Pass, c *kube.Cluster, objects []*object
 		return err
 	}
 	return remove(objects, func(o *object) bool {
-		ofKey := o.Labels[v1alpha1.RoleLabel] == string(v1alpha1.RoleAttestationKey)
+		ofKey := kube.RoleOf(o) == v1alpha1.RoleAttestationKey
 		// The admin key is needed until each Trustee is empty, so it is left to the collector.
 		adminKey := o.GroupVersionKind() == secretKind && o.Name == trustee.AuthSecret && kube.OwnedBy(o, c.UID)
-		// Where the keys are spared, so is the CA that their nodes trust.
-		sparedCA := how != deleting && o.Name == component.CASecret
-		return ofKey || (marked(o, c) && !adminKey && !sparedCA)
+		// Where the keys are spared, so are the CA and the signer.
+		spared := how != deleting && lasting(o)
+		return ofKey || (marked(o, c) && !adminKey && !spared)
 	})
 }
 
 func awaitsOurFinalizer(o *object) bool {
 	return o.DeletionTimestamp != nil && slices.ContainsFunc(o.Finalizers, func(f string) bool {
-		return f == v1alpha1.MachineFinalizer || f == v1alpha1.ApprovedImageFinalizer || f == v1alpha1.AttestationKeySecretFinalizer
+		return f == v1alpha1.RetainFinalizer || f == v1alpha1.MachineFinalizer || f == v1alpha1.ApprovedImageFinalizer || f == v1alpha1.AttestationKeySecretFinalizer
 	})
 }
 

@@ -1,5 +1,5 @@
-// Package machine gives each Machine its disk key, once, and expires those that
-// never used it.
+// Package machine gives each Machine its disk key, once, has it retained when the Machine
+// goes, and expires Machines that never used theirs.
 package machine
 
 import (
@@ -54,8 +54,12 @@ func (r *reconciler) reconcile(ctx context.Context, p *kube.Pass, name string) (
 		return 0, err
 	}
 	if m.DeletionTimestamp != nil {
-		if controllerutil.ContainsFinalizer(m, v1alpha1.MachineFinalizer) && p.Held(ctx, m) {
+		if !controllerutil.ContainsFinalizer(m, v1alpha1.MachineFinalizer) {
+			return 0, nil
+		} else if p.Held(ctx, m) {
 			return kube.HoldRetry, nil
+		} else if err := keys.RetainAll(ctx, p, m); err != nil {
+			return 0, err
 		}
 		// The broker already ignores it, and the garbage collector takes its children.
 		return 0, kube.Edit(ctx, p, m, func(m *v1alpha1.Machine) { controllerutil.RemoveFinalizer(m, v1alpha1.MachineFinalizer) })

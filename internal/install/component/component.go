@@ -99,6 +99,8 @@ func (s *Server) ManagedSecret() string { return "tec-tls-" + s.Command }
 const (
 	// CASecret holds the CA of managed TLS.
 	CASecret = "tec-ca"
+	// SignerSecret holds the key that signs backups.
+	SignerSecret = "tec-backup-signer" //nolint:gosec // a name
 	// SessionSecret holds the key that the broker's replicas share.
 	SessionSecret = "tec-session-key" //nolint:gosec // a name
 	// TrusteeSecret holds the keys of Trustee's admin API.
@@ -107,7 +109,7 @@ const (
 	ChallengeSecret = "tec-challenge-key" //nolint:gosec // a name
 )
 
-// RandomKeyField is the entry of SessionSecret and of ChallengeSecret.
+// RandomKeyField is the entry of SignerSecret, SessionSecret and ChallengeSecret.
 const RandomKeyField = "key"
 
 // FormatFlag is given to each server's pod. Release 0.1.0 exits on this flag, so a pod that has it cannot be
@@ -116,6 +118,6 @@ const FormatFlag = "typed-state"
 
 // OwnsSecret reports whether that name is one of those, or a managed certificate's.
 func OwnsSecret(name string) bool {
-	return slices.Contains([]string{CASecret, SessionSecret, TrusteeSecret, ChallengeSecret}, name) ||
+	return slices.Contains([]string{CASecret, SignerSecret, SessionSecret, TrusteeSecret, ChallengeSecret}, name) ||
 		slices.ContainsFunc(Servers, func(s *Server) bool { return s.ManagedSecret() == name })
 }

@@ -27,13 +27,14 @@ const backUpFirst = "Back up first: tec backup --recipient AGE_KEY FILE."
 func guard(namespace string) []runtime.ApplyConfiguration {
 	holdsKeys := metav1ac.LabelSelector().WithMatchLabels(map[string]string{v1alpha1.HoldsKeysLabel: "true"})
 	precious := metav1ac.LabelSelector().WithMatchExpressions(metav1ac.LabelSelectorRequirement().
-		WithKey(v1alpha1.RoleLabel).WithOperator(metav1.LabelSelectorOpIn).WithValues(string(v1alpha1.RoleDiskKey), string(v1alpha1.RoleCA)))
+		WithKey(v1alpha1.RoleLabel).WithOperator(metav1.LabelSelectorOpIn).WithValues(string(v1alpha1.RoleDiskKey), string(v1alpha1.RoleCA),
+		string(v1alpha1.RoleBackupSigner), string(v1alpha1.RoleRetainedKey), string(v1alpha1.RoleRetained)))
 	const own = `oldObject.metadata.name == params.metadata.namespace`
 	const ours = `oldObject.metadata.name.endsWith(".` + v1alpha1.Group + `")`
 
-	cluster := refuse("oldObject", "tecluster", "This cluster object has released disk keys. Deleting it destroys them, and no node boots again.").
+	cluster := refuse("oldObject", "tecluster", "This cluster object has released or retained disk keys. Deleting it destroys them, and no node boots again.").
 		WithMatchConstraints(admissionac.MatchResources().WithObjectSelector(holdsKeys).WithResourceRules(deleting(v1alpha1.Group, clusters)))
-	secret := refuse("oldObject", "secret", "This Secret is a disk key or the CA, and nodes cannot boot without it. To retire a node, delete its Machine.").
+	secret := refuse("oldObject", "secret", "This Secret is a disk key, the CA or the backups' signer, and nodes cannot boot or recover without it. To retire a node, delete its Machine, or use tec erase.").
 		WithMatchConstraints(admissionac.MatchResources().WithObjectSelector(precious).WithResourceRules(deleting("", "secrets")))
 	container := refuse("params", "tecluster", "Released disk keys would go with this, and no node would boot again.").
 		WithParamKind(admissionac.ParamKind().WithAPIVersion(v1alpha1.GroupVersion.String()).WithKind(v1alpha1.ClusterKind)).

@@ -3,17 +3,13 @@ package backup
 import (
 	"cmp"
 	"context"
-	"crypto/sha256"
-	"encoding/hex"
-	"fmt"
 	"maps"
 	"slices"
-	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -24,7 +20,6 @@ import (
 	"github.com/tecoperator/tec-operator/internal/install/component"
 	"github.com/tecoperator/tec-operator/internal/keys"
 	"github.com/tecoperator/tec-operator/internal/kube"
-	"github.com/tecoperator/tec-operator/internal/policy/binding"
 )
 
 // remade are the Secrets that the operator can make again, with no node the worse for it.
@@ -34,31 +29,70 @@ var remade = []v1alpha1.Role{v1alpha1.RoleSessionKey, v1alpha1.RoleChallengeKey,
 func Collect(ctx context.Context, c *kube.Client) (b *Backup, err error) {
 	// The lists are not one transaction, so a key that is being rotated can seem to be missing.
 	for range 3 {
-		b = &Backup{Format: Format, Time: time.Now().UTC(), Namespace: c.Namespace}
-		all, err := list(ctx, c)
+		all, err := list(ctx, paged(c))
 		if err != nil {
 			return nil, err
 		}
-		if b.Objects = Select(all); len(b.Missing()) == 0 {
+		if b = Of(all, c.Namespace); len(b.Missing()) == 0 {
 			break
 		}
 	}
 	return b, nil
 }
 
-// list reads Secrets last, so that it has every key that was on a Machine's record.
-func list(ctx context.Context, c *kube.Client) (fleet.Objects, error) {
-	lean := func(ctx context.Context, into client.ObjectList, _ ...client.ListOption) error {
-		return cmp.Or(c.ListHere(ctx, into), meta.EachListItem(into, func(item runtime.Object) error {
-			item.(client.Object).SetManagedFields(nil) //nolint:forcetypeassert // as every list's items are
-			return nil
-		}))
+// FromCache is Collect for the operator, whose cache lacks the Secrets that are not ours. It leaves
+// out each Machine's last boot, which is most of the bytes and no part of a cold start.
+func FromCache(ctx context.Context, peek kube.Lister, c *kube.Client) (*Backup, error) {
+	all, err := list(ctx, peek)
+	if err != nil {
+		return nil, err
 	}
-	all, err := fleet.Read(ctx, lean)
+	for _, m := range all.Machines {
+		m.Status.LastBoot = nil // each item is a shallow copy
+	}
+	cached := index(all.Secrets)
+	for name := range namedSecrets(all) {
+		s := &corev1.Secret{}
+		if cached[name] != nil {
+			continue
+		} else if err := c.Get(ctx, c.Key(name), s); err == nil {
+			s.ManagedFields, all.Secrets = nil, append(all.Secrets, s)
+		} else if !apierrors.IsNotFound(err) {
+			return nil, err
+		}
+	}
+	return Of(all, c.Namespace), nil
+}
+
+const pageSize = 1000
+
+// paged lists a large fleet in requests that each end in time, and keeps no managedFields.
+func paged(c *kube.Client) kube.Lister {
+	return func(ctx context.Context, into client.ObjectList, _ ...client.ListOption) error {
+		var items []runtime.Object
+		for next, first := "", true; first || next != ""; first = false {
+			page := into.DeepCopyObject().(client.ObjectList) //nolint:forcetypeassert // a copy has its original's type
+			if err := c.ListHere(ctx, page, client.Limit(pageSize), client.Continue(next)); err != nil {
+				return err
+			}
+			next = page.GetContinue()
+			_ = meta.EachListItem(page, func(item runtime.Object) error { // it fails only on what is no list
+				item.(client.Object).SetManagedFields(nil) //nolint:forcetypeassert // as every list's items are
+				items = append(items, item)
+				return nil
+			})
+		}
+		return meta.SetList(into, items)
+	}
+}
+
+// list reads Secrets last, so that it has every key that was on a Machine's record.
+func list(ctx context.Context, from kube.Lister) (fleet.Objects, error) {
+	all, err := fleet.Read(ctx, from)
 	if err != nil {
 		return all, err
 	}
-	secrets, err := keys.List(ctx, lean)
+	secrets, err := keys.List(ctx, from)
 	all.Secrets = slices.Collect(maps.Values(secrets))
 	return all, err
 }
@@ -66,39 +100,45 @@ func list(ctx context.Context, c *kube.Client) (fleet.Objects, error) {
 // checksum is that of the disk key in a Secret, or "" if it has none or is nil.
 func checksum(s *corev1.Secret) string { return keys.In(s).Checksum() }
 
-// Select keeps what belongs in a backup: nothing that is revoked, no one else's Secret, and
-// none that the operator can make again.
-func Select(all fleet.Objects) fleet.Objects {
-	o := fleet.Objects{Cluster: all.Cluster, Images: alive(all.Images), Machines: alive(all.Machines), AttestationKeys: alive(all.AttestationKeys)}
-	// An inherited key may have no label yet, and a user's TLS Secret never has.
-	named := sets.New(component.CASecret)
-	for _, m := range o.Machines {
-		named.Insert(m.KeySecret(), m.Spec.KeyGeneration.Secret(m.Spec.ID))
-		for _, r := range m.KeyRecords() {
-			named.Insert(r.Generation.Secret(m.Spec.ID))
+// Of keeps what belongs in a backup: no one else's Secret, and none that the operator can make
+// again. What is being deleted is revoked, so of that it keeps only a Machine's keys, as departed.
+func Of(all fleet.Objects, namespace string) *Backup {
+	b := &Backup{Format: Format, Time: time.Now().UTC(), Namespace: namespace}
+	b.Objects = fleet.Objects{Cluster: all.Cluster, Images: alive(all.Images), Machines: alive(all.Machines), AttestationKeys: alive(all.AttestationKeys)}
+	named, owners, aks := namedSecrets(all), (&Backup{Objects: all}).owners(), keysByMachine(all.AttestationKeys)
+	for _, s := range slices.SortedFunc(slices.Values(all.Secrets), byName) {
+		// An inherited key may have no label yet, and a user's TLS Secret never has.
+		switch role, m := kube.RoleOf(s), owners[s.Name]; {
+		case m != nil && m.DeletionTimestamp != nil && checksum(s) != "":
+			if keys.MayBeInUse(m) {
+				b.Departed = append(b.Departed, keys.Depart(s, m, aks[m.Spec.ID]))
+			}
+		case !slices.Contains(remade, role) && (role != "" || m != nil || named.Has(s.Name)):
+			b.Secrets = append(b.Secrets, s)
 		}
 	}
+	return b
+}
+
+// namedSecrets are those that the cluster object and the images refer to.
+func namedSecrets(o fleet.Objects) sets.Set[string] {
+	named := sets.New[string]()
 	for _, image := range o.Images {
 		for _, ref := range image.Spec.ImagePullSecrets {
 			named.Insert(ref.Name)
 		}
 	}
-	if o.Cluster != nil {
+	if c := o.Cluster; c != nil {
 		for _, server := range component.Servers {
-			named.Insert(server.TLSSecret(o.Cluster.Spec))
+			named.Insert(server.TLSSecret(c.Spec))
 		}
+		named.Insert(c.Spec.Recovery.CredentialsSecret)
 	}
-	for _, s := range all.Secrets {
-		role := roleOf(s)
-		if !slices.Contains(remade, role) && (role != "" || named.Has(s.Name)) {
-			o.Secrets = append(o.Secrets, s)
-		}
+	if o.Cluster == nil || o.Cluster.Spec.ManagedTLS {
+		named.Insert(component.CASecret)
 	}
-	slices.SortFunc(o.Secrets, byName)
-	return o
+	return named.Delete("")
 }
-
-func roleOf(s *corev1.Secret) v1alpha1.Role { return v1alpha1.Role(s.Labels[v1alpha1.RoleLabel]) }
 
 func byName[O client.Object](a, b O) int { return cmp.Compare(a.GetName(), b.GetName()) }
 
@@ -136,7 +176,7 @@ func (b *Backup) Missing() (names []string) {
 }
 
 func caIn(s *corev1.Secret) v1alpha1.Fingerprint {
-	if s != nil {
+	if s != nil && s.Name == component.CASecret {
 		if ca, err := authority.Load(authority.PairIn(s)); err == nil {
 			return ca.Fingerprint()
 		}
@@ -147,72 +187,10 @@ func caIn(s *corev1.Secret) v1alpha1.Fingerprint {
 // Unstaged names the Machines whose rotation the operator had yet to look at.
 func (b *Backup) Unstaged() (names []string) {
 	for _, m := range b.Machines {
-		seen, records := kube.FindCondition(m.Status.Conditions, v1alpha1.KeyRotated), m.KeyRecords()
-		if m.Released() && m.Spec.KeyGeneration > records[len(records)-1].Generation && (seen == nil || seen.ObservedGeneration < m.Generation) {
+		seen := kube.FindCondition(m.Status.Conditions, v1alpha1.KeyRotated)
+		if m.Released() && m.Spec.KeyGeneration > latestKey(m).Generation && (seen == nil || seen.ObservedGeneration < m.Generation) {
 			names = append(names, m.Name)
 		}
 	}
 	return names
-}
-
-// KeysDigest changes when a key is released, staged or deleted, or changes hands. It does
-// not change when a node confirms a staged key, which a backup has by then.
-func KeysDigest(machines []*v1alpha1.Machine) string {
-	var sums []string
-	for _, m := range machines {
-		if records := m.KeyRecords(); m.Released() && m.DeletionTimestamp == nil {
-			key := records[len(records)-1].Checksum
-			if m.Status.Binding != nil {
-				key += string(m.Status.Binding.Fingerprint)
-			}
-			sums = append(sums, key+string(m.State().VTPM))
-		}
-	}
-	slices.Sort(sums)
-	sum := sha256.Sum256([]byte(strings.Join(sums, " ")))
-	return hex.EncodeToString(sum[:16])
-}
-
-// Exempt keeps each bound Machine from expiring, in the cluster and in o. A broker
-// can release its key from a copy without the cluster ever hearing of it.
-func Exempt(ctx context.Context, c *kube.Client, o *fleet.Objects) error {
-	for i, m := range o.Machines {
-		// Without the pending label, a Machine that has no key yet would never be given one.
-		if !m.Pending() || m.Status.Key == nil || m.Status.Binding == nil || awaitsVTPM(o.Cluster, m) {
-			continue
-		}
-		patched := m.DeepCopy()
-		if err := c.SetLabel(ctx, patched, v1alpha1.PendingLabel, nil); client.IgnoreNotFound(err) != nil {
-			return fmt.Errorf("keeping %s from expiring: %w", m.Name, err)
-		} else if err == nil && patched.DeletionTimestamp == nil {
-			o.Machines[i] = m.DeepCopy()
-			delete(o.Machines[i].Labels, v1alpha1.PendingLabel)
-		}
-	}
-	return nil
-}
-
-// awaitsVTPM reports whether a Machine may be about to take a vTPM, which it could not without its
-// pending label. c may be nil.
-func awaitsVTPM(c *kube.Cluster, m *v1alpha1.Machine) bool {
-	if c == nil {
-		return false
-	}
-	vms := c.Spec.BootPolicy.ConfidentialVMs
-	return len(vms.SNP.LaunchMeasurements)+len(vms.TDX.LaunchMeasurements) > 0 && binding.OpenToVTPM(m, c.Spec.Enrollment.Mode, time.Now())
-}
-
-// Record notes on the cluster object that this backup has been written.
-func (b *Backup) Record(ctx context.Context, c *kube.Client) error {
-	if b.Cluster == nil {
-		return nil
-	}
-	noted := b.Cluster.DeepCopy()
-	b.annotate(noted)
-	return c.Patch(ctx, noted, client.MergeFrom(b.Cluster))
-}
-
-func (b *Backup) annotate(c *kube.Cluster) {
-	metav1.SetMetaDataAnnotation(&c.ObjectMeta, v1alpha1.BackupTimeAnnotation, b.Time.Format(time.RFC3339))
-	c.Annotations[v1alpha1.BackupKeysAnnotation] = KeysDigest(b.Machines)
 }

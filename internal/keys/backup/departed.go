@@ -1,6 +1,7 @@
 package backup
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"encoding/json"
 	"fmt"
@@ -9,27 +10,16 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
-	"github.com/tecoperator/tec-operator/internal/attest/evidence"
+	"github.com/tecoperator/tec-operator/internal/fleet"
 	"github.com/tecoperator/tec-operator/internal/install/component"
 	"github.com/tecoperator/tec-operator/internal/keys"
+	"github.com/tecoperator/tec-operator/internal/kube"
 	"github.com/tecoperator/tec-operator/internal/wire/kbs"
 )
-
-// Departure is a key that has left the cluster, with what it takes to put it back. It is never served.
-type Departure struct {
-	Time   time.Time      `json:"time"`
-	Secret *corev1.Secret `json:"secret"`
-	// Machine is the one that had the key, as it last was. The CA has none.
-	Machine         *v1alpha1.Machine          `json:"machine,omitempty"`
-	AttestationKeys []*v1alpha1.AttestationKey `json:"attestationKeys,omitempty"`
-}
-
-// Is reports whether a name or an id stands for the Machine, which may be nil.
-func Is(m *v1alpha1.Machine, name string) bool {
-	return m != nil && (m.Name == name || m.Spec.ID == name)
-}
 
 // content tells Secrets apart by their name and data.
 func content(s *corev1.Secret) [sha256.Size]byte {
@@ -38,12 +28,11 @@ func content(s *corev1.Secret) [sha256.Size]byte {
 }
 
 func keysByMachine(aks []*v1alpha1.AttestationKey) map[string][]*v1alpha1.AttestationKey {
-	keys := map[string][]*v1alpha1.AttestationKey{}
+	byID := map[string][]*v1alpha1.AttestationKey{}
 	for _, ak := range aks {
-		id := ak.Spec.MachineID()
-		keys[id] = append(keys[id], ak)
+		byID[ak.Spec.MachineID()] = append(byID[ak.Spec.MachineID()], ak)
 	}
-	return keys
+	return byID
 }
 
 // Succeed makes b the successor of an earlier snapshot, whose every released key it keeps.
@@ -51,28 +40,24 @@ func (b *Backup) Succeed(earlier *Backup) {
 	// A deleted Machine disappears before its Secret does. Such a Secret counts as departed already.
 	owned := b.owners()
 	b.Secrets = slices.DeleteFunc(slices.Clone(b.Secrets), func(s *corev1.Secret) bool {
-		orphan := owned[s.Name] == nil && roleOf(s) == v1alpha1.RoleDiskKey
-		return orphan && len(s.OwnerReferences) > 0
+		return owned[s.Name] == nil && kube.RoleOf(s) == v1alpha1.RoleDiskKey && len(s.OwnerReferences) > 0
 	})
 	known := map[[sha256.Size]byte]bool{}
 	for _, s := range b.Secrets {
-		known[content(s)] = owned[s.Name] != nil || roleOf(s) != v1alpha1.RoleDiskKey
+		known[content(s)] = owned[s.Name] != nil || kube.RoleOf(s) != v1alpha1.RoleDiskKey
 	}
-
 	candidates := slices.Concat(earlier.Departed, b.Departed)
-	owners, keys := earlier.owners(), keysByMachine(slices.Concat(earlier.AttestationKeys, earlier.Unregistered))
-	b.Unregistered = b.unregistered(keys)
+	owners, aks := earlier.owners(), keysByMachine(slices.Concat(earlier.AttestationKeys, earlier.Unregistered))
 	for _, s := range earlier.Secrets {
-		d := Departure{Time: b.Time, Secret: s, Machine: owners[s.Name]}
-		if d.Machine != nil {
-			d.AttestationKeys = keys[d.Machine.Spec.ID]
-		}
-		unused := d.Machine != nil && d.Machine.Pending() && d.Machine.Status.Binding == nil
-		if s.Name == component.CASecret || (checksum(s) != "" && !unused) {
-			candidates = append(candidates, d)
+		if m := owners[s.Name]; known[content(s)] {
+			continue
+		} else if m != nil && checksum(s) != "" && keys.MayBeInUse(m) {
+			candidates = append(candidates, keys.Depart(s, m, aks[m.Spec.ID]))
+		} else if s.Name == component.CASecret || (m == nil && checksum(s) != "") {
+			candidates = append(candidates, keys.Depart(s, nil, nil))
 		}
 	}
-	b.Departed = nil
+	b.Departed, b.Unregistered = nil, earlier.Unregistered
 	for _, d := range candidates {
 		if id := content(d.Secret); !known[id] {
 			known[id], b.Departed = true, append(b.Departed, d)
@@ -80,30 +65,34 @@ func (b *Backup) Succeed(earlier *Backup) {
 	}
 }
 
-// unregistered picks, of the earlier attestation keys, each that a Machine is bound to and now lacks.
-func (b *Backup) unregistered(earlier map[string][]*v1alpha1.AttestationKey) (gone []*v1alpha1.AttestationKey) {
-	present := index(b.AttestationKeys)
-	for _, m := range b.Machines {
-		for _, ak := range earlier[m.Spec.ID] {
-			if present[ak.Name] != nil {
-				continue
-			} else if key, err := evidence.AKOf(ak); err == nil && m.BoundTo(key.Fingerprint()) {
-				present[ak.Name], gone = ak, append(gone, ak)
-			}
+// departures are the keys that the cluster had retained and those that a standby has kept, the oldest first.
+func (b *Backup) departures() []keys.Departure {
+	all := slices.Clone(b.Departed)
+	for _, s := range b.Secrets {
+		if d, err := keys.DepartureIn(s); err == nil {
+			all = append(all, d)
 		}
 	}
-	return gone
+	slices.SortStableFunc(all, func(a, b keys.Departure) int { return a.Time.Compare(b.Time) })
+	return all
+}
+
+// Deleted names the Machines that the backup knows only by a departed key, or by its erasure.
+func (b *Backup) Deleted() sets.Set[string] {
+	names, has := sets.New[string](), index(b.Machines)
+	for _, d := range b.departures() {
+		if d.Machine != nil && has[d.Machine.Name] == nil {
+			names.Insert(d.Machine.Name)
+		}
+	}
+	return names
 }
 
 // owners maps the name of each key Secret to its Machine.
 func (b *Backup) owners() map[string]*v1alpha1.Machine {
 	owners := map[string]*v1alpha1.Machine{}
 	for _, m := range b.Machines {
-		names := []string{m.KeySecret(), m.Spec.KeyGeneration.Secret(m.Spec.ID)}
-		if m.Status.NextKey != nil {
-			names = append(names, m.Status.NextKey.Generation.Secret(m.Spec.ID))
-		}
-		for _, name := range names {
+		for _, name := range keys.Names(m) {
 			if owners[name] == nil || m.Status.Key != nil {
 				owners[name] = m
 			}
@@ -112,54 +101,85 @@ func (b *Backup) owners() map[string]*v1alpha1.Machine {
 	return owners
 }
 
-// Revive brings departed keys back into the backup, for a restore: those of one Machine, or
-// with "" all. The latest comes first, and none displaces what is there.
-func (b *Backup) Revive(machine string) {
-	machines, keys, secrets := index(b.Machines), index(b.AttestationKeys), index(b.Secrets)
-	for _, d := range slices.Backward(b.Departed) {
-		if machine != "" && !Is(d.Machine, machine) {
+// Revive brings the chosen departed keys back into the backup, for a restore, and names their
+// Machines. The latest comes first, and none displaces what is there.
+func (b *Backup) Revive(chosen func(keys.Departure) bool) (names []string) {
+	machines, secrets, aks, registered := index(b.Machines), index(b.Secrets), index(b.AttestationKeys), keysByMachine(b.AttestationKeys)
+	for _, d := range slices.Backward(b.departures()) {
+		m := d.Machine
+		if d.Erased() || !chosen(d) {
 			continue
-		}
-		if d.Machine != nil && machines[d.Machine.Name] == nil {
-			machines[d.Machine.Name], b.Machines = d.Machine, append(b.Machines, d.Machine)
+		} else if m != nil && machines[m.Name] == nil {
+			machines[m.Name], names = m, append(names, m.Name)
+			for _, ak := range attestationKeysOf(d, registered[m.Spec.ID]) {
+				aks[ak.Name] = cmp.Or(aks[ak.Name], ak)
+			}
 		}
 		// A key that a rotation has retired stays so.
-		if secrets[d.Secret.Name] != nil || (d.Machine != nil && !onRecord(machines[d.Machine.Name], d.Secret)) {
-			continue
-		}
-		secrets[d.Secret.Name], b.Secrets = d.Secret, append(b.Secrets, d.Secret)
-		for _, ak := range d.AttestationKeys {
-			if keys[ak.Name] == nil {
-				keys[ak.Name], b.AttestationKeys = ak, append(b.AttestationKeys, ak)
+		if secrets[d.Secret.Name] == nil && (m == nil || machines[m.Name].Status.Key == nil || keys.OnRecord(machines[m.Name], d.Secret)) {
+			if secrets[d.Secret.Name] = d.Secret; m != nil {
+				names = append(names, m.Name)
 			}
 		}
 	}
+	b.Machines, b.Secrets, b.AttestationKeys = sorted(machines), sorted(secrets), sorted(aks)
+	return names
 }
 
-func onRecord(m *v1alpha1.Machine, s *corev1.Secret) bool {
-	sum := checksum(s)
-	return slices.ContainsFunc(m.KeyRecords(), func(r v1alpha1.KeyRecord) bool { return r.Checksum == sum })
+// attestationKeysOf makes the bound one anew, unless the backup still has it.
+func attestationKeysOf(d keys.Departure, present []*v1alpha1.AttestationKey) []*v1alpha1.AttestationKey {
+	bound := d.Machine.Status.Binding
+	if bound == nil || bound.PublicKey == "" || slices.ContainsFunc(present, func(ak *v1alpha1.AttestationKey) bool { return ak.Spec.PublicKey == bound.PublicKey }) {
+		return d.AttestationKeys
+	}
+	return []*v1alpha1.AttestationKey{{
+		ObjectMeta: metav1.ObjectMeta{Name: fleet.FiledName(d.Machine.Spec.ID, bound.Fingerprint)},
+		Spec:       v1alpha1.AttestationKeySpec{PublicKey: bound.PublicKey, UUID: d.Machine.Spec.ID},
+	}}
 }
 
-// Only reduces the backup to one Machine, given by its name or id.
+// Since chooses the keys that left after that time, but for those of Machines that were still enrolling.
+func Since(t time.Time) func(keys.Departure) bool {
+	return func(d keys.Departure) bool { return d.Time.After(t) && (d.Machine == nil || !d.Machine.Pending()) }
+}
+
+// Only reduces the backup to one Machine, given by its name or id, which may have departed.
 func (b *Backup) Only(machine string) error {
-	b.Revive(machine)
-	i := slices.IndexFunc(b.Machines, func(m *v1alpha1.Machine) bool { return Is(m, machine) })
-	if i < 0 {
+	b.Revive(func(d keys.Departure) bool { return d.Of(machine) })
+	if b.Reduce(machine); len(b.Machines) == 0 {
 		return fmt.Errorf("the backup has no Machine %q; --dry-run without --machine lists those that it has", machine)
 	}
-	m := b.Machines[i]
-	b.Cluster, b.Images, b.Departed = nil, nil, nil
-	b.Machines, b.AttestationKeys = []*v1alpha1.Machine{m}, keysByMachine(b.AttestationKeys)[m.Spec.ID]
+	return nil
+}
+
+// Reduce leaves the Machines with these names or ids, and their keys.
+func (b *Backup) Reduce(machines ...string) {
+	chosen, aks := sets.New(machines...), keysByMachine(b.AttestationKeys)
+	b.Cluster, b.Images, b.Departed, b.AttestationKeys = nil, nil, nil, nil
+	b.Machines = slices.DeleteFunc(b.Machines, func(m *v1alpha1.Machine) bool { return !chosen.HasAny(m.Name, m.Spec.ID) })
+	for _, m := range b.Machines {
+		b.AttestationKeys, aks[m.Spec.ID] = append(b.AttestationKeys, aks[m.Spec.ID]...), nil
+	}
 	owners := b.owners()
 	b.Secrets = slices.DeleteFunc(b.Secrets, func(s *corev1.Secret) bool { return owners[s.Name] == nil })
-	return nil
+}
+
+// Prune drops the departed keys that a standby has kept, of one Machine or, with "", of all.
+func (b *Backup) Prune(machine string) (pruned []keys.Departure) {
+	b.Departed = slices.DeleteFunc(b.Departed, func(d keys.Departure) bool {
+		if machine != "" && !d.Of(machine) {
+			return false
+		}
+		pruned = append(pruned, d)
+		return true
+	})
+	return pruned
 }
 
 // DiskKeys returns every key that a Machine is known to have had, departed ones too.
 func (b *Backup) DiskKeys(machineID string) (found []kbs.DiskKey) {
 	secrets := slices.Clone(b.Secrets)
-	for _, d := range b.Departed {
+	for _, d := range b.departures() {
 		secrets = append(secrets, d.Secret)
 	}
 	for _, s := range secrets {

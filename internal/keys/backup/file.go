@@ -3,26 +3,29 @@
 package backup
 
 import (
+	"bufio"
 	"bytes"
+	"cmp"
+	"crypto/sha512"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
-	"os"
 	"slices"
 	"time"
 
 	"filippo.io/age"
+	corev1 "k8s.io/api/core/v1"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
 	"github.com/tecoperator/tec-operator/internal/atomicfile"
 	"github.com/tecoperator/tec-operator/internal/fleet"
-	"github.com/tecoperator/tec-operator/internal/text"
+	"github.com/tecoperator/tec-operator/internal/install/component"
+	"github.com/tecoperator/tec-operator/internal/keys"
 )
 
-// Format is the version that we write. Every earlier one must keep opening. Format 2 differs from
-// 1 only in its objects, which may have typed state where those had annotations.
+// Format is the version that we write. Every earlier one must keep opening. Format 2 adds to 1 the
+// signature, retained keys among the Secrets, and typed state in objects that had annotations.
 const Format = 2
 
 const maxSize = 1 << 30
@@ -42,70 +45,67 @@ type Backup struct {
 	Followed time.Time `json:"followed,omitzero"`
 	fleet.Objects
 	// Departed are keys that have left the cluster since such a broker saw them.
-	Departed []Departure `json:"departed,omitempty"`
-	// Unregistered are the bound attestation keys that have left while their Machine stays.
-	// They grant nothing, and are kept for its departure.
+	Departed []keys.Departure `json:"departed,omitempty"`
+	// Unregistered is of format 1, whose bindings lack the public key. It holds the bound attestation keys that
+	// have left while their Machine stays. They grant nothing, and are kept for its departure.
 	Unregistered []*v1alpha1.AttestationKey `json:"unregistered,omitempty"`
+	// FleetLost is true once such a broker has seen the cluster lose its fleet, and has stopped following.
+	FleetLost bool `json:"fleetLost,omitempty"`
+
+	// Signature comes last in the file, and covers every byte before it. Parse drops one that does not verify.
+	Signature *Signature `json:"signature,omitempty"`
 }
 
 // Write replaces the file, or leaves it as it was.
-func (b *Backup) Write(path string) error {
+func (b *Backup) Write(path string) error { return atomicfile.Write(path, b.Encrypt) }
+
+// Encrypt writes the backup, signed if it holds a signer.
+func (b *Backup) Encrypt(to io.Writer) error {
 	recipients, err := ParseRecipients(b.Recipients)
 	if err != nil {
 		return err
 	}
-	return atomicfile.Write(path, func(w io.Writer) error {
-		sealed, err := age.Encrypt(w, recipients...)
-		if err != nil {
-			return err
-		}
-		if err := json.NewEncoder(sealed).Encode(b); err != nil {
-			return err
-		}
-		return sealed.Close()
-	})
+	recipients[0] = listing{recipients[0], b.inventory()}
+	sealed, err := age.Encrypt(to, recipients...)
+	if err != nil {
+		return err
+	}
+	// The long lists go an object at a time, so that the operator never holds all the text.
+	head := *b
+	head.Machines, head.AttestationKeys, head.Secrets, head.Signature = nil, nil, nil, nil
+	start, err := json.Marshal(head)
+	if err != nil {
+		return err
+	}
+	digest := sha512.New()
+	w := bufio.NewWriter(io.MultiWriter(sealed, digest)) // it keeps its first error for Flush
+	_, _ = w.Write(bytes.TrimSuffix(start, []byte("}")))
+	err = cmp.Or(writeList(w, "machines", b.Machines), writeList(w, "attestationKeys", b.AttestationKeys), writeList(w, "secrets", b.Secrets), w.Flush())
+	if err == nil {
+		_, err = sealed.Write(sign(b.Secret(component.SignerSecret), digest.Sum(nil)).ending())
+	}
+	return cmp.Or(err, sealed.Close())
 }
 
-// isOtherFile reports whether a file has content that is not age's, as an identity has.
-func isOtherFile(path string) bool {
-	if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() {
-		return false // writing it will say what is wrong
+func writeList[T any](w *bufio.Writer, member string, objects []T) error {
+	_, _ = w.WriteString(`,"` + member + `":[`)
+	for i, object := range objects {
+		if i > 0 {
+			_ = w.WriteByte(',')
+		}
+		if err := json.NewEncoder(w).Encode(object); err != nil {
+			return err
+		}
 	}
-	f, err := os.Open(path)
-	if err != nil {
-		return false
-	}
-	defer f.Close()
-	const intro = "age-encryption.org/"
-	start, _ := io.ReadAll(io.LimitReader(f, int64(len(intro))))
-	return !bytes.HasPrefix([]byte(intro), start)
+	return w.WriteByte(']')
 }
 
-// Read decrypts and checks the whole file.
-func Read(path string, identities []age.Identity) (*Backup, error) {
-	f, err := os.Open(path)
-	if err != nil {
-		return nil, err
+// Secret gives the one of that name, or nil.
+func (b *Backup) Secret(name string) *corev1.Secret {
+	if i := slices.IndexFunc(b.Secrets, func(s *corev1.Secret) bool { return s.Name == name }); i >= 0 {
+		return b.Secrets[i]
 	}
-	defer f.Close()
-	opened, err := age.Decrypt(f, identities...)
-	if _, wrong := errors.AsType[*age.NoIdentityMatchError](err); wrong {
-		return nil, fmt.Errorf("%s was not encrypted to this identity; give one that belongs to a --recipient of that backup", path)
-	} else if err != nil {
-		// age's own words quote the file, which may be an identity given in the wrong place.
-		return nil, fmt.Errorf("%s is not a backup, or its start is truncated or damaged", path)
-	}
-	plain, err := io.ReadAll(io.LimitReader(opened, maxSize+1))
-	if err != nil {
-		return nil, fmt.Errorf("%s is truncated or damaged, so use another copy: %w", path, err)
-	} else if len(plain) > maxSize {
-		return nil, fmt.Errorf("%s exceeds the limit of %d MiB", path, maxSize>>20)
-	}
-	b, err := Parse(plain)
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", path, err)
-	}
-	return b, nil
+	return nil
 }
 
 // Parse reads the decrypted content. It refuses a field that it does not know, which
@@ -124,27 +124,10 @@ func Parse(plain []byte) (*Backup, error) {
 		return nil, fmt.Errorf("this tec does not understand all of it, so use the one that wrote it, or a newer: %w", err)
 	}
 	holes := slices.Contains(b.Images, nil) || slices.Contains(b.Machines, nil) || slices.Contains(b.AttestationKeys, nil) || slices.Contains(b.Secrets, nil)
-	if holes || slices.Contains(b.Unregistered, nil) || slices.ContainsFunc(b.Departed, func(d Departure) bool { return d.Secret == nil || slices.Contains(d.AttestationKeys, nil) }) {
+	if holes || slices.Contains(b.Unregistered, nil) || slices.ContainsFunc(b.Departed, func(d keys.Departure) bool { return d.Secret == nil || slices.Contains(d.AttestationKeys, nil) }) {
 		return nil, errors.New("it lists an empty object")
+	} else if !b.Signature.covers(plain) {
+		b.Signature = nil
 	}
 	return b, nil
-}
-
-// MayReplace keeps a scheduled backup from replacing a good file once the damage is done.
-func (b *Backup) MayReplace(file string) error {
-	info, err := os.Stat(file)
-	switch missing, isNew := b.Missing(), errors.Is(err, fs.ErrNotExist); {
-	case b.Cluster == nil && len(b.Machines) == 0:
-		return fmt.Errorf("the namespace %s has no TrustedExecutionCluster and no Machine; -n names another", b.Namespace)
-	case isNew:
-	case isOtherFile(file):
-		return fmt.Errorf("%s is not a backup, so it is not replaced", file)
-	case len(missing) > 0:
-		return fmt.Errorf("the keys of %s are lost, and %s may be their last copy; restore them, or back up to a new file", text.Some(missing, 3), file)
-	case len(b.Machines) == 0 || b.Cluster == nil || b.Cluster.DeletionTimestamp != nil:
-		return fmt.Errorf("the namespace %s has no Machine or no lasting cluster object, and %s may have; back up to a new file", b.Namespace, file)
-	case err == nil && b.Cluster.Annotations[v1alpha1.BackupTimeAnnotation] == "" && info.ModTime().Before(b.Cluster.CreationTimestamp.Time):
-		return fmt.Errorf("%s is older than this cluster object, and may be the last copy of an earlier cluster's keys; move it aside first", file)
-	}
-	return nil
 }

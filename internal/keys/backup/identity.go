@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"io"
+	"regexp"
 	"strings"
 
 	"filippo.io/age"
@@ -28,31 +30,56 @@ func ParseRecipients(keys []string) (recipients []age.Recipient, err error) {
 	}
 	if len(recipients) == 0 {
 		return nil, errors.New("there is no recipient to encrypt to")
+	} else if _, err := age.Encrypt(io.Discard, recipients...); err != nil {
+		return nil, err // as for a post-quantum one beside one that is not
 	}
 	return recipients, nil
 }
 
-// ReadIdentities reads a file as age-keygen writes it.
-func ReadIdentities(path string) ([]age.Identity, error) {
+// NewReader reads an identity file as age-keygen writes it.
+func NewReader(path string) (Reader, error) {
 	if strings.Contains(strings.ToUpper(path), "AGE-SECRET-KEY") {
-		return nil, errors.New("--identity takes the name of a file, not the key itself")
+		return Reader{}, errors.New("--identity takes the name of a file, not the key itself")
 	}
 	content, err := text.ReadFile(path, maxIdentityFile)
 	if err != nil {
-		return nil, fmt.Errorf("reading the identity: %w", err)
+		return Reader{}, fmt.Errorf("reading the identity: %w", err)
 	}
-	identities, err := ParseIdentities(content)
+	r, err := ParseIdentities(content)
 	if err != nil {
-		return nil, fmt.Errorf("%s: %w", path, err)
+		return r, fmt.Errorf("%s: %w", path, err)
 	}
-	return identities, nil
+	return r, nil
 }
 
-// ParseIdentities reads that file's content. Its error never quotes it.
-func ParseIdentities(content []byte) ([]age.Identity, error) {
-	identities, err := age.ParseIdentities(bytes.NewReader(text.Pasted(content)))
-	if err != nil {
-		return nil, errors.New(`it is not an age identity file, whose lines are comments or begin with "AGE-SECRET-KEY-"`)
+// signerLine is a comment to age. It matches loosely, so that a slip is an error and not less checking.
+var signerLine = regexp.MustCompile(`(?im)^#\s*(?:signers?\b\s*[:=]?|.*?(ed25519:))(.*)$`)
+
+// ParseIdentities reads that file's content, with the signers that its comments name. Its error never quotes it.
+func ParseIdentities(content []byte) (r Reader, err error) {
+	content, r.Warn = text.Pasted(content), func(string) {}
+	if r.Identities, err = age.ParseIdentities(bytes.NewReader(content)); err != nil {
+		return r, errors.New(`it is not an age identity file, whose lines are comments or begin with "AGE-SECRET-KEY-"`)
 	}
-	return identities, nil
+	for _, line := range signerLine.FindAllSubmatch(content, -1) {
+		signer, err := ParseSigner(string(line[1]) + string(line[2]))
+		if err != nil {
+			return r, fmt.Errorf(`a "# signer:" line is not valid: %w`, err)
+		}
+		r.Signers = append(r.Signers, signer)
+	}
+	return r, nil
+}
+
+// Recipients are the identities' own public keys.
+func (r Reader) Recipients() (recipients []string) {
+	for _, identity := range r.Identities {
+		switch i := identity.(type) {
+		case *age.X25519Identity:
+			recipients = append(recipients, i.Recipient().String())
+		case *age.HybridIdentity:
+			return []string{i.Recipient().String()} // age mixes a post-quantum recipient with no other kind
+		}
+	}
+	return recipients
 }

@@ -5,7 +5,10 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"sync/atomic"
+	"time"
 
+	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -39,15 +42,46 @@ type Step struct {
 	Detail string `json:"detail,omitempty"`
 
 	write func(context.Context) error
+	// node names the Machine that it is a part of, if any.
+	node string
 }
 
-// Run does the step.
-func (s Step) Run(ctx context.Context) error {
-	if s.write == nil {
-		return nil
+// parallelNodes hides the API server's latency.
+const parallelNodes = 16
+
+// Run does the steps in order, but for those of different nodes, which go side by side.
+func Run(ctx context.Context, steps []Step) error {
+	nodes := &errgroup.Group{}
+	nodes.SetLimit(parallelNodes)
+	var failed atomic.Bool
+	for len(steps) > 0 && !failed.Load() {
+		n := 1
+		for n < len(steps) && steps[n].node == steps[0].node {
+			n++
+		}
+		part := steps[:n]
+		if steps = steps[n:]; part[0].node != "" {
+			nodes.Go(func() error {
+				err := runInOrder(ctx, part)
+				failed.CompareAndSwap(false, err != nil)
+				return err
+			})
+		} else if err := nodes.Wait(); err != nil {
+			return err
+		} else if err := runInOrder(ctx, part); err != nil {
+			return err
+		}
 	}
-	if err := s.write(ctx); err != nil {
-		return fmt.Errorf("restoring the %s %s: %w", s.Kind, s.Name, err)
+	return nodes.Wait()
+}
+
+func runInOrder(ctx context.Context, steps []Step) error {
+	for _, s := range steps {
+		if s.write == nil {
+			continue
+		} else if err := s.write(ctx); err != nil {
+			return fmt.Errorf("restoring the %s %s: %w", s.Kind, s.Name, err)
+		}
 	}
 	return nil
 }
@@ -55,6 +89,10 @@ func (s Step) Run(ctx context.Context) error {
 type planner struct {
 	client *kube.Client
 	steps  []Step
+	// node is the Machine that is being planned. going is true once something stands in the way
+	// that is about to be deleted.
+	node  string
+	going bool
 	// These are what the namespace holds now.
 	secrets  map[string]*corev1.Secret
 	machines map[string]*v1alpha1.Machine
@@ -67,7 +105,21 @@ type planner struct {
 // the cluster object. That comes last, so no broker answers from half a fleet. Nothing is
 // given an owner: the operator adopts it all.
 func (b *Backup) Plan(ctx context.Context, c *kube.Client) ([]Step, error) {
-	now, err := list(ctx, c)
+	for deadline := time.Now().Add(deletionWait); ; time.Sleep(time.Second) {
+		p, err := b.plan(ctx, c)
+		if err != nil {
+			return nil, err
+		} else if !p.going || time.Now().After(deadline) {
+			return p.steps, nil
+		}
+	}
+}
+
+// deletionWait lets the operator and the garbage collector finish with what has just been deleted.
+const deletionWait = 15 * time.Second
+
+func (b *Backup) plan(ctx context.Context, c *kube.Client) (*planner, error) {
+	now, err := list(ctx, paged(c))
 	if err != nil {
 		return nil, err
 	}
@@ -87,7 +139,7 @@ func (b *Backup) Plan(ctx context.Context, c *kube.Client) ([]Step, error) {
 	for _, s := range b.Secrets {
 		if m := owners[s.Name]; m != nil {
 			keysOf[m.Name] = append(keysOf[m.Name], s)
-		} else {
+		} else if kube.RoleOf(s) != v1alpha1.RoleDiskKey || len(s.OwnerReferences) == 0 { // else its Machine had just been deleted
 			p.secret(s)
 		}
 	}
@@ -97,18 +149,20 @@ func (b *Backup) Plan(ctx context.Context, c *kube.Client) ([]Step, error) {
 	}
 	aks := keysByMachine(b.AttestationKeys)
 	for _, m := range b.Machines {
+		p.node = m.Name
 		p.machine(m, keysOf[m.Name], aks[m.Spec.ID])
 		delete(aks, m.Spec.ID)
 	}
+	p.node = ""
 	for _, id := range slices.Sorted(maps.Keys(aks)) {
 		p.attestationKeys(aks[id])
 	}
 	p.cluster(b, now)
-	return p.steps, nil
+	return p, nil
 }
 
 func (p *planner) add(action Action, obj client.Object, detail string, write func(context.Context) error) {
-	p.steps = append(p.steps, Step{action, kube.KindOf(obj), obj.GetName(), detail, write})
+	p.steps = append(p.steps, Step{action, kube.KindOf(obj), obj.GetName(), detail, write, p.node})
 }
 
 func (p *planner) create(obj client.Object) {

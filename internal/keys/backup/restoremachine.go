@@ -8,22 +8,25 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/util/retry"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
+	"github.com/tecoperator/tec-operator/internal/keys"
 	"github.com/tecoperator/tec-operator/internal/kube"
 )
 
 // machine plans one node: its keys, its Machine and its attestation keys, or none of them.
 func (p *planner) machine(m *v1alpha1.Machine, secrets []*corev1.Secret, aks []*v1alpha1.AttestationKey) {
 	have := p.machines[m.Name]
-	if why := p.contradiction(m, have, secrets); why != "" {
+	if why := cmp.Or(p.stillGoing(have, secrets, aks), p.contradiction(m, have, secrets)); why != "" {
 		p.add(Conflict, m, why, nil)
 		return
 	}
 	for _, s := range secrets {
-		if have != nil && have.CurrentGeneration() > m.CurrentGeneration() && !onRecord(have, s) {
+		if have != nil && have.CurrentGeneration() > m.CurrentGeneration() && !keys.OnRecord(have, s) {
 			p.add(Keep, s, "a rotation has retired it since", nil)
 		} else {
 			p.secret(s)
@@ -69,12 +72,27 @@ func (p *planner) otherTPM(m, have *v1alpha1.Machine) {
 	}
 }
 
+// stillGoing names a part of the node that is about to be deleted, and would be missing afterwards.
+func (p *planner) stillGoing(have *v1alpha1.Machine, secrets []*corev1.Secret, aks []*v1alpha1.AttestationKey) (why string) {
+	check := func(there client.Object) {
+		if there.GetDeletionTimestamp() != nil || (have == nil && kube.IsKind(metav1.GetControllerOf(there), v1alpha1.MachineKind)) {
+			p.going, why = true, "the "+kube.KindOf(there)+" "+there.GetName()+" is about to be deleted; restore again once it has gone"
+		}
+	}
+	for _, ak := range aks {
+		check(cmp.Or(p.keys[ak.Name], &v1alpha1.AttestationKey{}))
+	}
+	for _, s := range secrets {
+		check(cmp.Or(p.secrets[s.Name], &corev1.Secret{}))
+	}
+	check(cmp.Or(have, &v1alpha1.Machine{}))
+	return why
+}
+
 func (p *planner) contradiction(m, have *v1alpha1.Machine, secrets []*corev1.Secret) string {
 	for _, s := range secrets {
 		if there := p.secrets[s.Name]; there != nil && checksum(there) != checksum(s) {
 			return "the Secret " + s.Name + " holds a different key"
-		} else if there != nil && (there.DeletionTimestamp != nil || (have == nil && len(there.OwnerReferences) > 0)) {
-			return "the Secret " + s.Name + " is about to be deleted with its owner; restore again once it has gone"
 		}
 	}
 	switch holder := p.holders[m.Spec.ID]; {
@@ -82,8 +100,6 @@ func (p *planner) contradiction(m, have *v1alpha1.Machine, secrets []*corev1.Sec
 		return "the Machine " + holder.Name + " has its id"
 	case have == nil:
 		return ""
-	case have.DeletionTimestamp != nil:
-		return "it is being deleted; restore again once it has gone"
 	case have.Spec.ID != m.Spec.ID:
 		return "it has another id"
 	}
@@ -99,12 +115,15 @@ func (p *planner) contradiction(m, have *v1alpha1.Machine, secrets []*corev1.Sec
 // caughtUp adds to an existing Machine's spec what the backup's has and it lacks.
 func caughtUp(have, m *v1alpha1.Machine) *v1alpha1.Machine {
 	want := have.DeepCopy()
+	if !m.Pending() { // an old etcd may have forgotten that its key has left
+		delete(want.Labels, v1alpha1.PendingLabel)
+	}
 	want.Spec.KeyGeneration = max(have.Spec.KeyGeneration, m.Spec.KeyGeneration)
 	state, saved := have.State(), m.State()
 	state.ConfirmedKeyGeneration = max(state.ConfirmedKeyGeneration, saved.ConfirmedKeyGeneration)
 	// Without it, the key that the pin registered would get the disk.
 	state.VTPM = cmp.Or(state.VTPM, saved.VTPM)
-	if have.Status.Binding == nil {
+	if have.Status.Binding == nil || have.Pending() {
 		state.EventLogSince = cmp.Or(saved.EventLogSince, state.EventLogSince)
 	}
 	if !equality.Semantic.DeepEqual(state, have.State()) {
@@ -125,7 +144,7 @@ func lacking(have, m *v1alpha1.Machine) map[kube.Manager]v1alpha1.MachineStatus 
 		parts[kube.BindingManager] = v1alpha1.MachineStatus{Binding: rest.Binding, PastBindings: rest.PastBindings}
 	}
 	if attested := kube.FindCondition(rest.Conditions, v1alpha1.Attested); attested != nil && kube.FindCondition(have.Status.Conditions, v1alpha1.Attested) == nil {
-		rest.Key, rest.NextKey, rest.Binding, rest.PastBindings = nil, nil, nil, nil
+		rest.Key, rest.NextKey, rest.Binding, rest.PastBindings, rest.BackedUpKey = nil, nil, nil, nil, ""
 		rest.Conditions = append(rest.Conditions[:0:0], *attested)
 		rest.Conditions[0].ObservedGeneration = have.Generation
 		parts[kube.BrokerManager] = rest

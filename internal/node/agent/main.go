@@ -28,7 +28,7 @@ Usage:
   tec-agent decrypt < JWE > PLAINTEXT          also as clevis-decrypt-trustee
   tec-agent ak                                 print the attestation key, creating it if need be
   tec-agent ek                                 print the endorsement key's fingerprint
-  tec-agent rotate DEVICE...                   take up a staged disk key; name every volume that has the old one
+  tec-agent rotate DEVICE...                   take up a staged disk key, and store the recovery copy; name every volume
   tec-agent leave-initrd                       end this boot's right to its key, by extending PCR 11
   tec-agent version
 

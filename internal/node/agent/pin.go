@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -122,18 +123,22 @@ func (a *agent) retry(ctx context.Context, settings pin.Settings, servers []pin.
 		rounds = *settings.Rounds
 	}
 	for round := pin.Rounds(1); ; round++ {
+		var gone error
 		for i, server := range servers {
 			c, err := NewClient(server)
 			if err == nil {
 				err = try(c)
 				c.Close()
 			}
-			// A retired key never comes back, and clevis has another slot to try.
-			if err == nil || errors.Is(err, tpm.ErrNoAK) || refusedWith(err, http.StatusGone) {
+			if err == nil || errors.Is(err, tpm.ErrNoAK) {
 				return err
 			}
-			if err = fmt.Errorf("%s: %w", server.URL, err); round == rounds && i == len(servers)-1 {
-				return err
+			// After a 410 this round is the last: clevis has another slot to try.
+			if err = fmt.Errorf("%s: %w", server.URL, err); refusedWith(err, http.StatusGone) {
+				gone = err
+			}
+			if (round == rounds || gone != nil) && i == len(servers)-1 {
+				return cmp.Or(gone, err)
 			}
 			a.say("round %d: %v", round, err)
 		}

@@ -17,8 +17,8 @@ import (
 	"github.com/tecoperator/tec-operator/internal/wire/pin"
 )
 
-// rotate takes up a staged key on every volume that has the old one. They must all be named:
-// the old key is retired for them all.
+// rotate takes up a staged key on every volume that has the old one, and keeps their recovery
+// copies current. They must all be named: the old key is retired for them all.
 //
 // The steps are ordered so that a cut after any of them leaves a slot that opens, and the
 // next run carries on from what it finds in the header:
@@ -27,8 +27,8 @@ import (
 //  2. add its slot
 //  3. store the token with that slot
 //  4. fetch the key as the stored token says, and open the slot
-//  5. confirm
-//  6. wipe the old slots, and remove every other token
+//  5. store the recovery copy, and confirm
+//  6. wipe the old slots, and remove every other token and copy
 func (a *agent) rotate(ctx context.Context, devices []string) error {
 	volumes := map[string][]luks.Device{}
 	var opaque luks.Device
@@ -124,6 +124,17 @@ func (r *rotator) run(ctx context.Context, devices []luks.Device) error {
 			return err
 		}
 	}
+	var uncopied error
+	for i, device := range devices {
+		if plan.NeedsCopy || len(plan.Recipients) > 0 {
+			uncopied = errors.Join(uncopied, storeCopy(ctx, device, openings[i], plan.Recipients))
+		}
+	}
+	if uncopied != nil && plan.NeedsCopy {
+		return uncopied
+	} else if uncopied != nil {
+		r.say("%v", uncopied)
+	}
 	if o := openings[0]; plan.Staged {
 		if err := r.retry(ctx, o.Settings, o.Servers, func(c *Client) error { return c.Confirm(ctx, r.quoter, o.Settings, o.key) }); err != nil {
 			return fmt.Errorf("confirming the new key: %w", err)
@@ -132,6 +143,8 @@ func (r *rotator) run(ctx context.Context, devices []luks.Device) error {
 	}
 	for i, device := range devices {
 		if err := r.tidy(ctx, device, openings[i], plan.Staged); err != nil {
+			return err
+		} else if err := dropCopies(ctx, device, openings[i], plan.Recipients); err != nil {
 			return err
 		}
 	}
@@ -249,8 +262,8 @@ func (r *rotator) bind(ctx context.Context, device luks.Device, old opening, pla
 		}
 	}
 	if !added {
-		// clevis tries slots in order. If the new one came first and its key were lost before
-		// we confirm, a node that retries for ever would never reach the old one.
+		// clevis tries slots in order, so the old one is tried first until it is wiped. Where the numbers wrap around
+		// it is not, and the broker's 410 for a staged key that is lost sends clevis on to it.
 		if slot, err = header.FreeSlot(old.Slots[0]); err != nil {
 			return opening{}, fmt.Errorf("%s: %w", device, err)
 		} else if err := device.AddSlot(ctx, slot, old.passphrase, passphrase); err != nil {

@@ -13,13 +13,19 @@ import (
 	"github.com/tecoperator/tec-operator/internal/wire/pin"
 )
 
-const maxSlots = 32
+const (
+	maxSlots = 32
+	// copyType is that of a token with a recovery copy. It names no slot, so clevis and systemd ignore it.
+	copyType = "tec-recovery"
+)
 
 // Header is what we need of a LUKS2 header.
 type Header struct {
 	Slots []Slot
 	// Tokens are those of our pin, by id.
 	Tokens []Token
+	// Copies are the recovery copies, by their tokens' ids. One that does not parse is empty.
+	Copies map[int]pin.RecoveryCopy
 	// Foreign are the slots that other tokens claim.
 	Foreign []Slot
 	// Opaque is set if some clevis token may depend on our pin in a way that we cannot
@@ -45,9 +51,10 @@ type flatJWE struct {
 }
 
 type storedToken struct {
-	Type     string   `json:"type"`
-	Keyslots []string `json:"keyslots"`
-	JWE      flatJWE  `json:"jwe"`
+	Type     string          `json:"type"`
+	Keyslots []string        `json:"keyslots"`
+	JWE      flatJWE         `json:"jwe,omitzero"`
+	Copy     json.RawMessage `json:"tec-recovery,omitempty"`
 }
 
 // ParseHeader reads the header's JSON.
@@ -59,7 +66,7 @@ func ParseHeader(metadata []byte) (*Header, error) {
 	if err := json.Unmarshal(metadata, &stored); err != nil {
 		return nil, fmt.Errorf("its LUKS2 metadata is not valid: %w", err)
 	}
-	h := &Header{Slots: slices.Sorted(maps.Keys(stored.Keyslots))}
+	h := &Header{Slots: slices.Sorted(maps.Keys(stored.Keyslots)), Copies: map[int]pin.RecoveryCopy{}}
 	for _, id := range slices.Sorted(maps.Keys(stored.Tokens)) {
 		t := stored.Tokens[id]
 		var slots []Slot
@@ -73,6 +80,10 @@ func ParseHeader(metadata []byte) (*Header, error) {
 		jwe := strings.Join([]string{t.JWE.Protected, t.JWE.EncryptedKey, t.JWE.IV, t.JWE.Ciphertext, t.JWE.Tag}, ".")
 		if parsed, err := pin.ParseToken([]byte(jwe)); err == nil && t.Type == "clevis" {
 			h.Tokens = append(h.Tokens, Token{parsed, id, slots, jwe})
+		} else if t.Type == copyType && len(slots) == 0 {
+			var c pin.RecoveryCopy
+			_ = json.Unmarshal(t.Copy, &c) // a damaged one fails its MAC, and is replaced
+			h.Copies[id] = c
 		} else {
 			h.Foreign = append(h.Foreign, slots...)
 			h.Opaque = h.Opaque || (t.Type == "clevis" && usesOurPin(t.JWE.Protected))
@@ -122,7 +133,7 @@ func encodeToken(jwe string, slots []Slot) ([]byte, error) {
 	if len(parts) != 5 {
 		return nil, errors.New("the token is not a compact JWE")
 	}
-	t := storedToken{"clevis", []string{}, flatJWE{Protected: parts[0], EncryptedKey: parts[1], IV: parts[2], Ciphertext: parts[3], Tag: parts[4]}}
+	t := storedToken{Type: "clevis", Keyslots: []string{}, JWE: flatJWE{Protected: parts[0], EncryptedKey: parts[1], IV: parts[2], Ciphertext: parts[3], Tag: parts[4]}}
 	for _, slot := range slots {
 		t.Keyslots = append(t.Keyslots, slot.String())
 	}

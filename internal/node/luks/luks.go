@@ -5,6 +5,7 @@ package luks
 import (
 	"bytes"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
@@ -13,6 +14,7 @@ import (
 	"strconv"
 
 	"github.com/tecoperator/tec-operator/internal/text"
+	"github.com/tecoperator/tec-operator/internal/wire/pin"
 )
 
 // Device is the path of a LUKS2 volume.
@@ -94,6 +96,19 @@ func (d Device) KillSlot(ctx context.Context, slot Slot, remaining []byte) error
 // AddToken stores a compact JWE as clevis does. Without a slot, clevis ignores it.
 func (d Device) AddToken(ctx context.Context, jwe string, slots ...Slot) error {
 	token, err := encodeToken(jwe, slots)
+	if err == nil {
+		_, err = d.run(ctx, token, nil, []string{"token", "import"})
+	}
+	return err
+}
+
+// AddCopy stores a recovery copy, in a token of its own.
+func (d Device) AddCopy(ctx context.Context, c pin.RecoveryCopy) (err error) {
+	t := storedToken{Type: copyType, Keyslots: []string{}}
+	if t.Copy, err = json.Marshal(c); err != nil {
+		return err
+	}
+	token, err := json.Marshal(t)
 	if err == nil {
 		_, err = d.run(ctx, token, nil, []string{"token", "import"})
 	}

@@ -262,11 +262,14 @@ const maxPastBindings = 8
 func (in Input) record(proven v1alpha1.Fingerprint) *v1alpha1.MachineStatus {
 	was, past := in.Machine.Status.Binding, in.Machine.Status.PastBindings
 	now := &v1alpha1.Binding{Fingerprint: in.Key.Fingerprint, EK: proven, Time: metav1.NewTime(in.Now)}
+	if in.Machine.Migrated() { // the CRD of format 1 would refuse it
+		now.PublicKey = in.Key.Spec.PublicKey
+	}
 	switch {
-	case in.bound() && (proven == "" || was.EK != ""):
-		return nil
 	case in.bound():
-		now.Time = was.Time
+		if now.Time, now.EK, now.PublicKey = was.Time, cmp.Or(was.EK, proven), cmp.Or(was.PublicKey, now.PublicKey); *now == *was {
+			return nil
+		}
 	case was != nil:
 		ended := v1alpha1.PastBinding{Fingerprint: was.Fingerprint, Until: now.Time}
 		if choice := in.Machine.State().KeyChosenBy; choice.Fingerprint == now.Fingerprint {

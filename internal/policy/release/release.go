@@ -217,7 +217,11 @@ func (in Input) keyOnRecord(m Machine) *Refusal {
 	case current != nil && in.Generation < current.Generation:
 		// Not recorded: a node that was cut off in a rotation asks once, and goes on to its next slot.
 		return &Refusal{Kind: kbs.Retired, Message: fmt.Sprintf(
-			"A rotation has retired key %d of %s. If this disk is an old copy, open it with \"tec rescue\" and a backup of its time.", in.Generation, m.Name)}
+			"A rotation has retired key %d of %s. If this disk is an old copy, open it with \"tec rescue\".", in.Generation, m.Name)}
+	case current != nil && in.Generation > max(current.Generation, m.State().ConfirmedKeyGeneration):
+		// Final, so that a node whose staged key is lost goes on to its old slot, wherever that lies.
+		refused.Kind, refused.Message = kbs.Retired, fmt.Sprintf("The boot is approved, but the cluster does not have key %d of %s. "+
+			"If the node has no other, as after a restore from before its rotation, restore a later backup.", in.Generation, m.Name)
 	case current == nil && m.Pending():
 		refused.Message = "The boot is approved, but the operator has not yet made this Machine's key; try again. " +
 			"If this goes on, check that the operator is running, and the Machine's KeyReady condition."

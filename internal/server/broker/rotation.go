@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"net/http"
 
+	"github.com/tecoperator/tec-operator/api/v1alpha1"
 	"github.com/tecoperator/tec-operator/internal/policy/release"
 	"github.com/tecoperator/tec-operator/internal/server/httpd"
 	"github.com/tecoperator/tec-operator/internal/wire/kbs"
@@ -17,15 +18,23 @@ func (b *Broker) planRotation(x *exchange) *refusal {
 		return refused
 	}
 	m, spec := g.Machine, b.index.Spec()
-	target, plan := m.Status.Key, pin.Plan{}
+	planFor := func(key *v1alpha1.KeyRecord) pin.Plan {
+		return pin.Plan{Path: kbs.KeyPath(m.Spec.ID, int32(key.Generation)), Checksum: key.Checksum, Recipients: spec.Recovery.Recipients}
+	}
+	plan := planFor(m.Status.Key)
 	if next := m.Status.NextKey; next != nil && !spec.UsesTrustee() && b.index.HasKey(m, next) {
 		servers, err := b.enrolment.Brokers(x.r.Context(), spec)
 		if err != nil {
 			return fail(kbs.Unavailable, "the broker cannot list the servers for the new key: "+err.Error())
 		}
-		target, plan.Staged, plan.Servers = next, true, servers
+		// The node may give up its old key only if the new one would outlive the cluster.
+		staged := planFor(next)
+		if staged.Staged, staged.Servers = true, servers; m.NextKeyBackedUp() || m.State().ConfirmedKeyGeneration == next.Generation {
+			plan = staged
+		} else if len(plan.Recipients) > 0 {
+			plan.WithCopy = &staged
+		}
 	}
-	plan.Path, plan.Checksum = kbs.KeyPath(m.Spec.ID, int32(target.Generation)), target.Checksum
 	body, err := json.Marshal(plan)
 	if err != nil {
 		return fail(kbs.Unavailable, err.Error())

@@ -73,6 +73,9 @@ func (s *Server) enrol(ctx context.Context) (*ignition.Config, error) {
 	if err != nil {
 		return nil, err
 	}
+	if err := cluster.RetentionFull(); err != nil {
+		return nil, err
+	}
 	id := uuid.NewString()
 	settings, err := s.pinConfig(ctx, cluster.Spec, id)
 	if err != nil {

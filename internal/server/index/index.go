@@ -95,6 +95,9 @@ func (ix *Index) machineRow(whole *v1alpha1.Machine) (*v1alpha1.Machine, bool) {
 	if c := kube.FindCondition(whole.Status.Conditions, v1alpha1.Attested); c != nil {
 		m.Status.Conditions = []metav1.Condition{*c}
 	}
+	if b := m.Status.Binding; b != nil {
+		m.Status.Binding = &v1alpha1.Binding{Fingerprint: b.Fingerprint, EK: b.EK}
+	}
 	m.Status.LastBoot = ix.events.Share(m.Status.LastBoot)
 	return &m, m.DeletionTimestamp == nil
 }

@@ -2,6 +2,7 @@ package index
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -55,4 +56,9 @@ func (m *Mirror) Objects() fleet.Objects {
 	return fleet.Objects{
 		Cluster: fleet.Active(m.clusters.all()), Images: m.images.all(), Machines: m.machines.all(), AttestationKeys: m.aks.all(), Secrets: m.secrets.all(),
 	}
+}
+
+// Refused reports whether the API turns our credentials down.
+func (m *Mirror) Refused() bool {
+	return slices.ContainsFunc(m.feeds, func(f *feed) bool { return f.refused.Load() })
 }

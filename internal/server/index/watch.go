@@ -9,6 +9,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/watch"
@@ -68,6 +69,7 @@ func follow(ctx context.Context, c *kube.Client, renew time.Duration, secretLabe
 	}
 	for _, f := range all {
 		f.client, f.renew = c, renew
+		f.ListWatch = kube.Continuous(&cache.ListWatch{ListWithContextFunc: f.listPage, WatchFuncWithContext: f.openWatch})
 		reflector := cache.NewReflectorWithOptions(f, f.item, f, cache.ReflectorOptions{})
 		reflector.WatchListPageSize = PageSize
 		go reflector.RunWithContext(ctx)
@@ -86,9 +88,10 @@ func (all feeds) contact() (oldest time.Time) {
 }
 
 // feed lists and watches one kind, and notes when it last knew itself current. A
-// quiet watch looks the same as a dead one, so each is renewed often.
+// quiet watch looks the same as a dead one, so each is renewed often, after a read that reaches etcd.
 type feed struct {
 	store
+	*cache.ListWatch
 	client *kube.Client
 	item   client.Object
 	list   client.ObjectList
@@ -96,6 +99,8 @@ type feed struct {
 	renew  time.Duration
 
 	contact atomic.Pointer[time.Time]
+	// refused is true if the API turned our credentials down at the last request.
+	refused atomic.Bool
 }
 
 func (f *feed) options(raw metav1.ListOptions) (client.ObjectList, *client.ListOptions) {
@@ -104,35 +109,33 @@ func (f *feed) options(raw metav1.ListOptions) (client.ObjectList, *client.ListO
 	return list, &client.ListOptions{Namespace: f.client.Namespace, Limit: raw.Limit, Continue: raw.Continue, Raw: &raw}
 }
 
-func (f *feed) ListWithContext(ctx context.Context, raw metav1.ListOptions) (runtime.Object, error) {
-	// The reflector would accept any version, and an API server that lags could
-	// then bring a withdrawn approval back.
-	raw.ResourceVersion, raw.ResourceVersionMatch = "", ""
+func (f *feed) listPage(ctx context.Context, raw metav1.ListOptions) (runtime.Object, error) {
 	list, options := f.options(raw)
-	if err := f.client.List(ctx, list, options); err != nil {
+	if err := f.noted(f.client.List(ctx, list, options)); err != nil {
 		return nil, err
 	}
 	return f.reducePage(list)
 }
 
-func (f *feed) WatchWithContext(ctx context.Context, raw metav1.ListOptions) (watch.Interface, error) {
-	// The reflector takes an empty watch that ends within a second for a failure.
-	raw.TimeoutSeconds = new(max(int64(f.renew.Seconds()), 2))
+func (f *feed) openWatch(ctx context.Context, raw metav1.ListOptions) (watch.Interface, error) {
 	list, options := f.options(raw)
 	opened := time.Now()
 	w, err := f.client.Watch(ctx, list, options)
-	if err != nil {
+	if f.noted(err) != nil {
 		return nil, err
 	}
 	return settlingWatch{w, time.AfterFunc(settleTime, func() { f.contact.Store(&opened) })}, nil
 }
 
-func (f *feed) List(raw metav1.ListOptions) (runtime.Object, error) {
-	return f.ListWithContext(context.Background(), raw)
+func (f *feed) noted(err error) error {
+	f.refused.Store(apierrors.IsUnauthorized(err) || apierrors.IsForbidden(err))
+	return err
 }
 
-func (f *feed) Watch(raw metav1.ListOptions) (watch.Interface, error) {
-	return f.WatchWithContext(context.Background(), raw)
+func (f *feed) WatchWithContext(ctx context.Context, raw metav1.ListOptions) (watch.Interface, error) {
+	// The reflector takes an empty watch that ends within a second for a failure.
+	raw.TimeoutSeconds = new(max(int64(f.renew.Seconds()), 2))
+	return f.ListWatch.WatchWithContext(ctx, raw)
 }
 
 // IsWatchListSemanticsUnSupported keeps the reflector from listing by a watch,

@@ -4,15 +4,17 @@ package standby
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"io/fs"
 	"log/slog"
 	"net"
 	"net/http"
+	"os"
 	"sync"
 	"sync/atomic"
 	"time"
 
-	"filippo.io/age"
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/tecoperator/tec-operator/internal/collateral"
@@ -26,14 +28,20 @@ import (
 
 // Options configure the broker.
 type Options struct {
-	// File is the backup to start from. It is never written.
-	File       string
-	Identities []age.Identity
+	// From is the backup to start from, or a store of them. It is never written.
+	From   string
+	Reader backup.Reader
+	// Recipients can open the live snapshot, beside the reader's own identities. A backup names
+	// its recipients too, but anyone may have made it.
+	Recipients []string
+	// MaxStale is how long it serves on once its credentials are refused.
+	MaxStale time.Duration
 	// MaxAge, unless zero, is the snapshot's age from which nodes get a 503.
 	MaxAge time.Duration
-	// Follow, unless nil, is the cluster to follow, and LiveFile where its snapshot is kept.
-	// An empty namespace means the backup's.
-	Follow   *kube.Target
+	// Follow, unless nil, is the cluster to follow. An empty namespace means the backup's. Without
+	// it, a store is followed.
+	Follow *kube.Target
+	// LiveFile, unless empty, is where the snapshot is kept current.
 	LiveFile string
 	// Certificate, unless nil, is served in place of what the backup holds.
 	Certificate httpd.Certificate
@@ -49,27 +57,23 @@ type Server struct {
 	served atomic.Pointer[backup.Backup]
 	// trouble says why the snapshot, or its file, is falling behind.
 	trouble atomic.Pointer[string]
-	unlock  func()
+	// refusedSince is the last contact, while the credentials are refused, and otherwise nil.
+	refusedSince atomic.Pointer[time.Time]
+	unlock       func()
 }
 
 // Open reads the snapshot. Close it when done.
-func Open(o Options) (*Server, error) {
+func Open(ctx context.Context, o Options) (*Server, error) {
 	s := &Server{Options: o, unlock: func() {}}
-	s.index = index.NewSnapshot(s.fresh)
-	s.trouble.Store(new("it was given no --kubeconfig"))
-	b, err := backup.Read(o.File, o.Identities)
-	if err != nil {
-		return nil, err
-	} else if b.Cluster == nil {
-		return nil, fmt.Errorf("%s has no cluster object, so there is no boot policy to judge by", o.File)
+	s.index, s.Recipients = index.NewSnapshot(s.fresh), append(o.Reader.Recipients(), o.Recipients...)
+	if s.trouble.Store(new("it was given no --kubeconfig")); s.follows() {
+		s.trouble.Store(new("it has not made contact yet"))
 	}
-	if o.Follow != nil {
-		s.trouble.Store(new("it has not reached the cluster yet"))
-		if b, err = s.resume(b); err != nil {
-			return nil, err
-		}
+	b, err := s.start(ctx)
+	if err == nil {
+		err = s.load(b)
 	}
-	if err = s.load(b); err == nil && o.Certificate == nil {
+	if err == nil && o.Certificate == nil {
 		s.Certificate, err = s.certificate()
 	}
 	if err != nil {
@@ -77,6 +81,51 @@ func Open(o Options) (*Server, error) {
 		return nil, err
 	}
 	return s, nil
+}
+
+func (s *Server) follows() bool { return s.Follow != nil || backup.IsStore(s.From) }
+
+// latest reads what it was given to start from.
+func (s *Server) latest(ctx context.Context) (*backup.Backup, error) {
+	b, err := s.Reader.Latest(ctx, s.From)
+	if err == nil && b.Cluster == nil {
+		return nil, fmt.Errorf("%s has no cluster object, so there is no boot policy to judge by", s.From)
+	}
+	return b, err
+}
+
+// start picks the later of the backup and the live snapshot, with the other's keys kept in it.
+func (s *Server) start(ctx context.Context) (*backup.Backup, error) {
+	b, unread := s.latest(ctx)
+	if s.LiveFile == "" || (unread != nil && !backup.IsStore(s.From)) {
+		return b, unread
+	}
+	from, _ := os.Stat(s.From)
+	if to, err := os.Stat(s.LiveFile); err == nil && os.SameFile(from, to) {
+		return nil, fmt.Errorf("the live snapshot needs a file of its own, and %s is the backup", s.LiveFile)
+	} else if _, err := backup.ParseRecipients(s.Recipients); err != nil {
+		return nil, fmt.Errorf("--recipient: %w", err)
+	}
+	unlock, err := backup.Lock(s.LiveFile)
+	if err != nil {
+		return nil, err
+	}
+	s.unlock = unlock
+	live, err := s.Reader.File(s.LiveFile)
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		return b, unread
+	case err != nil:
+		return nil, fmt.Errorf("%w; move it aside to start from the backup", err)
+	case !live.Live || live.Cluster == nil:
+		return nil, fmt.Errorf("%s is a backup, and is never overwritten; give another --live-snapshot", s.LiveFile)
+	case unread != nil || !b.Time.After(live.Time) || !b.Time.After(live.Followed):
+		return live, nil
+	case backup.IsStore(s.From) && backup.IsMassDeletion(live.Nodes(), b.Nodes()):
+		return live, nil // unlike a file, a store's newest is nobody's choice
+	}
+	b.Succeed(live)
+	return b, nil
 }
 
 // Close lets go of the live snapshot's file.
@@ -93,6 +142,8 @@ func (s *Server) age() time.Duration { return time.Since(s.served.Load().Time).R
 func (s *Server) fresh() error {
 	if age := s.age(); s.MaxAge > 0 && age > s.MaxAge {
 		return fmt.Errorf("its snapshot is %s old, which is past --max-age, so it cannot know of revocations", age)
+	} else if since := s.refusedSince.Load(); since != nil && time.Since(*since) > s.MaxStale {
+		return errors.New("its credentials have been refused for longer than --max-stale, so it cannot know of revocations")
 	}
 	return nil
 }
@@ -123,12 +174,15 @@ func (s *Server) Run(ctx context.Context, listener net.Listener) error {
 
 	status := s.status()
 	s.Log.Warn("serving from a snapshot, which knows of no later revocation", "time", status.Time, "age", s.age().String(), "machines", status.Machines)
-	if s.Follow != nil {
-		f, err := s.newFollower(ctx)
-		if err != nil {
-			return err
+	if s.follows() {
+		var from source = &storeSource{Server: s}
+		if s.Follow != nil {
+			var err error
+			if from, err = s.newClusterSource(ctx); err != nil {
+				return err
+			}
 		}
-		background.Go(func() { f.run(ctx) })
+		background.Go(func() { s.follow(ctx, from) })
 	}
 	go wait.UntilWithContext(ctx, func(context.Context) { metrics.SnapshotAge.WithLabelValues().Set(s.age().Seconds()) }, time.Second)
 

@@ -5,11 +5,8 @@ import (
 	"crypto/tls"
 	"fmt"
 	"net/url"
-	"slices"
 	"strings"
 	"time"
-
-	corev1 "k8s.io/api/core/v1"
 
 	"github.com/tecoperator/tec-operator/internal/install/authority"
 	"github.com/tecoperator/tec-operator/internal/install/component"
@@ -41,10 +38,9 @@ func keyPair(b *backup.Backup) (pair authority.Pair, _ error) {
 	if name == component.Broker.ManagedSecret() {
 		name = component.CASecret
 	}
-	i := slices.IndexFunc(b.Secrets, func(s *corev1.Secret) bool { return s.Name == name })
-	if i < 0 {
+	if b.Secret(name) == nil {
 		return pair, fmt.Errorf("the snapshot lacks the Secret %s", name)
-	} else if pair = authority.PairIn(b.Secrets[i]); name != component.CASecret {
+	} else if pair = authority.PairIn(b.Secret(name)); name != component.CASecret {
 		return pair, nil
 	}
 	hosts := component.Broker.Hosts(b.Namespace, spec)

@@ -183,8 +183,9 @@ func (p *plan) addMachines(machines []*v1alpha1.Machine, f facts) {
 			continue
 		}
 		p.machineAt[path] = cmp.Or(p.machineAt[path], m.Name)
-		if generation := m.CurrentGeneration(); generation > 0 {
-			absent[kbs.KeyPath(m.Spec.ID, int32(generation-1))] = true
+		if key := m.Status.Key; key != nil && key.Generation > 0 {
+			// A record of format 1 names no key that it replaces.
+			absent[kbs.KeyPath(m.Spec.ID, int32(key.Replaces))], absent[kbs.KeyPath(m.Spec.ID, int32(key.Generation-1))] = true, true
 		}
 		if going {
 			absent[path] = true

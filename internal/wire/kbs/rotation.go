@@ -14,7 +14,8 @@ import (
 // attested session that could fetch that key.
 const RotationPath = BasePath + "/rotation/"
 
-// Retired is the kind of Problem, with the status 410, for a key that a rotation has replaced.
+// Retired is the kind of Problem, with the status 410, for a key that a rotation has replaced,
+// or has staged and lost.
 const Retired ProblemKind = "KeyRetired"
 
 // KeyPath is where a Machine's key of some generation is served.
@@ -50,8 +51,9 @@ type Purpose string
 
 // The purposes.
 const (
-	PlanPurpose    Purpose = "tec rotation plan"
-	ConfirmPurpose Purpose = "tec rotation confirmed"
+	PlanPurpose     Purpose = "tec rotation plan"
+	ConfirmPurpose  Purpose = "tec rotation confirmed"
+	RecoveryPurpose Purpose = "tec recovery copy"
 )
 
 // Prove binds a body to this key and to one session.

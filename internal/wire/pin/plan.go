@@ -13,11 +13,22 @@ type Plan struct {
 	Staged bool `json:"staged,omitempty"`
 	// Servers are for a staged key's token.
 	Servers []Server `json:"servers,omitempty"`
+	// Recipients, if any, are the age public keys for the node's recovery copy.
+	Recipients []string `json:"recipients,omitempty"`
+	// WithCopy replaces the plan for an agent that stores that copy before it confirms. Earlier
+	// agents do not know the field, and wait until a backup has the staged key.
+	WithCopy *Plan `json:"withRecoveryCopy,omitempty"`
+	// NeedsCopy is set by ParsePlan on such a replacement.
+	NeedsCopy bool `json:"-"`
 }
 
 // ParsePlan reads and checks one.
 func ParsePlan(body []byte) (plan Plan, err error) {
-	if err = json.Unmarshal(body, &plan); err == nil && plan.Staged {
+	if err = json.Unmarshal(body, &plan); err == nil && plan.WithCopy != nil {
+		plan = *plan.WithCopy
+		plan.WithCopy, plan.NeedsCopy = nil, true
+	}
+	if err == nil && plan.Staged {
 		err = (&Settings{Servers: plan.Servers, Path: plan.Path}).clean()
 	}
 	if err != nil {

@@ -46,7 +46,7 @@ spec:
       openAPIV3Schema:
         description: |-
           Machine is one node's encrypted disk. It owns the Secret that holds the disk
-          key: deleting the Machine destroys that key.
+          key. Once the Machine is deleted, the key is retained for a time and not served.
         properties:
           apiVersion:
             description: |-
@@ -99,7 +99,7 @@ spec:
                 properties:
                   confirmedKeyGeneration:
                     description: The last key that the node has proven to open its
-                      disks. The key before it is deleted.
+                      disks. The key before it is retired.
                     format: int32
                     minimum: 0
                     type: integer
@@ -144,6 +144,10 @@ spec:
             description: MachineStatus is written by the operator and the servers,
               each field by one.
             properties:
+              backedUpKey:
+                description: The checksum of the last staged key that went into a
+                  backup.
+                type: string
               binding:
                 description: |-
                   The one attestation key that may ask for the disk key. This record
@@ -156,6 +160,10 @@ spec:
                   fingerprint:
                     description: The bound key.
                     pattern: ^sha256:[0-9a-f]{64}$
+                    type: string
+                  publicKey:
+                    description: That key as PEM, so that a deleted Machine can come
+                      back without its AttestationKey.
                     type: string
                   time:
                     description: When it was bound.
@@ -248,6 +256,11 @@ spec:
                     description: |-
                       Which of the Machine's keys this is. From 1 on, it is in the Secret ID.key-N, and
                       is served as default/ID/root-N.
+                    format: int32
+                    minimum: 0
+                    type: integer
+                  replaces:
+                    description: The generation that it was staged to replace.
                     format: int32
                     minimum: 0
                     type: integer
@@ -434,6 +447,11 @@ spec:
                     description: |-
                       Which of the Machine's keys this is. From 1 on, it is in the Secret ID.key-N, and
                       is served as default/ID/root-N.
+                    format: int32
+                    minimum: 0
+                    type: integer
+                  replaces:
+                    description: The generation that it was staged to replace.
                     format: int32
                     minimum: 0
                     type: integer

@@ -634,7 +634,7 @@ spec:
       openAPIV3Schema:
         description: |-
           Machine is one node's encrypted disk. It owns the Secret that holds the disk
-          key: deleting the Machine destroys that key.
+          key. Once the Machine is deleted, the key is retained for a time and not served.
         properties:
           apiVersion:
             description: |-
@@ -687,7 +687,7 @@ spec:
                 properties:
                   confirmedKeyGeneration:
                     description: The last key that the node has proven to open its
-                      disks. The key before it is deleted.
+                      disks. The key before it is retired.
                     format: int32
                     minimum: 0
                     type: integer
@@ -732,6 +732,10 @@ spec:
             description: MachineStatus is written by the operator and the servers,
               each field by one.
             properties:
+              backedUpKey:
+                description: The checksum of the last staged key that went into a
+                  backup.
+                type: string
               binding:
                 description: |-
                   The one attestation key that may ask for the disk key. This record
@@ -744,6 +748,10 @@ spec:
                   fingerprint:
                     description: The bound key.
                     pattern: ^sha256:[0-9a-f]{64}$
+                    type: string
+                  publicKey:
+                    description: That key as PEM, so that a deleted Machine can come
+                      back without its AttestationKey.
                     type: string
                   time:
                     description: When it was bound.
@@ -836,6 +844,11 @@ spec:
                     description: |-
                       Which of the Machine's keys this is. From 1 on, it is in the Secret ID.key-N, and
                       is served as default/ID/root-N.
+                    format: int32
+                    minimum: 0
+                    type: integer
+                  replaces:
+                    description: The generation that it was staged to replace.
                     format: int32
                     minimum: 0
                     type: integer
@@ -1025,6 +1038,11 @@ spec:
                     format: int32
                     minimum: 0
                     type: integer
+                  replaces:
+                    description: The generation that it was staged to replace.
+                    format: int32
+                    minimum: 0
+                    type: integer
                 required:
                 - checksum
                 type: object
@@ -1103,7 +1121,7 @@ spec:
         description: |-
           TrustedExecutionCluster installs the key broker and the two registration
           servers in its namespace. Only one is active there. Deleting it deletes every
-          Machine and so every disk key, unless --cascade=orphan is given.
+          Machine, unless --cascade=orphan is given.
         properties:
           apiVersion:
             description: |-
@@ -1640,6 +1658,63 @@ spec:
                 x-kubernetes-validations:
                 - message: Value is immutable
                   rule: self == oldSelf
+              recovery:
+                description: Automatic backups, the recovery copy on each disk, and
+                  the retention of deleted keys.
+                properties:
+                  credentialsSecret:
+                    description: |-
+                      A Secret with AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, and with ca.crt if the system
+                      does not trust the server's CA.
+                    type: string
+                  endpoint:
+                    description: The S3 server, such as https://s3.eu-west-1.amazonaws.com.
+                    maxLength: 300
+                    pattern: ^https?://([A-Za-z0-9._-]+|\[[0-9A-Fa-f:.]+\])(:[0-9]{1,5})?/?$
+                    type: string
+                  maxRetained:
+                    description: While this many keys are retained, no node can enrol.
+                      Defaults to 20000.
+                    format: int32
+                    minimum: 1
+                    type: integer
+                  recipients:
+                    description: |-
+                      age public keys. Backups are encrypted to them, and so is a copy of each node's disk
+                      key, which tec-agent keeps in its LUKS header.
+                    items:
+                      maxLength: 4096
+                      pattern: ^\s*age1[0-9a-z]+\s*$
+                      type: string
+                    maxItems: 16
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  region:
+                    description: The bucket's region. Unset, the server is asked.
+                    type: string
+                  retentionDays:
+                    description: |-
+                      For how many days a deleted or replaced key is retained. Defaults to 30. Raising it
+                      applies to keys that are retained already, and lowering it does not.
+                    format: int32
+                    maximum: 3650
+                    minimum: 1
+                    type: integer
+                  url:
+                    description: |-
+                      Where the operator stores a new backup after each change, and daily: s3://BUCKET[/PREFIX],
+                      or file:///DIRECTORY in its pod. Give each cluster a place of its own.
+                    maxLength: 1024
+                    pattern: ^(s3://[^/\s]+(/.*)?|file:///.+)$
+                    type: string
+                type: object
+                x-kubernetes-validations:
+                - message: url needs recipients to encrypt the backups to
+                  rule: '!has(self.url) || (has(self.recipients) && size(self.recipients)
+                    > 0)'
+                - message: An s3:// url needs endpoint and credentialsSecret
+                  rule: '!has(self.url) || !self.url.startsWith(''s3:'') || (has(self.endpoint)
+                    && has(self.credentialsSecret))'
               registerServerImage:
                 description: Ignored. RELATED_IMAGE_REGISTRATION_SERVER on the operator
                   chooses that image.
@@ -1743,6 +1818,10 @@ spec:
           status:
             description: TrustedExecutionClusterStatus is written by the operator.
             properties:
+              backupSigner:
+                description: The key that signs this cluster's backups. Name it beside
+                  your age identity.
+                type: string
               caFingerprint:
                 description: The key of the CA of managed TLS. Once it is set, no
                   other CA is made or used.
@@ -1751,7 +1830,7 @@ spec:
               conditions:
                 description: |-
                   Installed, KnownTrusteeAddress, UpToDate and Hardened; with a Trustee, also
-                  TrusteeSynced and TrusteeServesAll.
+                  TrusteeSynced and TrusteeServesAll; with automatic backups, BackedUp.
                 items:
                   description: Condition contains details for one aspect of the current
                     state of this API Resource.
@@ -1815,6 +1894,33 @@ spec:
                   True once this object has its finalizer and its first child. From then on
                   an orphaning delete leaves a trace, so it is safe to give it Machines.
                 type: boolean
+              lastBackup:
+                description: The last automatic backup.
+                properties:
+                  fleet:
+                    description: A digest of what a cold start takes from it. Empty
+                      if it lacks a lost key.
+                    type: string
+                  inputs:
+                    description: A digest of everything whose change calls for a new
+                      backup.
+                    type: string
+                  name:
+                    description: Its name under spec.recovery.url.
+                    type: string
+                  time:
+                    description: When the cluster looked like it.
+                    format: date-time
+                    type: string
+                required:
+                - inputs
+                - name
+                - time
+                type: object
+              retainedKeys:
+                description: How many deleted or replaced disk keys are retained.
+                format: int32
+                type: integer
             type: object
         required:
         - spec

@@ -1,0 +1,72 @@
+package cluster
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/tecoperator/tec-operator/api/v1alpha1"
+	"github.com/tecoperator/tec-operator/internal/install/component"
+	"github.com/tecoperator/tec-operator/internal/keys"
+	"github.com/tecoperator/tec-operator/internal/keys/backup"
+	"github.com/tecoperator/tec-operator/internal/kube"
+)
+
+// The CA and the backups' signer are trusted outside the cluster, so they must last as disk keys do.
+
+// findOrMake reads such a Secret. A missing one comes back from retention, or else from build.
+func findOrMake(ctx context.Context, p *kube.Pass, c *kube.Cluster, name string, role v1alpha1.Role, build func() (*corev1.Secret, error)) (*corev1.Secret, error) {
+	secret := &corev1.Secret{}
+	if found, err := p.Get(ctx, name, secret); err != nil || found {
+		return secret, err
+	}
+	live, err := p.Live()
+	if err != nil {
+		return nil, err
+	}
+	if secret, err = keys.Reclaim(ctx, live, name); err == nil && secret == nil {
+		secret, err = build()
+	}
+	if err != nil {
+		return nil, err
+	}
+	secret.Name, secret.Namespace = name, c.Namespace
+	keys.Protect(secret, role)
+	kube.SetOwner(secret, c)
+	if err := p.Confirm(ctx, c); err != nil {
+		return nil, err
+	} else if err := live.Create(ctx, secret); err != nil {
+		return nil, fmt.Errorf("creating the Secret %s: %w", name, err)
+	}
+	return secret, nil
+}
+
+func adoptLasting(ctx context.Context, p *kube.Pass, c *kube.Cluster, secret *corev1.Secret, role v1alpha1.Role) error {
+	if !kube.OwnedBy(secret, c.UID) {
+		if err := p.Confirm(ctx, c); err != nil {
+			return err
+		}
+	}
+	return kube.Edit(ctx, p, secret, func(s *corev1.Secret) {
+		keys.Protect(s, role)
+		kube.DropOwners(s, func(ref metav1.OwnerReference) bool {
+			return kube.IsKind(&ref, v1alpha1.ClusterKind) && ref.UID != c.UID
+		})
+		kube.SetOwner(s, c)
+	})
+}
+
+func ensureSigner(ctx context.Context, p *kube.Pass, c *kube.Cluster) (v1alpha1.Signer, error) {
+	secret, err := findOrMake(ctx, p, c, component.SignerSecret, v1alpha1.RoleBackupSigner, func() (*corev1.Secret, error) { return backup.NewSigner(), nil })
+	if err != nil {
+		return c.Status.BackupSigner, err
+	}
+	signer := backup.SignerIn(secret)
+	if signer == "" {
+		return "", errors.New("the Secret " + secret.Name + " holds no signing key; restore it from a backup, or delete it")
+	}
+	return signer, adoptLasting(ctx, p, c, secret, v1alpha1.RoleBackupSigner)
+}

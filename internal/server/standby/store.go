@@ -1,0 +1,62 @@
+package standby
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/tecoperator/tec-operator/internal/keys/backup"
+	"github.com/tecoperator/tec-operator/internal/keys/backup/store"
+)
+
+const (
+	storePoll    = 5 * time.Second
+	storeTimeout = 5 * time.Minute
+)
+
+// storeSource follows the automatic backups, and needs no Kubernetes.
+type storeSource struct {
+	*Server
+	// names is the listing that was last read, and verdict what was wrong with it, if anything.
+	names   []string
+	verdict error
+	// asked and answered are the times of the last listing, and of the last that the store gave.
+	asked, answered time.Time
+	failure         error
+}
+
+func (s *storeSource) contact() (time.Time, bool) {
+	return s.answered, errors.Is(s.failure, store.ErrRefused)
+}
+
+func (s *storeSource) next(ctx context.Context, last *backup.Backup) (next *backup.Backup, _ error) {
+	if time.Since(s.asked) >= storePoll {
+		ctx, cancel := context.WithTimeout(ctx, storeTimeout)
+		defer cancel()
+		s.asked = time.Now()
+		if next, s.failure = s.poll(ctx, last); s.failure == nil {
+			s.answered = s.asked
+		}
+	}
+	return next, cmp.Or(s.failure, s.verdict)
+}
+
+func (s *storeSource) poll(ctx context.Context, last *backup.Backup) (*backup.Backup, error) {
+	names, err := s.Reader.Names(ctx, s.From)
+	if err != nil || (s.names != nil && slices.Equal(names, s.names)) {
+		return nil, err
+	}
+	next, err := s.latest(ctx)
+	if err != nil {
+		return nil, err
+	}
+	// It never goes back, so deleting the newest objects undoes no revocation.
+	if s.names, s.verdict = names, nil; !next.Time.After(last.Time) {
+		return nil, nil
+	} else if s.verdict = checkDeletions(last, next); s.verdict != nil {
+		return nil, nil //nolint:nilerr // the store has answered, and the verdict is kept
+	}
+	return next, nil
+}
