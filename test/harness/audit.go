@@ -8,6 +8,8 @@ import (
 	"os"
 	"slices"
 	"strings"
+
+	"github.com/tecoperator/tec-operator/internal/kube"
 )
 
 // Request is one that the API server's audit log shows a ServiceAccount making.
@@ -44,7 +46,7 @@ func (cp *ControlPlane) Audit(namespace string) (*Audit, error) {
 	return &Audit{cp.auditLog, "system:serviceaccount:" + namespace + ":", info.Size()}, nil
 }
 
-// Requests returns all those since then.
+// Requests returns all those since then, but for the probe that comes with the renewal of a watch.
 func (a *Audit) Requests() ([]Request, error) {
 	f, err := os.Open(a.path)
 	if err != nil {
@@ -68,7 +70,7 @@ func (a *Audit) Requests() ([]Request, error) {
 			continue
 		}
 		account, ours := strings.CutPrefix(event.ImpersonatedUser.Username, a.prefix)
-		if ours && event.ObjectRef.Resource != "" && (event.Verb == "watch") == (event.Stage == "ResponseStarted") {
+		if ours && event.ObjectRef.Resource != "" && event.ObjectRef.Name != kube.ProbeName && (event.Verb == "watch") == (event.Stage == "ResponseStarted") {
 			resource := strings.TrimSuffix(event.ObjectRef.Resource+"/"+event.ObjectRef.Subresource, "/")
 			requests = append(requests, Request{account, event.Verb, resource, event.ObjectRef.Name, event.ResponseStatus.Code,
 				strings.Contains(event.RequestURI, "Selector="), strings.Contains(event.RequestURI, "dryRun=")})
