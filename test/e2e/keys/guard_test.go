@@ -73,6 +73,7 @@ func TestGuardRefusesUntilConfirmed(t *testing.T) {
 			retired := e.Enrol()
 			e.Unlocks(retired)
 			e.Patch(e.Machine(retired.ID), `{"spec":{"keyGeneration":1}}`)
+			backUpStagedKey(e, e.Machine(retired.ID))
 			c, staged := e.AgentClient(e.BrokerURL), pin.Settings{Path: kbs.KeyPath(retired.ID, 1)}
 			e.Await(func() error {
 				key, err := c.Unlock(e.Context(), retired.TPM, staged)
@@ -84,6 +85,8 @@ func TestGuardRefusesUntilConfirmed(t *testing.T) {
 			e.AwaitGone(e.Secret(retired.ID))
 			e.Delete(e.Machine(retired.ID))
 			e.AwaitGone(e.Secret(retired.ID + ".key-1"))
+			awaitGuarded(e, awaitRetained(e, retired.ID, retired.ID+".key-1")[retired.ID], "tec erase")
+			awaitGuarded(e, e.Secret(component.SignerSecret))
 
 			// The uninstall deletes the CA itself, as it does each child of the cluster object.
 			ca := e.Secret(component.CASecret)
@@ -95,14 +98,17 @@ func TestGuardRefusesUntilConfirmed(t *testing.T) {
 			e.NewDesk(e2e.Plane).Shell(runbook("The guard"))
 			if how == namespace {
 				e.Await(func() error { return e2e.Plane.Client.Delete(e.Context(), ns) })
-				e.AwaitGone(e.Secret(n.ID)) // the operator's role goes too, so its finalizers may stay
+				e.Await(func() error { // the operator's role goes too, so its finalizers may stay
+					s := e.Secret(n.ID)
+					return e2e.Unless(apierrors.IsNotFound(e.Read(s)) || s.DeletionTimestamp != nil, "the key is not deleted")
+				})
 				return
 			}
 			e.Delete(e.Cluster, client.PropagationPolicy(how))
 			if e.AwaitGone(e.Cluster); how == metav1.DeletePropagationOrphan {
 				awaitGuarded(e, e2e.Get(e, e.Secret(n.ID)))
 			} else {
-				e.AwaitGone(e.Machine(n.ID), e.Secret(n.ID), ca)
+				e.AwaitOnly()
 			}
 		})
 	}

@@ -14,6 +14,8 @@ import (
 	"testing"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
+	"github.com/tecoperator/tec-operator/internal/keys"
+	"github.com/tecoperator/tec-operator/internal/node/luks"
 	"github.com/tecoperator/tec-operator/internal/server/httpd"
 	"github.com/tecoperator/tec-operator/internal/wire/kbs"
 	"github.com/tecoperator/tec-operator/internal/wire/pin"
@@ -56,13 +58,10 @@ func TestRotationSurvivesAPowerCutAtEachStep(t *testing.T) {
 
 	// The changes are: draft, slot, token; then, once confirmed: old slot, and two tokens.
 	for i, cut := range []string{"after 1", "after 2", "after 3", "before 4", "after 4", "after 5"} {
-		generation := v1alpha1.KeyGeneration(i + 1)
-		old, next := e.Secret((generation - 1).Secret(m.Spec.ID)), generation.Secret(m.Spec.ID)
+		old := e.Secret(m.KeySecret())
 		d.Shell("rm -f changes; tec rotate " + m.Name)
-		e.Until(m, "staged", func() bool { return m.Status.NextKey != nil })
-		if i == 0 {
-			e.Contains(d.Shell(runbook("Rotate keys")), "1 had one waiting", "New key not confirmed", m.Name, "Backup: needed")
-		}
+		generation := backUpStagedKey(e, m)
+		next := generation.Secret(m.Spec.ID)
 		// Until the broker has seen the staged key, a run finds nothing to do.
 		e.Await(func() error {
 			return e2e.Unless(strings.Contains(fmt.Sprint(rotateOn(e, n, "CUT="+cut)), "killed"), "it was not cut "+cut)
@@ -89,43 +88,55 @@ func TestRotationSurvivesAPowerCutAtEachStep(t *testing.T) {
 		}
 	}
 	e.Must(e.ClevisUnlock(n))
-	d.Fails(runbook("Open a disk offline"), "no key in this backup opens")
-	d.Shell(runbook("Back up") + runbook("Open a disk offline"))
+	d.Fails(runbook("With a backup"), "no key here opens")
+	d.Shell(runbook("Back up") + runbook("With a backup"))
 
 	// A copy from before is refused at once, and an old backup brings no retired key back.
 	e.Must(os.WriteFile(d.File("copy.img"), before, 0o600))
 	n.Env = append(n.Env, "TEC_ROUNDS=infinity")
 	e.Contains(fmt.Sprint(n.Unlock(e.Context(), d.File("copy.img"))), "retired key 0")
 	e.Contains(d.Shell("tec restore -i identity.txt before.age"), "0 created, 0 completed")
-
-	// The old backup first, and then the right one.
-	e.Delete(m)
-	e.AwaitGone(e.Machine(m.Spec.ID), e.Secret(m.KeySecret()))
-	d.Shell("tec restore -i identity.txt before.age; tec restore -i identity.txt fleet.age")
-	n.Env = append(n.Env, "TEC_ROUNDS=1")
-	e.Await(func() error { return e.ClevisUnlock(n) })
 }
+
+// moveToLastSlot leaves the disk as many rotations would, with a token that retries for ever.
+func moveToLastSlot(e *e2e.Env, n *harness.Node, m *v1alpha1.Machine) {
+	key, token, disk := keys.In(e2e.Get(e, e.Secret(m.Spec.ID))), e.Header(n).Tokens[0], luks.Device(n.Disk)
+	passphrase, settings := fixture.Must(token.Open(key)), token.Settings
+	e.Must(json.Unmarshal([]byte(`"infinity"`), &settings.Rounds))
+	e.Must(disk.AddSlot(e.Context(), lastSlot, passphrase, passphrase))
+	e.Must(disk.AddToken(e.Context(), fixture.Must(pin.Seal(settings, key, passphrase)), lastSlot))
+	e.Must(disk.KillSlot(e.Context(), token.Slots[0], passphrase))
+	e.Must(disk.RemoveToken(e.Context(), token.ID))
+}
+
+const lastSlot luks.Slot = 31
 
 func TestNodeThatRetriesForEverBootsThoughItsStagedKeyIsLost(t *testing.T) {
 	e := e2e.NewFleet(t)
 	n, m := e.Provisioned()
+	moveToLastSlot(e, n, m)
 	changes := filepath.Join(n.Dir, "changes")
 	wirePowerCut(e, n, changes)
 	tireless := *n
-	tireless.Env = append(slices.Clone(n.Env), "TEC_ROUNDS=infinity")
-	// Twice, so that at least once there is a free slot before the one in use.
+	tireless.Env = append(slices.Clone(n.Env), "TEC_ROUNDS=") // so that the token decides
+	// The first time the slots wrap around, so clevis tries the lost key first. The second time they do not.
 	for _, lost := range []v1alpha1.KeyGeneration{1, 3} {
 		e.Must(os.RemoveAll(changes))
 		e.Patch(m, fmt.Sprintf(`{"spec":{"keyGeneration":%d}}`, lost))
+		backUpStagedKey(e, m)
 		e.Await(func() error {
 			return e2e.Unless(strings.Contains(fmt.Sprint(rotateOn(e, n, "CUT=after 3")), "killed"), "it was not cut")
 		})
+		if slots := e.Header(n).Slots; lost == 1 && !slices.Equal(slots, []luks.Slot{0, lastSlot}) {
+			t.Fatalf("the slots have not wrapped around: %v", slots)
+		}
 		e.Delete(e.Secret(lost.Secret(m.Spec.ID)))
 		e.AwaitReason(m, v1alpha1.KeyRotated, v1alpha1.ReasonNextKeyLost)
 		e.Settle()
 		e.Must(e.ClevisUnlock(&tireless))
 
 		e.Patch(m, fmt.Sprintf(`{"spec":{"keyGeneration":%d}}`, lost+1))
+		backUpStagedKey(e, m)
 		e.Await(func() error {
 			err := rotateOn(e, n)
 			return e2e.Unless(err == nil && e2e.Get(e, m).State().ConfirmedKeyGeneration == lost+1, fmt.Sprint("not confirmed: ", err))
@@ -144,6 +155,7 @@ func TestRotationNeedsProofOfTheKeyFromBothSides(t *testing.T) {
 	key, m := e.Unlocks(n), e.Machine(n.ID)
 	e.Patch(m, `{"spec":{"keyGeneration":1}}`)
 	e.AwaitReason(m, v1alpha1.KeyRotated, v1alpha1.ReasonStockNode, "keeps its key")
+	backUpStagedKey(e, m)
 	c, current, staged := e.AgentClient(e.BrokerURL), pin.Settings{Path: kbs.KeyPath(n.ID, 0)}, pin.Settings{Path: kbs.KeyPath(n.ID, 1)}
 	e.Await(func() error {
 		plan, err := c.Plan(e.Context(), n.TPM, current, key)
@@ -220,6 +232,7 @@ func TestVolumesRotateTogetherAndEachOnItsOwnKeysWord(t *testing.T) {
 	}
 
 	e.Patch(m, `{"spec":{"keyGeneration":1}}`)
+	backUpStagedKey(e, m)
 	e.Await(func() error {
 		err := rotate(root, second)
 		return e2e.Unless(err == nil && e2e.Get(e, m).State().ConfirmedKeyGeneration == 1, fmt.Sprint("not confirmed: ", err))
@@ -237,6 +250,7 @@ func TestRotationOfOneVolumeUnderTwoNames(t *testing.T) {
 	alias := filepath.Join(n.Dir, "other-path.img")
 	e.Must(os.Link(n.Disk, alias))
 	e.Patch(m, `{"spec":{"keyGeneration":1}}`)
+	backUpStagedKey(e, m)
 	var err error
 	e.Await(func() error {
 		_, err = harness.Run(e.Context(), n.Env, nil, filepath.Join(e2e.Installed(), "tec-agent"), "rotate", n.Disk, alias)

@@ -37,6 +37,7 @@ func runbook(heading string) (commands string) {
 
 func firstBackup(d *e2e.Desk) {
 	d.Helper()
+	d.Set("BACKUP", "fleet.age")
 	d.Shell(runbook("Make an identity") + runbook("Back up"))
 }
 
@@ -55,7 +56,14 @@ func TestFleetOutlivesItsControlPlane(t *testing.T) {
 	standby := strings.Replace(e.Host, ".0.", ".200.", 1)
 	d.Set("STANDBY", standby)
 	d.Set("PORT", fmt.Sprint(fixture.Must(harness.FreePorts(standby, 1))[0]))
-	d.Shell(runbook("Give nodes a second address"))
+	d.Set("BACKUP", "file://"+t.TempDir())
+	// A directory uses none of these.
+	d.Set("AWS_ENDPOINT_URL", "http://"+harness.Address(e.Host, 1))
+	d.Set("AWS_ACCESS_KEY_ID", "id")
+	d.Set("AWS_SECRET_ACCESS_KEY", "password")
+	for _, step := range []string{"Make an identity", "The recovery copy", "Automatic backups", "Sign backups", "Give nodes a second address"} {
+		d.Shell(runbook(step))
+	}
 
 	var nodes []*harness.Node
 	keys := map[string]string{}
@@ -94,8 +102,10 @@ func TestFleetOutlivesItsControlPlane(t *testing.T) {
 			e.Await(func() error { return n.Unlock(e.Context(), n.Disk) })
 		}
 	}
-	e.Contains(d.Shell("tec status"), "Backup: needed")
-	firstBackup(d)
+	e.Await(func() error {
+		status := d.Shell("tec status")
+		return e2e.Unless(e2e.Missing(status, "2 attested", "Backup: has every key") == "", status)
+	})
 
 	destroy()
 	images.Close()
@@ -103,7 +113,7 @@ func TestFleetOutlivesItsControlPlane(t *testing.T) {
 		t.Fatal("something still serves keys")
 	}
 	d.Set("DEVICE", nodes[0].Disk)
-	d.Shell(runbook("Open a disk offline"))
+	d.Shell(runbook("With a backup"))
 	broker := d.Start("cold.log", runbook("Cold start"))
 	allBoot()
 	e.Must(nodes[0].Boot(e.Context(), fixture.MadeUpBoot("a", "unapproved")))
@@ -111,6 +121,9 @@ func TestFleetOutlivesItsControlPlane(t *testing.T) {
 	if status := broker.Stop(); status != 0 {
 		t.Fatalf("the broker exits with %d", status)
 	}
+	broker = d.Start("standby.log", runbook("Keep a standby broker running"))
+	allBoot()
+	broker.Kill()
 
 	api, _ = d.StartPlane("second")
 	d.Shell(runbook("Restore everything"))
@@ -129,5 +142,5 @@ func TestFleetOutlivesItsControlPlane(t *testing.T) {
 			t.Fatal("a key is in a log")
 		}
 	}
-	e.Contains(d.Shell("tec restore --identity identity.txt fleet.age"), "0 created, 0 completed")
+	e.Contains(d.Shell(runbook("Put an old etcd back")), "Restored: 0 created, 0 completed")
 }
