@@ -72,7 +72,7 @@ func restart(s *site) {
 	countAtMost(s.b, "Lists and watches of all Secrets", float64(made.allSecrets), 0)
 	fmt.Println("Peak memory with the large fleet, before or after the restart")
 	atMost("The broker", max(brokerPeak, peakMiB(s.broker.Process)), "MiB", 100)
-	atMost("The operator", max(operatorPeak, peakMiB(s.operator)), "MiB", 200)
+	atMost("The operator, with automatic backups", max(operatorPeak, peakMiB(s.operator)), "MiB", 256)
 	show("A registration server", max(enrolPeak, peakMiB(s.register.Process), peakMiB(s.akRegister.Process)), "MiB")
 }
 

@@ -18,12 +18,13 @@ const manyImages = 50
 // compared takes turns, so that a machine whose speed wanders treats each alike.
 func BenchmarkFleet(b *testing.B) {
 	small := newSite(b, "small").install(1, v1alpha1.BuiltinBroker)
-	large := newSite(b, "large").install(manyImages, v1alpha1.BuiltinBroker)
+	large := newSite(b, "large").backingUp().install(manyImages, v1alpha1.BuiltinBroker)
 	enrolment(small, large)
 	unlocks(small, large)
 	small.checkKeys()
 	large.checkKeys()
 	large.sendLogs()
+	automaticBackup(large)
 	restart(large)
 	idleEnrolment(large)
 	changedOutcome(large)
@@ -36,6 +37,7 @@ func enrolment(small, large *site) {
 	var wall time.Duration
 	var first, last cost
 	rebooting := &reboots{site: large, at: large.broker, keepAlive: true}
+	backups, earlier := 0, large.awaitBackup()
 	for len(large.nodes) < *largeSize {
 		counted, isLast := large.audit(), len(large.nodes)+*smallSize >= *largeSize
 		const turns = 5
@@ -50,6 +52,7 @@ func enrolment(small, large *site) {
 				first.add(spent)
 			}
 		}
+		backups = large.awaitBackup() - earlier
 		n := counted()
 		made.writes, made.gets, made.lists = made.writes+n.writes, made.gets+n.gets, made.lists+n.lists
 		made.watches, made.shared = made.watches+n.watches, made.shared+n.shared
@@ -62,9 +65,10 @@ func enrolment(small, large *site) {
 		large.b.Fatal("the audit log does not show the enrolments")
 	}
 	countAtMost(large.b, "API writes per node", float64(made.writes-made.shared)/nodes, 9)
-	countAtMost(large.b, "API writes to the cluster object, in all", float64(made.shared), 2)
+	countAtMost(large.b, "API writes to the cluster object, beside one for each backup", float64(made.shared-backups), 2)
+	show("Automatic backups", float64(backups), "")
 	countAtMost(large.b, "API lists", float64(made.lists), 0)
-	countAtMost(large.b, "API gets per node", float64(made.gets)/nodes, 13)
+	countAtMost(large.b, "API gets per node, beside one for each backup", float64(made.gets-backups)/nodes, 13)
 	show("API watches per node", float64(made.watches)/nodes, "")
 	show("CPU per node, all four programs, small fleet", first.ms(), "ms")
 	atMost("The large fleet's last nodes, against that", last.ms()/first.ms(), "x", 1.2)

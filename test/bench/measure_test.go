@@ -12,7 +12,6 @@ import (
 	"os"
 	"runtime"
 	"slices"
-	"strconv"
 	"strings"
 	"sync"
 	"testing"
@@ -39,8 +38,16 @@ func cpu(processes ...*harness.Process) (total time.Duration) {
 }
 
 func procField(p *harness.Process, file, name string) float64 {
-	_, rest, _ := strings.Cut(string(must(os.ReadFile(fmt.Sprintf("/proc/%d/%s", p.PID(), file)))), "\n"+name+":")
-	return must(strconv.ParseFloat(strings.Fields(rest)[0], 64))
+	return must(readProc(p.PID(), file, name))
+}
+
+func readProc(pid int, file, name string) (value float64, err error) {
+	content, err := os.ReadFile(fmt.Sprintf("/proc/%d/%s", pid, file))
+	if err == nil {
+		_, rest, _ := strings.Cut(string(content), "\n"+name+":")
+		_, err = fmt.Sscan(rest, &value)
+	}
+	return value, err
 }
 
 // peakMiB is the most memory that it has had resident, its program's pages included.

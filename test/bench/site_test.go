@@ -10,6 +10,7 @@ import (
 	"strings"
 	"testing"
 
+	"filippo.io/age"
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -38,6 +39,9 @@ type site struct {
 	// log, if set, is what every node boots and sends.
 	log   fixture.Log
 	nodes []node
+	// backupDir, if set, takes its automatic backups, which identity opens.
+	backupDir string
+	identity  *age.X25519Identity
 }
 
 // server is a process, and how a node reaches it.
@@ -195,7 +199,9 @@ func (s *site) audit() func() requests {
 	log := must(cp.Audit(s.namespace))
 	return func() (n requests) {
 		for _, r := range must(log.Requests()) {
-			if r.Resource == "secrets" && (r.Verb == "list" || r.Verb == "watch") && !r.Selective {
+			if r.Verb == "list" && r.Name == kube.ProbeName {
+				continue // one for each watch that is renewed, whatever the nodes do
+			} else if r.Resource == "secrets" && (r.Verb == "list" || r.Verb == "watch") && !r.Selective {
 				n.allSecrets++
 			}
 			switch r.Verb {
