@@ -5,6 +5,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -40,5 +41,28 @@ func TestALinksTargetIsReplacedAndMadePrivate(t *testing.T) {
 	fixture.Check(atomicfile.Write(link, writing("new", nil)))
 	if got, mode := fixture.Must(os.ReadFile(path)), fixture.Must(os.Stat(path)).Mode(); string(got) != "new" || mode != 0o600 {
 		t.Errorf("it holds %q, with mode %v", got, mode)
+	}
+}
+
+func TestOnlyWhatKilledRunsLeftIsSwept(t *testing.T) {
+	for target, swept := range map[string][]string{"a.age": {".a.age.123456789", ".b.age.123456789"}, "c": {".c.123456789"}} {
+		dir, names := t.TempDir(), []string{".a.age.123456789", ".b.age.123456789", ".c.123456789", "a.age.123456789", ".a.age.1", ".a.age.swp"}
+		for _, name := range names {
+			fixture.Check(os.WriteFile(filepath.Join(dir, name), nil, 0o600))
+		}
+		fixture.Check(atomicfile.Write(filepath.Join(dir, target), writing("new", nil)))
+		for _, name := range names {
+			if _, err := os.Stat(filepath.Join(dir, name)); (err != nil) != slices.Contains(swept, name) {
+				t.Errorf("after writing %s, %s: %v", target, name, err)
+			}
+		}
+	}
+}
+
+func TestARunThatIsStillGoingIsNotSwept(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "file")
+	err := atomicfile.Write(path, func(w io.Writer) error { return writing("slow", atomicfile.Write(path, writing("quick", nil)))(w) })
+	if got := fixture.Must(os.ReadFile(path)); err != nil || string(got) != "slow" {
+		t.Fatalf("it holds %q: %v", got, err)
 	}
 }

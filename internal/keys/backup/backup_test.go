@@ -24,7 +24,7 @@ const formatOne = "testdata/format-1.age"
 
 func stored(name string) []byte { return fixture.Must(os.ReadFile(filepath.Join("testdata", name))) }
 
-func identities() []age.Identity { return fixture.Must(ReadIdentities("testdata/identity.txt")) }
+func reader() Reader { return fixture.Must(NewReader("testdata/identity.txt")) }
 
 // served gives the Machine whose bound TPM would get its key from a broker that serves b, or nil.
 func served(b *Backup) (*v1alpha1.Machine, kbs.DiskKey) {
@@ -40,7 +40,7 @@ func served(b *Backup) (*v1alpha1.Machine, kbs.DiskKey) {
 }
 
 func TestFormatOneAndItsTokenStillOpen(t *testing.T) {
-	b := fixture.Must(Read(formatOne, identities()))
+	b := fixture.Must(reader().File(formatOne))
 	token := fixture.Must(luks.ParseHeader(stored("luks-metadata.json"))).Tokens[0]
 	id, _, _ := kbs.ParseKeyPath(token.Path)
 
@@ -55,13 +55,7 @@ func TestFormatOneAndItsTokenStillOpen(t *testing.T) {
 
 func TestBadFilesAreRefusedByName(t *testing.T) {
 	whole, identity := stored("format-1.age"), stored("identity.txt")
-	sealed := func(plain string) []byte {
-		var out bytes.Buffer
-		w := fixture.Must(age.Encrypt(&out, identities()[0].(*age.X25519Identity).Recipient()))
-		fixture.Must(w.Write([]byte(plain)))
-		fixture.Check(w.Close())
-		return out.Bytes()
-	}
+	sealed := func(plain string) []byte { return seal([]byte(plain)) }
 	for name, c := range map[string]struct {
 		file []byte
 		want string
@@ -75,25 +69,23 @@ func TestBadFilesAreRefusedByName(t *testing.T) {
 		"unknown rule":   {sealed(`{"format":1,"cluster":{"spec":{"bootPolicy":{"requireMore":true}}}}`), "requireMore"},
 		"null object":    {sealed(`{"format":1,"machines":[null]}`), "empty object"},
 	} {
-		path := filepath.Join(t.TempDir(), "file")
-		fixture.Check(os.WriteFile(path, c.file, 0o600))
-		if _, err := Read(path, identities()); err == nil || !strings.Contains(err.Error(), c.want) || strings.Contains(err.Error(), "AGE-SECRET") {
+		if _, err := reader().File(fileWith(t, c.file)); err == nil || !strings.Contains(err.Error(), c.want) || strings.Contains(err.Error(), "AGE-SECRET") {
 			t.Errorf("%s: %v", name, err)
 		}
 	}
-	if _, err := Read(formatOne, []age.Identity{fixture.Must(age.GenerateX25519Identity())}); err == nil || !strings.Contains(err.Error(), "not encrypted to this identity") {
+	if _, err := (Reader{Identities: []age.Identity{fixture.Must(age.GenerateX25519Identity())}}).File(formatOne); err == nil || !strings.Contains(err.Error(), "not encrypted to this identity") {
 		t.Errorf("another identity: %v", err)
 	}
 }
 
 func TestEachRecipientOpensItWithAFileAsPeopleSaveIt(t *testing.T) {
-	b, second := fixture.Must(Read(formatOne, identities())), fixture.Must(age.GenerateX25519Identity())
+	b, second := fixture.Must(reader().File(formatOne)), fixture.Must(age.GenerateX25519Identity())
 	b.Recipients = append(b.Recipients, " "+second.Recipient().String()+"\r\n")
 	path := filepath.Join(t.TempDir(), "file")
 	fixture.Check(b.Write(path))
 	for _, identity := range []string{string(stored("identity.txt")), second.String()} {
 		saved := "\ufeff  " + strings.ReplaceAll(identity, "\n", " \r\n") + "\t\r\n"
-		if _, err := Read(path, fixture.Must(ParseIdentities([]byte(saved)))); err != nil {
+		if _, err := fixture.Must(ParseIdentities([]byte(saved))).File(path); err != nil {
 			t.Error(err)
 		}
 	}
@@ -104,9 +96,12 @@ func TestEachRecipientOpensItWithAFileAsPeopleSaveIt(t *testing.T) {
 
 func FuzzParse(f *testing.F) {
 	f.Add([]byte(`{"format":1,"machines":[{"spec":{"id":"a"}}],"secrets":[{"metadata":{"name":"a"}}],"departed":[{"secret":{}}]}`))
+	f.Add(unseal(scene(newSigner, enrol("a", "b"), stage("a", 1), remove("b")).sealed(), reader().Identities...))
 	f.Fuzz(func(_ *testing.T, plain []byte) {
 		if b, err := Parse(plain); err == nil {
 			b.Missing()
+			b.inventory()
+			(&Backup{}).takeForgotten(b, b.Deleted())
 			(&Backup{}).Succeed(b)
 			_ = b.Only("a")
 		}
@@ -115,6 +110,7 @@ func FuzzParse(f *testing.F) {
 
 func FuzzKeys(f *testing.F) {
 	f.Add(stored("identity.txt"))
+	f.Add(append(stored("identity.txt"), "# signer: "+SignerIn(NewSigner())...))
 	f.Fuzz(func(_ *testing.T, content []byte) {
 		_, _ = ParseIdentities(content)
 		_, _ = ParseRecipients([]string{string(content)})

@@ -3,6 +3,7 @@ package backup
 import (
 	"path/filepath"
 	"testing"
+	"time"
 
 	"github.com/tecoperator/tec-operator/internal/fleet"
 	"github.com/tecoperator/tec-operator/test/fixture"
@@ -10,7 +11,7 @@ import (
 
 // "kubectl delete tec --all" takes one kind after another.
 func TestADepartedMachineKeepsTheAttestationKeyThatWentFirst(t *testing.T) {
-	last, path := fixture.Must(Read(formatOne, identities())), filepath.Join(t.TempDir(), "live")
+	last, path := scene(enrol("a")), filepath.Join(t.TempDir(), "live")
 	all := last.Objects
 	serves := func(b *Backup) bool {
 		m, _ := served(b)
@@ -22,17 +23,30 @@ func TestADepartedMachineKeepsTheAttestationKeyThatWentFirst(t *testing.T) {
 		next := &Backup{Format: Format, Recipients: last.Recipients, Objects: objects}
 		next.Succeed(last)
 		fixture.Check(next.Write(path))
-		if last = fixture.Must(Read(path, identities())); serves(last) != (objects.AttestationKeys != nil) {
+		if last = fixture.Must(reader().File(path)); serves(last) != (objects.AttestationKeys != nil) {
 			t.Fatal("it does not serve what the cluster would")
 		}
 	}
-	if last.Revive(""); !serves(last) || len(last.AttestationKeys) != 1 {
+	if last.Revive(Since(time.Time{})); !serves(last) || len(last.AttestationKeys) != 1 {
+		t.Fatalf("it comes back with %d attestation keys", len(last.AttestationKeys))
+	}
+}
+
+func TestASnapshotOfFormatOneKeepsSuchAKeyApart(t *testing.T) {
+	last := fixture.Must(reader().File(formatOne))
+	last.Unregistered, last.AttestationKeys = last.AttestationKeys, nil
+	for _, objects := range []fleet.Objects{last.Objects, {Cluster: last.Cluster}} {
+		next := &Backup{Objects: objects}
+		next.Succeed(last)
+		last = next
+	}
+	if last.Revive(Since(time.Time{})); last.Nodes().Len() != 1 {
 		t.Fatalf("it comes back with %d attestation keys", len(last.AttestationKeys))
 	}
 }
 
 func TestAKeyLostBeforeItWasOnRecordIsMissing(t *testing.T) {
-	b := fixture.Must(Read(formatOne, identities()))
+	b := fixture.Must(reader().File(formatOne))
 	m := b.Machines[0]
 	m.Status.Key = nil // as when it is inherited, and has the finalizer alone
 	if missing := b.Missing(); len(missing) != 0 {

@@ -4,7 +4,10 @@ import (
 	"encoding/base64"
 	"fmt"
 	"os"
+	"reflect"
 	"testing"
+
+	"github.com/tecoperator/tec-operator/internal/wire/pin"
 )
 
 func TestFreeSlotComesAfterTheOldOneUntilNoneIsLeftThere(t *testing.T) {
@@ -27,12 +30,30 @@ func TestOurPinIsFoundInsideSSS(t *testing.T) {
 	}
 }
 
+// withCopies has a good recovery copy, two damaged ones, and a token that has their type but claims a slot.
+const withCopies = `{"keyslots":{"0":{},"1":{}},"tokens":{
+	"2":{"type":"tec-recovery","keyslots":[],"tec-recovery":{"path":"default/a/root","age":"YWdl","mac":"bWFj"}},
+	"3":{"type":"tec-recovery","keyslots":[],"tec-recovery":7},
+	"4":{"type":"tec-recovery","keyslots":[]},
+	"5":{"type":"tec-recovery","keyslots":["1"]}}}`
+
+func TestRecoveryCopiesAreFoundAndADamagedOneHidesNothing(t *testing.T) {
+	want := &Header{
+		Slots: []Slot{0, 1}, Foreign: []Slot{1},
+		Copies: map[int]pin.RecoveryCopy{2: {Path: "default/a/root", Age: []byte("age"), MAC: []byte("mac")}, 3: {}, 4: {}},
+	}
+	if h, err := ParseHeader([]byte(withCopies)); err != nil || !reflect.DeepEqual(h, want) {
+		t.Fatalf("%+v, %v", h, err)
+	}
+}
+
 func FuzzParseHeader(f *testing.F) {
 	metadata, err := os.ReadFile("../../keys/backup/testdata/luks-metadata.json")
 	if err != nil {
 		f.Fatal(err)
 	}
 	f.Add(metadata)
+	f.Add([]byte(withCopies))
 	f.Fuzz(func(_ *testing.T, metadata []byte) {
 		if h, err := ParseHeader(metadata); err == nil {
 			h.Unclaimed()

@@ -1,6 +1,7 @@
 package binding_test
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -159,6 +160,31 @@ func TestALateProofIsRecordedOnceEvenIfItIsBanned(t *testing.T) {
 		}
 		if d := binding.Decide(scene(append(ban, boundTo(ownKey, ownEK), with(proof(otherEK, factory)))...)); d.Write != nil {
 			t.Errorf("another proof replaces it: %+v", d.Write)
+		}
+	}
+}
+
+func TestABindingGainsItsPublicKeyOnceItsMachineIsMigrated(t *testing.T) {
+	for _, migrated := range []bool{false, true} {
+		for _, bound := range [][]change{nil, {boundTo(ownKey, ownEK)}} {
+			in := scene(bound...)
+			if in.Key.Spec.PublicKey = "as filed"; migrated {
+				in.Machine.Migrate()
+			}
+			want := *cmp.Or(in.Machine.Status.Binding, &v1alpha1.Binding{Fingerprint: ownKey, Time: *ago(0)})
+			if migrated { // an old CRD would refuse the field
+				want.PublicKey = "as filed"
+			}
+			if write := binding.Decide(in).Write; write != nil {
+				in.Machine.Status.Binding = write.Binding
+			}
+			if got := in.Machine.Status.Binding; !equality.Semantic.DeepEqual(got, &want) {
+				t.Errorf("got %+v; want %+v", got, want)
+			}
+			// Two objects that spell one key differently must not take turns.
+			if in.Key.Spec.PublicKey = "as filed again"; binding.Decide(in).Write != nil {
+				t.Errorf("%+v is written again", want)
+			}
 		}
 	}
 }

@@ -73,6 +73,9 @@ func TestAttestingDoesNotExtendASession(t *testing.T) {
 
 func TestDecideRefuses(t *testing.T) {
 	withdrawn := denied("", "attest again", "")
+	// A node goes on to its old slot after this one, so it must not get it for the only key that it has.
+	nextLost := no{kbs.Retired, keyLost.reason, "does not have key 1 of own", "own", false}
+	confirmed := func(s *scene) { s.own.SetState(v1alpha1.MachineState{ConfirmedKeyGeneration: 1}) }
 	// halfUpdated has the boot rest on two images: the loaders' and then the kernel's.
 	halfUpdated := func(s *scene) {
 		kernel := imageOf("A")
@@ -115,7 +118,10 @@ func TestDecideRefuses(t *testing.T) {
 		"a Secret that is not on record":     {nil, []change{keyless}, keyLost},
 		"an empty record and no Secret":      {nil, []change{secretLost, func(s *scene) { s.own.Status.Key.Checksum = "" }}, keyLost},
 		"a key not made yet":                 {nil, []change{keyless, pending}, no{kbs.Unavailable, keyLost.reason, "not yet made", "own", true}},
-		"a generation that was never staged": {nil, []change{func(s *scene) { s.Generation = 1 }}, no{kbs.Unavailable, keyLost.reason, "own.key-1", "own", false}},
+		"a generation that was never staged": {nil, []change{func(s *scene) { s.Generation = 1 }}, nextLost},
+		"a staged key that is lost":          {nil, []change{staged, secretLost}, nextLost},
+		"a staged key in a changed Secret":   {nil, []change{staged, secretWrong}, nextLost},
+		"a confirmed key that is lost":       {nil, []change{staged, confirmed, secretLost}, keyLost},
 		"a staged key in the wrong Secret":   {nil, []change{staged, func(s *scene) { s.Generation = 0 }}, keyLost},
 		"a retired key":                      {nil, []change{func(s *scene) { s.own.Status.Key.Generation = 1 }}, no{kind: kbs.Retired, words: "retired key 0 of own"}},
 

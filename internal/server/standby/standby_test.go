@@ -25,7 +25,7 @@ func open(t *testing.T, maxAge time.Duration, cluster *kube.Cluster, secrets ...
 	b := &backup.Backup{Format: backup.Format, Time: time.Now().Add(-time.Hour), Namespace: "tec", Recipients: []string{identity.Recipient().String()}}
 	b.Cluster, b.Secrets = cluster, secrets
 	fixture.Check(b.Write(file))
-	return Open(Options{File: file, Identities: []age.Identity{identity}, MaxAge: maxAge})
+	return Open(t.Context(), Options{From: file, Reader: fixture.Must(backup.ParseIdentities([]byte(identity.String()))), MaxAge: maxAge})
 }
 
 func TestASnapshotIsNotServedPastItsMaxAgeOrWithNoPolicy(t *testing.T) {
