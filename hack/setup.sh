@@ -3,6 +3,7 @@
 # prints NAME=PATH for each. Progress goes to stderr. It is quick once done.
 #
 #   setup.sh          control plane, system packages and boot files
+#   setup.sh s3       SeaweedFS, which make test needs as well
 #   setup.sh vm       QEMU and the guests' packages, which make test-vm needs as well
 #   setup.sh cluster  Helm, kubectl and promtool, for make test-cluster
 #   setup.sh node     the kubelet, containerd and the rest of its node
@@ -103,6 +104,14 @@ shopt -s inherit_errexit
 
 find_etcd() { given etcd || built etcd etcd go.etcd.io/etcd/server/v3 "a minute or two"; }
 
+seaweedfs() {
+	local dir=$cache/conda-seaweedfs-4.18
+	given weed && return
+	conda_forge "$dir" seaweedfs=4.18 ||
+		die "the tests of backups need an S3 server: install micromamba or conda, or put SeaweedFS's weed on PATH"
+	echo "$dir/bin/weed"
+}
+
 golangci_lint() {
 	local version=2.12.2
 	if conda_forge "$cache/conda-lint-$version" "golangci-lint=$version"; then
@@ -119,6 +128,9 @@ golangci_lint() {
 case ${1:-} in
 lint)
 	golangci_lint
+	;;
+s3)
+	report WEED seaweedfs
 	;;
 vm)
 	system_packages qemu-system-x86_64:qemu-system-x86 /usr/share/OVMF/OVMF_CODE_4M.secboot.fd:ovmf \
@@ -144,6 +156,6 @@ node)
 	report BOOT_FILES boot_files
 	;;
 *)
-	die "usage: setup.sh [vm|cluster|node|bench|lint]"
+	die "usage: setup.sh [s3|vm|cluster|node|bench|lint]"
 	;;
 esac

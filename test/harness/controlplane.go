@@ -8,9 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
-	"strings"
 	"time"
 
 	"k8s.io/apimachinery/pkg/runtime"
@@ -31,6 +29,8 @@ rules:
 - {level: None}
 `
 
+const collectorConfig = "collector.kubeconfig"
+
 // ControlPlane is etcd, kube-apiserver and the garbage collector, with our CRDs.
 type ControlPlane struct {
 	// Config and Client are an administrator's, and Kubeconfig is their file.
@@ -38,9 +38,12 @@ type ControlPlane struct {
 	Client     client.WithWatch
 	Kubeconfig string
 
-	env        *envtest.Environment
-	controller *Process
-	auditLog   string
+	// Etcd and APIServer are there to be frozen.
+	Etcd, APIServer *Daemon
+
+	env           *envtest.Environment
+	controller    *Process
+	dir, auditLog string
 }
 
 // StartControlPlane starts one with its files in dir. Stop it when done.
@@ -54,7 +57,7 @@ func StartControlPlane(dir string) (_ *ControlPlane, err error) {
 		return nil, err
 	}
 	cp := &ControlPlane{
-		Kubeconfig: filepath.Join(dir, "kubeconfig"), auditLog: filepath.Join(dir, "audit.log"),
+		Kubeconfig: filepath.Join(dir, "kubeconfig"), dir: dir, auditLog: filepath.Join(dir, "audit.log"),
 		// The CRDs go in before the collector starts, which looks for new kinds only every 30 s.
 		env: &envtest.Environment{
 			CRDDirectoryPaths: []string{filepath.Join(fixture.Root(), "internal", "install", "manifests", "crds")}, ErrorIfCRDPathMissing: true,
@@ -62,8 +65,13 @@ func StartControlPlane(dir string) (_ *ControlPlane, err error) {
 			CRDInstallOptions: envtest.CRDInstallOptions{MaxTime: time.Minute},
 		},
 	}
-	cp.env.ControlPlane.Etcd = &envtest.Etcd{Path: diesWithUs(dir, tools.Etcd)}
-	cp.env.ControlPlane.GetAPIServer().Path = diesWithUs(dir, tools.APIServer)
+	if cp.Etcd, err = newDaemon(dir, tools.Etcd); err != nil {
+		return nil, err
+	} else if cp.APIServer, err = newDaemon(dir, tools.APIServer); err != nil {
+		return nil, err
+	}
+	cp.env.ControlPlane.Etcd = &envtest.Etcd{Path: cp.Etcd.wrapper}
+	cp.env.ControlPlane.GetAPIServer().Path = cp.APIServer.wrapper
 	cp.env.ControlPlane.GetAPIServer().Configure().
 		Set("advertise-address", "127.0.0.1").Set("endpoint-reconciler-type", "none").
 		Set("service-cluster-ip-range", "10.96.0.0/12").
@@ -81,7 +89,6 @@ func StartControlPlane(dir string) (_ *ControlPlane, err error) {
 	if err := cp.connect(); err != nil {
 		return nil, err
 	}
-	collector := filepath.Join(dir, "collector.kubeconfig")
 	// The guard knows it by this name.
 	user, err := cp.env.AddUser(envtest.User{Name: "system:kube-controller-manager", Groups: []string{"system:masters"}}, nil)
 	if err != nil {
@@ -89,24 +96,21 @@ func StartControlPlane(dir string) (_ *ControlPlane, err error) {
 	}
 	if kubeconfig, err := user.KubeConfig(); err != nil {
 		return nil, err
-	} else if err := os.WriteFile(collector, kubeconfig, 0o600); err != nil {
+	} else if err := os.WriteFile(filepath.Join(dir, collectorConfig), kubeconfig, 0o600); err != nil {
 		return nil, err
 	}
-	cp.controller, err = StartProcess(filepath.Join(dir, "controller-manager.log"), nil, tools.ControllerManager,
-		"--kubeconfig="+collector, "--leader-elect=false", "--secure-port=0", "--controllers=garbagecollector,namespace,job",
-		"--kube-api-qps=1000", "--kube-api-burst=1000")
-	return cp, err
+	return cp, cp.startCollector()
 }
 
-// diesWithUs wraps a program that envtest starts, which would otherwise outlive a
-// test that panics. Without setpriv it returns the program as it is.
-func diesWithUs(dir, program string) string {
-	wrapper := filepath.Join(dir, filepath.Base(program))
-	script := fmt.Sprintf("#!/bin/sh\nexec setpriv --pdeathsig KILL '%s' \"$@\"\n", strings.ReplaceAll(program, "'", `'\''`))
-	if _, err := exec.LookPath("setpriv"); err != nil || os.WriteFile(wrapper, []byte(script), 0o700) != nil { //nolint:gosec // it is a program
-		return program
+func (cp *ControlPlane) startCollector() (err error) {
+	tools, err := fixture.Setup()
+	if err != nil {
+		return err
 	}
-	return wrapper
+	cp.controller, err = StartProcess(filepath.Join(cp.dir, "controller-manager.log"), nil, tools.ControllerManager,
+		"--kubeconfig="+filepath.Join(cp.dir, collectorConfig), "--leader-elect=false", "--secure-port=0", "--controllers=garbagecollector,namespace,job",
+		"--kube-api-qps=1000", "--kube-api-burst=1000")
+	return err
 }
 
 func (cp *ControlPlane) connect() error {
@@ -139,6 +143,11 @@ func (cp *ControlPlane) As(namespace, account string) *rest.Config {
 func (cp *ControlPlane) Stop() error {
 	if cp.controller != nil {
 		cp.controller.Kill()
+	}
+	for _, d := range []*Daemon{cp.APIServer, cp.Etcd} {
+		if d.restarted != nil {
+			d.restarted.Kill()
+		}
 	}
 	return cp.env.Stop()
 }
