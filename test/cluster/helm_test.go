@@ -16,6 +16,7 @@ import (
 	"strings"
 	"testing"
 
+	"filippo.io/age"
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -35,6 +36,7 @@ func TestHelm(t *testing.T) {
 			s.awaitAnswer(address)
 		}
 	}
+	recipient := must(age.GenerateX25519Identity()).Recipient()
 	values := func(measure string, requireLog bool) []byte {
 		return fmt.Appendf(nil, `
 cluster:
@@ -45,9 +47,11 @@ cluster:
     publicRegisterServerAddr: %q
     publicAttestationKeyRegisterAddr: %q
     bootPolicy: {requireEventLog: %t}
+    recovery: {recipients: [%s], url: "file:///backups"}
+backups: {volume: {emptyDir: {}}}
 operator: {args: [--measure=%s]}
 registry: {caBundle: %q}
-`, broker, register, akRegister, requireLog, measure, typedCertificate())
+`, broker, register, akRegister, requireLog, recipient, measure, typedCertificate())
 	}
 
 	// The first release's CRDs differ from the second's, by this short name.
@@ -91,6 +95,9 @@ registry: {caBundle: %q}
 		s.boot(nodes[0], debian.OtherKernel)
 		s.awaitRefusal(nodes[0])
 		s.boot(nodes[0], debian.Kernel)
+	})
+	s.check("backups go to the chart's volume", func() {
+		s.shell(`kubectl -n "$NAMESPACE" wait tecluster --all --for=condition=BackedUp --timeout=2m`)
 	})
 	s.check("alerts and dashboard use metrics that are served", s.checkMetrics)
 	s.check("IPv6", func() {

@@ -27,6 +27,15 @@ registry:
   # More certificate authorities to trust, in PEM: --set-file registry.caBundle=ca.pem
   caBundle: ""
 
+# A volume for automatic backups, mounted at /backups in the operator's pod. To use it, set
+# cluster.spec.recovery.url to file:///backups. A bucket needs none of this.
+backups:
+  # Any volume source, such as {persistentVolumeClaim: {claimName: tec-backups}}.
+  volume: {}
+  # The group that the volume is given to, so that the operator can write to it. Set it to null
+  # where the platform chooses one, as OpenShift does.
+  fsGroup: 65532
+
 # The TrustedExecutionCluster. Helm never deletes it, because every disk key would go with it.
 cluster:
   create: false

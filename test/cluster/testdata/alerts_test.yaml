@@ -10,6 +10,9 @@ tests:
   - {series: 'tec_machines{namespace="a",state="refused"}', values: 0x40}
   - {series: 'tec_images{namespace="a",state="committed"}', values: 2x40}
   - {series: 'tec_attestation_keys_waiting{namespace="a"}', values: 0x40}
+  - {series: 'tec_backup_failing{namespace="a"}', values: 0x40}
+  - {series: 'tec_backup_last_success_timestamp_seconds{namespace="a"}', values: 0x40}
+  - {series: 'tec_retention_full{namespace="a"}', values: 0x40}
   - {series: 'tec_enrolments_total{namespace="a",step="ignition",result="ok"}', values: 0+1x40}
   - {series: 'tec_broker_request_duration_seconds_bucket{namespace="a",step="attest",le="1.6"}', values: 0+9x40}
   - {series: 'tec_broker_request_duration_seconds_bucket{namespace="a",step="attest",le="+Inf"}', values: 0+9x40}
@@ -29,6 +32,8 @@ tests:
   - {series: 'tec_keys_lost{namespace="b"}', values: 1x40}
   - {series: 'tec_images{namespace="b",state="failed"}', values: 1x40}
   - {series: 'tec_attestation_keys_waiting{namespace="b"}', values: 1x40}
+  - {series: 'tec_backup_failing{namespace="b"}', values: 1x40}
+  - {series: 'tec_retention_full{namespace="b"}', values: 1x40}
   # The only broker is down.
   - {series: 'tec_broker_ready{namespace="c",pod="1"}', values: 0x40}
   - {series: 'tec_keys_lost{namespace="c"}', values: 0x40}
@@ -45,5 +50,17 @@ tests:
     - {value: 1, labels: '{namespace="b",alertname="TECKeyLost"}'}
     - {value: 1, labels: '{namespace="b",alertname="TECImageFailed"}'}
     - {value: 1, labels: '{namespace="b",alertname="TECAttestationKeysWaiting"}'}
+    - {value: 1, labels: '{namespace="b",alertname="TECBackupFailing"}'}
+    - {value: 1, labels: '{namespace="b",alertname="TECRetentionFull"}'}
     - {value: 1, labels: '{namespace="c",alertname="TECNoBrokerReady"}'}
     - {value: 1, labels: '{namespace="c",alertname="TECBrokerNotReady"}'}
+- name: the daily backup stops, while the clock starts at 0
+  interval: 1m
+  input_series:
+  - {series: 'tec_backup_last_success_timestamp_seconds{namespace="daily"}', values: 0x1440 86460x180}
+  - {series: 'tec_backup_last_success_timestamp_seconds{namespace="stopped"}', values: 0x1620}
+  promql_expr_test:
+  - expr: count by (alertname, namespace) (ALERTS{alertstate="firing"})
+    eval_time: 26h
+    exp_samples:
+    - {value: 1, labels: '{namespace="stopped",alertname="TECBackupTooOld"}'}

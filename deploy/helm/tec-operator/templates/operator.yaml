@@ -18,6 +18,18 @@
   {{- $_ = set $deployment.spec.template.metadata "annotations" (dict "checksum/registry-ca" (sha256sum .)) }}
 {{- end }}
 
+{{- with .Values.backups.volume }}
+  {{- $volume := set (deepCopy .) "name" "backups" }}
+  {{- $mount := dict "name" "backups" "mountPath" "/backups" }}
+  {{- $_ := set $pod "volumes" (append ($pod.volumes | default list) $volume) }}
+  {{- $_ = set $container "volumeMounts" (append ($container.volumeMounts | default list) $mount) }}
+  {{- with $.Values.backups.fsGroup }}
+    {{- $_ = set $pod "securityContext" (merge (dict "fsGroup" (int64 .) "fsGroupChangePolicy" "OnRootMismatch") ($pod.securityContext | default dict)) }}
+  {{- end }}
+  {{- /* The old pod goes first, as the volume may attach to one node only. Server-side apply cannot switch to Recreate. */}}
+  {{- $_ = set $deployment.spec "strategy" (dict "rollingUpdate" (dict "maxSurge" 0 "maxUnavailable" 1)) }}
+{{- end }}
+
 {{- $env := .Values.operator.env }}
 {{- $given := dict }}
 {{- range $env }}{{ $_ := set $given .name true }}{{ end }}

@@ -92,7 +92,7 @@ groups:
     labels: {severity: critical}
     annotations:
       summary: '{{ "{{" }} $value }} disk keys are lost in {{ "{{" }} $labels.namespace }}.'
-      description: Those nodes will not boot again. "tec status" names them. Put their Secrets back from a backup.
+      description: Those nodes will not boot again. "tec status" names them. Run "tec restore --machine" for each, with a backup if its key is not retained.
   - alert: TECBrokerNotReady
     expr: tec_broker_ready == 0
     for: 10m
@@ -107,6 +107,28 @@ groups:
     annotations:
       summary: The operator in {{ "{{" }} $labels.namespace }} is not running.
       description: Enrolled nodes still unlock, but no new node gets a key and no new image is approved.
+  - alert: TECBackupFailing
+    expr: max by (namespace) (tec_backup_failing) > 0
+    for: 10m
+    labels: {severity: warning}
+    annotations:
+      summary: Automatic backups fail in {{ "{{" }} $labels.namespace }}.
+      description: New keys are in no backup. The cluster object's BackedUp condition has the store's answer.
+  - alert: TECBackupTooOld
+    # There is one a day at least. The gauge is 0 before the first, and absent without spec.recovery.url.
+    expr: time() - max by (namespace) (tec_backup_last_success_timestamp_seconds) > 25 * 3600
+    for: 30m
+    labels: {severity: critical}
+    annotations:
+      summary: No automatic backup has been stored in {{ "{{" }} $labels.namespace }} for over a day.
+      description: Read the cluster object's BackedUp and UpToDate conditions. Until it is mended, run "tec backup".
+  - alert: TECRetentionFull
+    expr: max by (namespace) (tec_retention_full) > 0
+    for: 5m
+    labels: {severity: warning}
+    annotations:
+      summary: No node can enrol in {{ "{{" }} $labels.namespace }}, because too many keys are retained.
+      description: Raise spec.recovery.maxRetained, or run "tec erase --retained". Enrolled nodes still unlock.
   - alert: TECMachinesRefused
     expr: max by (namespace) (tec_machines{state="refused"}) > 0
     for: 5m
