@@ -64,7 +64,9 @@ func testLife(t *testing.T, way chain) {
 		screen := readsData(t, image, settings{"ask-again": "yes"})
 		isRefused(t, screen, v1alpha1.ReasonBootPhase)
 		screen.expectOutcome("guest: asking again exits 1")
+		c.expectRescue(t, n)
 	})
+	// No backup is taken, so the new key is offered only for the sake of its recovery copy.
 	t.Run("rotation", func(t *testing.T) {
 		fixture.Must(harness.Run(t.Context(), nil, nil, filepath.Join(binDir, "tec"), "rotate", "--all", "--kubeconfig", cp.Kubeconfig, "-n", c.namespace))
 		c.awaitMachine(t, func(status v1alpha1.MachineStatus) error {
@@ -74,6 +76,7 @@ func testLife(t *testing.T, way chain) {
 		c.awaitMachine(t, func(status v1alpha1.MachineStatus) error {
 			return hasReason(status.Conditions, v1alpha1.KeyRotated, v1alpha1.ReasonRotated)
 		})
+		c.expectRescue(t, n)
 	})
 	t.Run("after rotation", func(t *testing.T) { readsData(t, image, nil) })
 	t.Run("changed initramfs", func(t *testing.T) {

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"testing"
 
+	"filippo.io/age"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -24,10 +25,12 @@ const (
 	serversInGuest = "10.0.2.100"
 )
 
-// cluster is a namespace with an operator, and the default boot policy.
+// cluster is a namespace with an operator, the default boot policy and a recovery recipient.
 type cluster struct {
 	namespace string
 	spec      v1alpha1.TrustedExecutionClusterSpec
+	// identity is the file that belongs to that recipient.
+	identity string
 }
 
 func newCluster(t *testing.T) *cluster {
@@ -36,6 +39,8 @@ func newCluster(t *testing.T) *cluster {
 	object := fixture.Must(harness.NewCluster(namespace.Name, loopback))
 	object.Spec.PublicTrusteeAddr = harness.Address(serversInGuest, object.Spec.TrusteeKbsPort)
 	object.Spec.PublicAttestationKeyRegisterAddr = harness.Address(serversInGuest, object.Spec.AttestationKeyRegisterPort)
+	identity := fixture.Must(age.GenerateX25519Identity())
+	object.Spec.Recovery.Recipients = []string{identity.Recipient().String()}
 	fixture.Check(cp.Client.Create(t.Context(), object))
 
 	log := filepath.Join(scratch(), "operator.log")
@@ -47,7 +52,7 @@ func newCluster(t *testing.T) *cluster {
 			t.Logf("The operator's log:\n%s", read(log))
 		}
 	})
-	c := &cluster{namespace.Name, object.Spec}
+	c := &cluster{namespace.Name, object.Spec, write(scratch(), "identity.txt", []byte(identity.String()))}
 	for _, port := range c.ports() {
 		patience.Await(t, func() error {
 			_, err := harness.Get(t.Context(), "http://"+harness.Address(loopback, port)+"/readyz")
@@ -111,6 +116,20 @@ func (c *cluster) expectRefusal(t *testing.T, reason v1alpha1.Reason, onConsole 
 		}
 		return nil
 	})
+}
+
+// expectRescue checks that the identity alone opens the node's disk.
+func (c *cluster) expectRescue(t *testing.T, n *node) {
+	t.Helper()
+	// A copy, since QEMU has a lock on the disk.
+	disk := write(t.TempDir(), "root.img", read(n.dir, "root.img"))
+	passphrase, err := harness.Run(t.Context(), nil, nil, filepath.Join(binDir, "tec"), "rescue", "--identity", c.identity, "--device", disk)
+	if err == nil {
+		_, err = harness.Run(t.Context(), nil, passphrase, "cryptsetup", "open", "--test-passphrase", "--key-file", "-", disk)
+	}
+	if err != nil {
+		t.Errorf("The disk has no recovery copy that opens it: %v", err)
+	}
 }
 
 func hasReason(conditions []metav1.Condition, kind v1alpha1.ConditionType, reason v1alpha1.Reason) error {
