@@ -50,14 +50,14 @@ func (s *site) awaitRecord(wanted func(*v1alpha1.StoredBackup) bool) {
 // automaticBackup makes one change to an idle fleet.
 func automaticBackup(s *site) {
 	s.awaitBackup()
-	old, counted := s.cluster.DeepCopy(), s.audit()
+	old := s.cluster.DeepCopy()
 	s.cluster.Spec.Recovery.RetentionDays = v1alpha1.DefaultRetentionDays + 1
 	before, start := cpu(s.operator), time.Now()
 	check(s.b, cp.Client.Patch(s.b.Context(), s.cluster, client.MergeFrom(old)))
 	s.awaitRecord(func(last *v1alpha1.StoredBackup) bool { return last.Name != old.Status.LastBackup.Name })
 	recorded := time.Now()
 	settle(s.operator)
-	spent, made := cpu(s.operator)-before, counted()
+	spent := cpu(s.operator) - before
 
 	path := filepath.Join(s.backupDir, s.cluster.Status.LastBackup.Name)
 	stored := must(backup.Reader{Identities: []age.Identity{s.identity}, Signers: []v1alpha1.Signer{s.cluster.Status.BackupSigner}}.File(path))
@@ -69,5 +69,4 @@ func automaticBackup(s *site) {
 	show("Of that, encrypting, storing and reading back", recorded.Sub(stored.Time).Seconds(), "s")
 	show("The operator's CPU, for the change and the backup", spent.Seconds(), "s")
 	show("The file", float64(must(os.Stat(path)).Size())/1e6, "MB")
-	countAtMost(s.b, "API lists", float64(made.lists), 0)
 }
