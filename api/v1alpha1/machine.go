@@ -149,6 +149,10 @@ type MachineStatus struct {
 	// +optional
 	Binding *Binding `json:"binding,omitempty"`
 
+	// Since when the bound key has had no AttestationKey, so that the node is refused.
+	// +optional
+	UnregisteredSince *metav1.Time `json:"unregisteredSince,omitempty"`
+
 	// The ApprovedImage whose kernel the node ran when it last got its key.
 	// +optional
 	Image string `json:"image,omitempty"`

@@ -722,6 +722,10 @@ func (in *MachineStatus) DeepCopyInto(out *MachineStatus) {
 		*out = new(Binding)
 		(*in).DeepCopyInto(*out)
 	}
+	if in.UnregisteredSince != nil {
+		in, out := &in.UnregisteredSince, &out.UnregisteredSince
+		*out = (*in).DeepCopy()
+	}
 	if in.LastAttestationTime != nil {
 		in, out := &in.LastAttestationTime, &out.LastAttestationTime
 		*out = (*in).DeepCopy()

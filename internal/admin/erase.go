@@ -1,6 +1,7 @@
 package admin
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -8,6 +9,7 @@ import (
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -15,6 +17,7 @@ import (
 	"github.com/tecoperator/tec-operator/internal/fleet"
 	"github.com/tecoperator/tec-operator/internal/keys"
 	"github.com/tecoperator/tec-operator/internal/kube"
+	"github.com/tecoperator/tec-operator/internal/report"
 	"github.com/tecoperator/tec-operator/internal/text"
 )
 
@@ -32,18 +35,35 @@ func Erase(ctx context.Context, c *kube.Client, typed []string, onlyRetained boo
 	if err = errors.Join(err, c.ListHere(ctx, &machines)); err != nil {
 		return nil, err
 	}
-	var names, liveNames []string
+	exists, kept := map[string]*v1alpha1.Machine{}, sets.New[string]()
+	for _, m := range kube.Pointers(machines.Items) {
+		exists[m.Name], exists[m.Spec.ID] = m, m
+	}
+	for _, r := range keysOf(retained, nil, nil) {
+		m := cmp.Or(r.Machine, &v1alpha1.Machine{})
+		kept.Insert(m.Name, m.Spec.ID)
+	}
+	names := sets.New[string]()
+	var liveNames, losers []string
 	var live []*v1alpha1.Machine
 	for _, one := range typed {
 		name := fleet.ObjectName(one)
-		i := slices.IndexFunc(machines.Items, func(m v1alpha1.Machine) bool { return m.Name == name || m.Spec.ID == name })
-		if names = append(names, name); i >= 0 && !onlyRetained {
-			live, liveNames = append(live, &machines.Items[i]), append(liveNames, machines.Items[i].Name)
-		} else if len(keysOf(retained, []string{name})) == 0 {
+		if names.Insert(name); exists[name] != nil && !onlyRetained {
+			live, liveNames = append(live, exists[name]), append(liveNames, exists[name].Name)
+		} else if name == "" || !kept.Has(name) {
 			return nil, fmt.Errorf("the namespace %s has no such key of %q; \"tec status\" lists those that are retained", c.Namespace, name)
 		}
 	}
-	what := text.Count(len(keysOf(retained, names)), "retained key")
+	if !onlyRetained {
+		clear(exists)
+	}
+	for _, r := range keysOf(retained, names, exists) {
+		losers = append(losers, cmp.Or(r.Machine, &v1alpha1.Machine{ObjectMeta: r.Secret.ObjectMeta}).Name)
+	}
+	what := text.Count(len(losers), "retained key")
+	if slices.Sort(losers); len(losers) > 0 {
+		what += " (of " + text.Some(slices.Compact(losers), 20) + ")"
+	}
 	if len(live) > 0 {
 		what = "the keys of " + text.Some(liveNames, 20) + ", which would stop booting, and " + what
 	}
@@ -59,7 +79,7 @@ func Erase(ctx context.Context, c *kube.Client, typed []string, onlyRetained boo
 				return err
 			}
 		}
-		for _, r := range keysOf(retained, names) {
+		for _, r := range keysOf(retained, names, exists) {
 			if err := r.Erase(ctx, c); err != nil {
 				return err
 			}
@@ -69,10 +89,13 @@ func Erase(ctx context.Context, c *kube.Client, typed []string, onlyRetained boo
 	return change, nil
 }
 
-// keysOf picks the retained disk keys of these Machines or, with none, all.
-func keysOf(retained []keys.Retained, machines []string) []keys.Retained {
+// keysOf picks the retained disk keys of the Machines with these names or ids or, with none, all.
+// It leaves a key that one of the staying Machines has lost, as this may be its only copy.
+func keysOf(retained []keys.Retained, machines sets.Set[string], staying map[string]*v1alpha1.Machine) []keys.Retained {
 	return slices.DeleteFunc(slices.Clone(retained), func(r keys.Retained) bool {
-		return keys.In(r.Secret).Checksum() == "" || (len(machines) > 0 && !slices.ContainsFunc(machines, r.Of))
+		m := cmp.Or(r.Machine, &v1alpha1.Machine{})
+		needed := staying[m.Name] != nil && report.KeyLost(staying[m.Name]) && keys.OnRecord(staying[m.Name], r.Secret)
+		return needed || keys.In(r.Secret).Checksum() == "" || (machines.Len() > 0 && !machines.HasAny(m.Name, m.Spec.ID))
 	})
 }
 

@@ -129,7 +129,7 @@ func (f *restoreFlags) fromRetained(ctx context.Context) (*backup.Backup, error)
 		return nil, err
 	} else if f.machine == "" {
 		b.Reduce(b.Revive(backup.Since(time.Now().Add(-f.since)))...)
-	} else if b.Only(f.machine) != nil {
+	} else if b.Only(f.machine) != nil || b.Secret(b.Machines[0].KeySecret()) == nil {
 		return nil, fmt.Errorf("the namespace %s has retained no key of %q; \"tec status\" lists those that it has, and a backup may have this one", b.Namespace, f.machine)
 	}
 	return b, nil

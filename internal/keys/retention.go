@@ -9,6 +9,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/google/uuid"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -29,6 +30,8 @@ type Departure struct {
 	Time time.Time `json:"time"`
 	// Until is when the cluster's copy expires. It is zero in a standby's copy, which does not.
 	Until time.Time `json:"until,omitzero"`
+	// Expired is true if the Machine went because it had been pending for too long.
+	Expired bool `json:"expired,omitempty"`
 	// Secret has no data once the key has been erased.
 	Secret *corev1.Secret `json:"secret"`
 	// Machine is the one that had the key, as it last was. The CA and the signer have none.
@@ -130,6 +133,10 @@ func (d Departure) store(ctx context.Context, c *kube.Client, name string) error
 
 // Retain copies a Secret that is about to go, and then lets it go. m is its Machine, or nil.
 func Retain(ctx context.Context, p *kube.Pass, s *corev1.Secret, m *v1alpha1.Machine) error {
+	return retain(ctx, p, s, m, false)
+}
+
+func retain(ctx context.Context, p *kube.Pass, s *corev1.Secret, m *v1alpha1.Machine, expired bool) error {
 	c, err := p.Live()
 	if err != nil {
 		return err
@@ -144,8 +151,10 @@ func Retain(ctx context.Context, p *kube.Pass, s *corev1.Secret, m *v1alpha1.Mac
 			return err
 		}
 		d := Depart(s, m, kube.Pointers(aks.Items))
-		d.Until = d.Expiry(cmp.Or(cluster, &kube.Cluster{}))
-		if err := d.store(ctx, c, "retained-"+string(s.UID)); err != nil {
+		d.Until, d.Expired = d.Expiry(cmp.Or(cluster, &kube.Cluster{})), expired
+		// An orphaned Secret can go with one Machine after another.
+		name := uuid.NewSHA1(uuid.NameSpaceURL, []byte(s.UID+cmp.Or(m, &v1alpha1.Machine{}).UID))
+		if err := d.store(ctx, c, "retained-"+name.String()); err != nil {
 			return err
 		}
 	}
@@ -153,7 +162,7 @@ func Retain(ctx context.Context, p *kube.Pass, s *corev1.Secret, m *v1alpha1.Mac
 }
 
 // RetainAll retains the keys of a Machine that is being deleted, while its binding can still be read.
-func RetainAll(ctx context.Context, p *kube.Pass, m *v1alpha1.Machine) error {
+func RetainAll(ctx context.Context, p *kube.Pass, m *v1alpha1.Machine, expired bool) error {
 	for _, name := range Names(m) {
 		s := &corev1.Secret{}
 		if _, err := p.Get(ctx, name, s); err != nil {
@@ -161,19 +170,19 @@ func RetainAll(ctx context.Context, p *kube.Pass, m *v1alpha1.Machine) error {
 		} else if !belongsTo(m, s) {
 			continue
 		}
-		if err := Retain(ctx, p, s, m); err != nil {
+		if err := retain(ctx, p, s, m, expired); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// Reclaim gives the last retained Secret of that name, ready to be created again, or nil.
-func Reclaim(ctx context.Context, c *kube.Client, name string) (*corev1.Secret, error) {
+// Last gives the Secret of that name that was retained last, or nil.
+func Last(ctx context.Context, c *kube.Client, name string) (*corev1.Secret, error) {
 	all, err := ListRetained(ctx, c.ListHere)
 	for _, r := range slices.Backward(all) {
 		if r.Secret.Name == name && !r.Erased() {
-			return &corev1.Secret{Type: r.Secret.Type, Data: r.Secret.Data}, err
+			return r.Secret, err
 		}
 	}
 	return nil, err

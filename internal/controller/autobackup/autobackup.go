@@ -30,12 +30,15 @@ import (
 
 const (
 	// A backup waits until nothing has changed for quiet, so that it does not show half of a
-	// burst, but for no longer than maxDelay.
-	quiet    = 3 * time.Second
-	maxDelay = 30 * time.Second
+	// burst, but for no longer than maxDelay. While nodes keep being deleted it waits for up to
+	// maxDeletion, so that the backup before a mass deletion is the last with any node, and has them all.
+	quiet       = 3 * time.Second
+	maxDelay    = 30 * time.Second
+	maxDeletion = 10 * time.Minute
 	// poll is for Secrets that are not ours, which no watch shows.
 	poll         = 20 * time.Second
 	retryAfter   = 15 * time.Second
+	resendAfter  = time.Hour
 	interval     = 24 * time.Hour
 	storeTimeout = 5 * time.Minute
 )
@@ -47,6 +50,17 @@ type reconciler struct {
 	// change has not been stored, and failed is the time of the last failure.
 	inputs               string
 	changed, due, failed time.Time
+	// nodes is their number at that time, and shrinking is true if it had just fallen.
+	nodes     int
+	shrinking bool
+	// sent is in the store, but has not been read back or recorded yet. It is sent again only after resendAfter.
+	sent *attempt
+}
+
+type attempt struct {
+	*backup.Backup
+	// recorded is the name that the status had then. If that has changed, etcd has been put back.
+	name, inputs, recorded string
 }
 
 // Add sets up the controller.
@@ -98,14 +112,18 @@ func (r *reconciler) backUp(ctx context.Context) (again time.Duration, _ error) 
 		return last != nil && last.Inputs == inputs && now.Sub(last.Time.Time) < interval && kube.ReasonOf(c.Status.Conditions, v1alpha1.BackedUp) == v1alpha1.ReasonBackupStored
 	}
 	if inputs != r.inputs {
-		r.inputs, r.changed = inputs, now
+		nodes := b.Nodes().Len()
+		r.inputs, r.changed, r.nodes, r.shrinking = inputs, now, nodes, nodes < r.nodes
 	}
 	if stored() {
 		r.due = time.Time{}
 		return poll, nil
 	}
-	r.due = cmp.Or(r.due, now)
-	if wait := max(min(quiet-now.Sub(r.changed), maxDelay-now.Sub(r.due)), retryAfter-now.Sub(r.failed)); wait > 0 {
+	limit := maxDelay
+	if r.due = cmp.Or(r.due, now); r.shrinking {
+		limit = maxDeletion
+	}
+	if wait := max(min(quiet-now.Sub(r.changed), limit-now.Sub(r.due)), retryAfter-now.Sub(r.failed)); wait > 0 {
 		return wait, nil
 	}
 	// The cache may not show our own last record yet, and each name follows from the one before.
@@ -114,27 +132,20 @@ func (r *reconciler) backUp(ctx context.Context) (again time.Duration, _ error) 
 	} else if stored() || c.Generation != b.Cluster.Generation {
 		return quiet, nil
 	}
-	last := cmp.Or(c.Status.LastBackup, &v1alpha1.StoredBackup{})
-	name, err := r.publish(ctx, b, last.Name)
-	if err != nil {
+	if err := r.publish(ctx, b, inputs, cmp.Or(c.Status.LastBackup, &v1alpha1.StoredBackup{}).Name); err != nil {
 		r.failed = time.Now()
 		log.FromContext(ctx).Error(err, "cannot back up; will try again")
 		return retryAfter, r.report(ctx, c, c.Status.LastBackup, backedUp(v1alpha1.ReasonBackupFailed, "Trying again: %s: %v", c.Spec.Recovery.URL, err))
-	}
-	log.FromContext(ctx).Info("backed up", "name", name, "machines", len(b.Machines))
-	record := &v1alpha1.StoredBackup{Time: metav1.NewTime(b.Time), Name: name, Inputs: inputs, Fleet: backup.FleetDigest(b.Objects)}
-	f := backedUp(v1alpha1.ReasonBackupStored, "The last backup is %s, in %s.", name, c.Spec.Recovery.URL)
-	if missing := b.Missing(); len(missing) > 0 {
-		record.Fleet, f.Message = "", f.Message+" It lacks the lost keys of "+text.Some(missing, 3)+", which earlier ones may have."
-	}
-	r.due = time.Time{}
-	if err := b.MarkStaged(ctx, r.Live); err != nil {
+	} else if err := r.record(ctx, c, r.sent); err != nil {
 		return 0, err
 	}
-	return poll, r.report(ctx, c, record, f)
+	log.FromContext(ctx).Info("backed up", "name", r.sent.name, "machines", len(r.sent.Machines))
+	r.due, r.sent = time.Time{}, nil
+	return poll, nil
 }
 
-func (r *reconciler) publish(ctx context.Context, b *backup.Backup, after string) (name string, _ error) {
+// publish leaves r.sent in the store, read back, with these inputs.
+func (r *reconciler) publish(ctx context.Context, b *backup.Backup, inputs, recorded string) error {
 	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
 	defer cancel()
 	spec := b.Cluster.Spec.Recovery
@@ -142,15 +153,37 @@ func (r *reconciler) publish(ctx context.Context, b *backup.Backup, after string
 	if secret := b.Secret(spec.CredentialsSecret); secret != nil {
 		access.Credential = func(name string) string { return string(secret.Data[name]) }
 	} else if strings.HasPrefix(spec.URL, "s3:") {
-		return "", fmt.Errorf("there is no Secret %s", spec.CredentialsSecret)
+		return fmt.Errorf("there is no Secret %s", spec.CredentialsSecret)
 	}
 	to, err := store.Open(spec.URL, access)
 	if err != nil {
-		return "", err
+		return err
 	}
 	defer to.Close()
+	after := recorded
+	if r.sent != nil && r.sent.inputs == inputs && time.Since(r.sent.Time) < resendAfter {
+		return r.sent.ReadBack(ctx, to, r.sent.name)
+	} else if r.sent != nil && r.sent.recorded == recorded {
+		after = r.sent.name
+	}
 	b.Recipients = spec.Recipients
-	return b.Publish(ctx, to, after)
+	name, err := b.Publish(ctx, to, after)
+	if name != "" {
+		r.sent = &attempt{b, name, inputs, recorded}
+	}
+	return err
+}
+
+func (r *reconciler) record(ctx context.Context, c *kube.Cluster, sent *attempt) error {
+	record := &v1alpha1.StoredBackup{Time: metav1.NewTime(sent.Time), Name: sent.name, Inputs: sent.inputs, Fleet: backup.FleetDigest(sent.Objects)}
+	f := backedUp(v1alpha1.ReasonBackupStored, "The last backup is %s, in %s.", sent.name, c.Spec.Recovery.URL)
+	if missing := sent.Missing(); len(missing) > 0 {
+		record.Fleet, f.Message = "", f.Message+" It lacks the lost keys of "+text.Some(missing, 3)+", which earlier ones may have."
+	}
+	if err := sent.MarkStaged(ctx, r.Live); err != nil {
+		return err
+	}
+	return r.report(ctx, c, record, f)
 }
 
 func backedUp(reason v1alpha1.Reason, format string, args ...any) kube.Finding {

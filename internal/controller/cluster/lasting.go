@@ -27,13 +27,13 @@ func findOrMake(ctx context.Context, p *kube.Pass, c *kube.Cluster, name string,
 	if err != nil {
 		return nil, err
 	}
-	if secret, err = keys.Reclaim(ctx, live, name); err == nil && secret == nil {
+	if secret, err = keys.Last(ctx, live, name); err == nil && (secret == nil || isReplacedSigner(secret, c)) {
 		secret, err = build()
 	}
 	if err != nil {
 		return nil, err
 	}
-	secret.Name, secret.Namespace = name, c.Namespace
+	secret.ObjectMeta = metav1.ObjectMeta{Name: name, Namespace: c.Namespace}
 	keys.Protect(secret, role)
 	kube.SetOwner(secret, c)
 	if err := p.Confirm(ctx, c); err != nil {
@@ -42,6 +42,11 @@ func findOrMake(ctx context.Context, p *kube.Pass, c *kube.Cluster, name string,
 		return nil, fmt.Errorf("creating the Secret %s: %w", name, err)
 	}
 	return secret, nil
+}
+
+// isReplacedSigner reports whether an administrator has deleted this cluster's signer on purpose, to get a new one.
+func isReplacedSigner(s *corev1.Secret, c *kube.Cluster) bool {
+	return s.Name == component.SignerSecret && s.Annotations[v1alpha1.ConfirmDeleteAnnotation] == "true" && v1alpha1.AdoptedBy(s) == c.UID
 }
 
 func adoptLasting(ctx context.Context, p *kube.Pass, c *kube.Cluster, secret *corev1.Secret, role v1alpha1.Role) error {

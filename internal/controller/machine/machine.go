@@ -3,17 +3,21 @@
 package machine
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 	"sigs.k8s.io/controller-runtime/pkg/handler"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
+	"sigs.k8s.io/controller-runtime/pkg/predicate"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
@@ -34,14 +38,17 @@ type reconciler struct{ pendingTTL time.Duration }
 // Add sets up the controller. A pendingTTL of zero turns expiry off.
 func Add(mgr manager.Manager, store *kube.Store, pendingTTL time.Duration) error {
 	r := &reconciler{pendingTTL}
+	withID := func(ctx context.Context, id string) []reconcile.Request {
+		return store.Requests(ctx, &v1alpha1.MachineList{}, client.MatchingFields{fleet.ByMachineID: id})
+	}
 	return builder.ControllerManagedBy(mgr).
 		For(&v1alpha1.Machine{}).
 		Watches(&corev1.Secret{}, handler.EnqueueRequestsFromMapFunc(func(ctx context.Context, secret client.Object) []reconcile.Request {
-			withID := func(id string) []reconcile.Request {
-				return store.Requests(ctx, &v1alpha1.MachineList{}, client.MatchingFields{fleet.ByMachineID: id})
-			}
-			return append(withID(secret.GetName()), withID(keys.MachineIDOf(secret.GetName()))...)
+			return append(withID(ctx, secret.GetName()), withID(ctx, keys.MachineIDOf(secret.GetName()))...)
 		})).
+		Watches(&v1alpha1.AttestationKey{}, handler.EnqueueRequestsFromMapFunc(func(ctx context.Context, obj client.Object) []reconcile.Request {
+			return withID(ctx, obj.(*v1alpha1.AttestationKey).Spec.MachineID()) //nolint:forcetypeassert // the kind that is watched
+		}), builder.WithPredicates(predicate.GenerationChangedPredicate{})).
 		Watches(&kube.Cluster{}, kube.EnqueueAll[v1alpha1.MachineList](store), builder.WithPredicates(fleet.AdoptionChanged)).
 		// A new node waits for its key, so these keep pace with the registration server.
 		WithOptions(kube.ControllerOptions(32)).
@@ -58,7 +65,9 @@ func (r *reconciler) reconcile(ctx context.Context, p *kube.Pass, name string) (
 			return 0, nil
 		} else if p.Held(ctx, m) {
 			return kube.HoldRetry, nil
-		} else if err := keys.RetainAll(ctx, p, m); err != nil {
+		}
+		expired := r.mayExpire(m) && m.DeletionTimestamp.Sub(m.CreationTimestamp.Time) >= r.pendingTTL.Truncate(time.Second)
+		if err := keys.RetainAll(ctx, p, m, expired); err != nil {
 			return 0, err
 		}
 		// The broker already ignores it, and the garbage collector takes its children.
@@ -109,6 +118,12 @@ func report(ctx context.Context, p *kube.Pass, m *v1alpha1.Machine, key keys.Sta
 		log.FromContext(ctx).Error(nil, key.Message)
 	}
 	have, want := v1alpha1.MachineStatus{Key: m.Status.Key, NextKey: m.Status.NextKey}, v1alpha1.MachineStatus{Key: key.Record, NextKey: key.Rotation.Next}
+	registered, err := isRegistered(ctx, p, m)
+	if have.UnregisteredSince = m.Status.UnregisteredSince; err != nil {
+		return err
+	} else if !registered {
+		want.UnregisteredSince = cmp.Or(have.UnregisteredSince, new(metav1.Now().Rfc3339Copy()))
+	}
 	findings := []kube.Finding{key.Finding}
 	if key.Rotation.Type != "" {
 		findings = append(findings, key.Rotation.Finding)
@@ -117,13 +132,28 @@ func report(ctx context.Context, p *kube.Pass, m *v1alpha1.Machine, key keys.Sta
 	return kube.SetStatus(ctx, p, m, have, want)
 }
 
+// isRegistered is false only of an enrolled node whose bound key has lost its AttestationKey.
+func isRegistered(ctx context.Context, p *kube.Pass, m *v1alpha1.Machine) (bool, error) {
+	bound := m.Status.Binding
+	if !m.Released() || bound == nil || bound.PublicKey == "" {
+		return true, nil
+	}
+	var named v1alpha1.AttestationKeyList
+	err := p.Peek(ctx, &named, client.MatchingFields{fleet.ByMachineID: m.Spec.ID})
+	return slices.ContainsFunc(named.Items, func(ak v1alpha1.AttestationKey) bool {
+		return ak.Spec.PublicKey == bound.PublicKey || ak.Status.Fingerprint == bound.Fingerprint
+	}), err
+}
+
 // expire deletes a Machine that one of Ignition's retries left behind.
 func (r *reconciler) expire(ctx context.Context, p *kube.Pass, m *v1alpha1.Machine) (time.Duration, error) {
-	// The label alone is not enough: it comes back with a restored copy of the
-	// Machine, whose key was not made for it.
-	unused := m.Pending() && m.KeyIsItsOwn() && m.Status.LastAttestationTime == nil
-	if !unused || r.pendingTTL <= 0 {
+	if !r.mayExpire(m) {
 		return 0, nil
 	}
 	return p.Expire(ctx, m, r.pendingTTL)
+}
+
+// mayExpire asks for more than the label, which comes back with a restored copy of the Machine.
+func (r *reconciler) mayExpire(m *v1alpha1.Machine) bool {
+	return r.pendingTTL > 0 && m.Pending() && m.KeyIsItsOwn() && m.Status.LastAttestationTime == nil
 }

@@ -114,6 +114,10 @@ func Of(all fleet.Objects, namespace string) *Backup {
 				b.Departed = append(b.Departed, keys.Depart(s, m, aks[m.Spec.ID]))
 			}
 		case !slices.Contains(remade, role) && (role != "" || m != nil || named.Has(s.Name)):
+			if s.DeletionTimestamp != nil { // a Secret that goes before its Machine is an accident, and no revocation
+				s = new(*s)
+				s.DeletionTimestamp = nil
+			}
 			b.Secrets = append(b.Secrets, s)
 		}
 	}

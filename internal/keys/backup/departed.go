@@ -77,11 +77,20 @@ func (b *Backup) departures() []keys.Departure {
 	return all
 }
 
-// Deleted names the Machines that the backup knows only by a departed key, or by its erasure.
+// Deleted names the Machines that someone has deleted. Expiry is nobody's decision, and does not count.
 func (b *Backup) Deleted() sets.Set[string] {
+	return b.gone(func(d keys.Departure) bool { return !d.Expired })
+}
+
+// Erased names those of them of which no key is left.
+func (b *Backup) Erased() sets.Set[string] {
+	return b.gone(keys.Departure.Erased).Difference(b.gone(func(d keys.Departure) bool { return !d.Erased() }))
+}
+
+func (b *Backup) gone(counts func(keys.Departure) bool) sets.Set[string] {
 	names, has := sets.New[string](), index(b.Machines)
 	for _, d := range b.departures() {
-		if d.Machine != nil && has[d.Machine.Name] == nil {
+		if d.Machine != nil && has[d.Machine.Name] == nil && counts(d) {
 			names.Insert(d.Machine.Name)
 		}
 	}
@@ -111,8 +120,15 @@ func (b *Backup) Revive(chosen func(keys.Departure) bool) (names []string) {
 			continue
 		} else if m != nil && machines[m.Name] == nil {
 			machines[m.Name], names = m, append(names, m.Name)
+			// Deleting its AttestationKey revokes a node, so that is undone only if it is chosen too.
+			revocation := d
+			if since := m.Status.UnregisteredSince; since != nil {
+				revocation.Time = since.Time
+			}
 			for _, ak := range attestationKeysOf(d, registered[m.Spec.ID]) {
-				aks[ak.Name] = cmp.Or(aks[ak.Name], ak)
+				if chosen(revocation) {
+					aks[ak.Name] = cmp.Or(aks[ak.Name], ak)
+				}
 			}
 		}
 		// A key that a rotation has retired stays so.

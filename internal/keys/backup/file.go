@@ -6,6 +6,7 @@ import (
 	"bufio"
 	"bytes"
 	"cmp"
+	"crypto/sha256"
 	"crypto/sha512"
 	"encoding/json"
 	"errors"
@@ -54,6 +55,11 @@ type Backup struct {
 
 	// Signature comes last in the file, and covers every byte before it. Parse drops one that does not verify.
 	Signature *Signature `json:"signature,omitempty"`
+
+	// PassedOver is set by Reader.Latest if newer objects in the store cannot be used, and says why.
+	PassedOver error `json:"-"`
+	// published is the digest of what Publish has sent.
+	published [sha256.Size]byte
 }
 
 // Write replaces the file, or leaves it as it was.

@@ -14,6 +14,7 @@ import (
 	"strconv"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -44,6 +45,7 @@ func numberOf(name string) int {
 }
 
 // Publish stores the backup as a new object, and reads it back. after names the last one, or is "".
+// If only the reading fails, it gives the name too.
 func (b *Backup) Publish(ctx context.Context, to store.Store, after string) (name string, _ error) {
 	// The names must sort in order even if the clock has been set back.
 	if b.Time = b.Time.UTC().Truncate(time.Millisecond); !b.Time.After(timeOf(after)) {
@@ -56,53 +58,94 @@ func (b *Backup) Publish(ctx context.Context, to store.Store, after string) (nam
 	} else if err := to.Create(ctx, name, sealed.Bytes()); err != nil {
 		return "", err
 	}
-	stored, err := to.Open(ctx, name)
+	b.published = sha256.Sum256(sealed.Bytes())
+	return name, b.ReadBack(ctx, to, name)
+}
+
+// ReadBack checks that the store has what Publish sent it.
+func (b *Backup) ReadBack(ctx context.Context, from store.Store, name string) error {
+	stored, err := from.Open(ctx, name)
 	if err != nil {
-		return "", fmt.Errorf("reading it back: %w", err)
+		return fmt.Errorf("reading it back: %w", err)
 	}
 	defer stored.Close()
 	digest := sha256.New()
 	if _, err := io.Copy(digest, stored); err != nil {
-		return "", fmt.Errorf("reading it back: %w", err)
-	} else if [sha256.Size]byte(digest.Sum(nil)) != sha256.Sum256(sealed.Bytes()) {
-		return "", errors.New("the store gives other bytes back than it was sent")
+		return fmt.Errorf("reading it back: %w", err)
+	} else if [sha256.Size]byte(digest.Sum(nil)) != b.published {
+		return errors.New("the store gives other bytes back than it was sent")
 	}
-	return name, nil
+	return nil
 }
 
 // Latest gives the state to restore or to serve. For a store that is the newest backup, with the
-// nodes that the cluster has forgotten without deleting them. If the newest shows the whole fleet
-// gone, it is the last that had one.
+// nodes that the cluster has forgotten without deleting them. If the newest shows a cluster that has
+// lost its whole fleet, it is the last backup from before, without what was erased since.
 //
 // It looks back no further than the retention time, after which nothing says that a Machine was deleted.
 func (r Reader) Latest(ctx context.Context, location string) (b *Backup, _ error) {
-	var horizon time.Time
+	var newest *Backup
 	var seeking bool // the last backup that had a node
-	deleted := sets.New[string]()
+	deleted, erased := sets.New[string](), sets.New[string]()
+	recent := func(t time.Time, by *Backup) bool {
+		return newest.Time.Sub(t) < cmp.Or(by.Cluster, &kube.Cluster{}).Spec.Recovery.Retention()
+	}
 	wanted := func(name, newer string) bool {
-		return timeOf(name).After(horizon) && (seeking || numberOf(name)+1 != numberOf(newer))
+		return recent(timeOf(name), newest) && (seeking || numberOf(name)+1 != numberOf(newer))
 	}
 	for e, err := range r.walk(ctx, location, wanted) {
-		switch {
-		case err != nil:
+		if err != nil {
 			return nil, err
-		case b == nil:
-			b, seeking = e, e.Nodes().Len() == 0
-			horizon = b.Time.Add(-cmp.Or(b.Cluster, &kube.Cluster{}).Spec.Recovery.Retention())
-		case seeking && e.Nodes().Len() == 0:
-		case seeking && (IsMassDeletion(e.Nodes(), nil) || !deleted.HasAny(e.Nodes().UnsortedList()...)):
-			r.Warn("the newest backup has no node, so this is the one of " + e.Time.Format(time.RFC3339))
-			b, seeking, deleted = e, false, nil
-		default:
-			if seeking = false; e.Namespace == b.Namespace {
-				if taken := b.takeForgotten(e, deleted); len(taken) > 0 {
-					r.Warn("taking keys that the cluster had forgotten from the backup of " + e.Time.Format(time.RFC3339) + ": " + text.Some(taken, 3))
-				}
+		} else if b == nil {
+			b, newest, seeking = e, e, e.Nodes().Len() == 0
+		} else if e.Nodes().Len() > 0 && e.Cluster != nil && recent(e.Time, e) {
+			e.drop(erased)
+			if seeking && IsMassDeletion(e.Nodes(), nil) {
+				deleted = erased
 			}
+			b, seeking = r.merge(b, e, deleted), false
 		}
-		deleted = deleted.Union(e.Deleted())
+		deleted, erased = deleted.Union(e.Deleted()), erased.Union(e.Erased())
 	}
+	// A key that was deleted from under its Machine is an accident too.
+	has := index(b.Machines)
+	b.Revive(func(d keys.Departure) bool {
+		return d.Machine != nil && has[d.Machine.Name] != nil && has[d.Machine.Name].Released()
+	})
+	b.PassedOver = newest.PassedOver
 	return b, nil
+}
+
+// merge adds to a backup what an earlier one has and its cluster has forgotten. If that is the whole
+// fleet, or most of it and the cluster object is another, the earlier CA, images and policy count.
+func (r Reader) merge(later, earlier *Backup, deleted sets.Set[string]) *Backup {
+	known := sets.KeySet(index(later.Machines))
+	earlier.drop(deleted.Difference(known))
+	nodes, forgotten := later.Nodes(), earlier.Nodes().Difference(known)
+	when := earlier.Time.Format(time.RFC3339)
+	if anew := later.Cluster == nil || later.Cluster.UID != earlier.Cluster.UID; forgotten.Len() > nodes.Len() && (anew || nodes.Len() == 0) {
+		r.Warn("the newest backup has lost the fleet, so this is the one of " + when)
+		earlier.takeForgotten(later)
+		return earlier
+	} else if earlier.Namespace != later.Namespace {
+		return later
+	} else if taken := later.takeForgotten(earlier); len(taken) > 0 {
+		r.Warn("taking keys that the cluster had forgotten from the backup of " + when + ": " + text.Some(taken, 3))
+	}
+	return later
+}
+
+// drop takes the named Machines out, with their keys.
+func (b *Backup) drop(names sets.Set[string]) {
+	owners, ids := b.owners(), sets.New[string]()
+	b.Machines = slices.DeleteFunc(b.Machines, func(m *v1alpha1.Machine) bool {
+		if names.Has(m.Name) {
+			ids.Insert(m.Spec.ID)
+		}
+		return names.Has(m.Name)
+	})
+	b.Secrets = slices.DeleteFunc(b.Secrets, func(s *corev1.Secret) bool { return owners[s.Name] != nil && names.Has(owners[s.Name].Name) })
+	b.AttestationKeys = slices.DeleteFunc(b.AttestationKeys, func(ak *v1alpha1.AttestationKey) bool { return ids.Has(ak.Spec.MachineID()) })
 }
 
 // Find gives the newest backup that has a Machine with its key, reduced to that.
@@ -121,27 +164,22 @@ func (r Reader) Find(ctx context.Context, location, machine string) (found *Back
 	return nil, fmt.Errorf("no backup in %s has the Machine %q and its key", location, machine)
 }
 
-// takeForgotten adds the keys of an earlier backup that b lacks, and names their Machines. It takes
-// no Machine that was deleted, and of one that b knows to be enrolled, only its keys.
-func (b *Backup) takeForgotten(earlier *Backup, deleted sets.Set[string]) (taken []string) {
+// takeForgotten adds the keys of another backup that b lacks, and names their Machines. Of a Machine
+// that b knows to be bound, it takes only the keys.
+func (b *Backup) takeForgotten(other *Backup) (taken []string) {
 	machines, secrets, aks := index(b.Machines), index(b.Secrets), index(b.AttestationKeys)
-	theirSecrets, theirAKs := index(earlier.Secrets), keysByMachine(earlier.AttestationKeys)
-	for _, m := range earlier.Machines {
+	theirSecrets, theirAKs := index(other.Secrets), keysByMachine(other.AttestationKeys)
+	for _, m := range other.Machines {
 		have := machines[m.Name]
 		switch {
-		case !m.Released() || (have == nil && deleted.Has(m.Name)):
+		case !m.Released():
 			continue
-		case have == nil || !have.Released():
+		case have == nil || (!have.Released() && have.Status.Binding == nil):
 			for _, ak := range theirAKs[m.Spec.ID] {
-				if have == nil || have.Status.Binding == nil {
-					aks[ak.Name] = cmp.Or(aks[ak.Name], ak)
-				}
-			}
-			if have != nil && have.Status.Binding != nil { // an administrator's later choice stands
-				m = caughtUp(have, m)
+				aks[ak.Name] = cmp.Or(aks[ak.Name], ak)
 			}
 			machines[m.Name] = m
-		case latestKey(m).Generation > latestKey(have).Generation:
+		case !have.Released() || latestKey(m).Generation > latestKey(have).Generation:
 			have = caughtUp(have, m)
 			have.Status.Key, have.Status.NextKey = m.Status.Key, m.Status.NextKey
 			machines[m.Name] = have

@@ -115,6 +115,9 @@ func (r Reader) walk(ctx context.Context, location string, wanted func(name, new
 				continue
 			} else if len(passedOver) > 0 {
 				r.Warn(fmt.Sprintf("passing over %s: %v", text.Count(len(passedOver), "object"), passedOver[0]))
+				if err == nil && newer == "" {
+					b.PassedOver = passedOver[0]
+				}
 			}
 			if newer, passedOver = name, nil; !yield(b, err) || err != nil {
 				return

@@ -17,7 +17,6 @@ import (
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
 	"github.com/tecoperator/tec-operator/internal/attest/boot"
 	"github.com/tecoperator/tec-operator/internal/fleet"
-	"github.com/tecoperator/tec-operator/internal/keys"
 	"github.com/tecoperator/tec-operator/internal/kube"
 )
 
@@ -55,13 +54,18 @@ func FleetDigest(o fleet.Objects) string {
 	return string(boot.Sum([]byte(strings.Join(parts, ""))))[:32]
 }
 
-// InputsDigest adds to that the other Secrets, such as a TLS certificate, and which keys are missing.
+// InputsDigest adds to that the other Secrets, such as a TLS certificate, and which keys are missing, retired or erased.
 func (b *Backup) InputsDigest() string {
 	digest := sha256.New()
 	fmt.Fprintln(digest, FleetDigest(b.Objects), b.Missing())
+	for _, m := range b.Machines {
+		if generation := m.CurrentGeneration(); generation > 0 {
+			fmt.Fprintln(digest, m.Name, generation)
+		}
+	}
 	for _, s := range b.Secrets {
 		// By version: a digest of a password would let whoever reads the status guess it.
-		if checksum(s) == "" && !keys.IsRetained(s) {
+		if checksum(s) == "" && kube.RoleOf(s) != v1alpha1.RoleRetainedKey {
 			fmt.Fprintln(digest, s.UID, s.ResourceVersion)
 		}
 	}

@@ -188,6 +188,8 @@ func (p *planner) secret(s *corev1.Secret) {
 		p.add(Keep, s, "", nil)
 	case s.Name == component.CASecret:
 		p.add(Conflict, s, "it holds a different CA, which the restored nodes do not trust", nil)
+	case s.Name == component.SignerSecret:
+		p.add(Keep, s, "this cluster signs its backups as "+string(SignerIn(have))+", so name that beside your identity too", nil)
 	default:
 		p.add(Keep, s, "it differs from the backup's", nil)
 	}

@@ -144,7 +144,7 @@ func lacking(have, m *v1alpha1.Machine) map[kube.Manager]v1alpha1.MachineStatus 
 		parts[kube.BindingManager] = v1alpha1.MachineStatus{Binding: rest.Binding, PastBindings: rest.PastBindings}
 	}
 	if attested := kube.FindCondition(rest.Conditions, v1alpha1.Attested); attested != nil && kube.FindCondition(have.Status.Conditions, v1alpha1.Attested) == nil {
-		rest.Key, rest.NextKey, rest.Binding, rest.PastBindings, rest.BackedUpKey = nil, nil, nil, nil, ""
+		rest.Key, rest.NextKey, rest.Binding, rest.PastBindings, rest.BackedUpKey, rest.UnregisteredSince = nil, nil, nil, nil, "", nil
 		rest.Conditions = append(rest.Conditions[:0:0], *attested)
 		rest.Conditions[0].ObservedGeneration = have.Generation
 		parts[kube.BrokerManager] = rest

@@ -42,7 +42,9 @@ type Input struct {
 	Mode      v1alpha1.EnrollmentMode
 	Banned    binding.List
 	Approvals bootpolicy.Stamped
-	Now       time.Time
+	// Snapshot is true if these facts are a copy, which may lack a later rotation.
+	Snapshot bool
+	Now      time.Time
 }
 
 // Refusal says why no key is released.
@@ -218,7 +220,7 @@ func (in Input) keyOnRecord(m Machine) *Refusal {
 		// Not recorded: a node that was cut off in a rotation asks once, and goes on to its next slot.
 		return &Refusal{Kind: kbs.Retired, Message: fmt.Sprintf(
 			"A rotation has retired key %d of %s. If this disk is an old copy, open it with \"tec rescue\".", in.Generation, m.Name)}
-	case current != nil && in.Generation > max(current.Generation, m.State().ConfirmedKeyGeneration):
+	case current != nil && !in.Snapshot && in.Generation > max(current.Generation, m.State().ConfirmedKeyGeneration):
 		// Final, so that a node whose staged key is lost goes on to its old slot, wherever that lies.
 		refused.Kind, refused.Message = kbs.Retired, fmt.Sprintf("The boot is approved, but the cluster does not have key %d of %s. "+
 			"If the node has no other, as after a restore from before its rotation, restore a later backup.", in.Generation, m.Name)

@@ -65,7 +65,8 @@ type Index struct {
 	rules     v1alpha1.BootPolicy
 
 	// current reports why the index cannot be trusted now, if so.
-	current func() error
+	current    func() error
+	isSnapshot bool
 }
 
 func newIndex() *Index {
@@ -122,7 +123,7 @@ func secretRow(s *corev1.Secret) (secret, bool) {
 	if raw := s.Data[component.RandomKeyField]; s.Name == component.SessionSecret && len(raw) == len(release.SessionKey{}) {
 		return secret{sessionKey: (*release.SessionKey)(raw)}, true
 	}
-	return secret{disk: keys.In(s)}, true
+	return secret{disk: keys.In(s)}, s.DeletionTimestamp == nil
 }
 
 // Gather completes a request with the facts of one moment: the Machines that have its id or name
@@ -136,7 +137,7 @@ func (ix *Index) Gather(in release.Input, ak v1alpha1.Fingerprint) release.Input
 			in.Machines = append(in.Machines, release.Machine{Machine: m, Registered: registered, Stored: ix.secrets.rows[in.Generation.Secret(m.Spec.ID)].disk})
 		}
 	}
-	if in.Banned, in.Approvals = ix.banned, ix.stamped(); ix.active != nil {
+	if in.Banned, in.Approvals, in.Snapshot = ix.banned, ix.stamped(), ix.isSnapshot; ix.active != nil {
 		in.Mode = ix.active.Spec.Enrollment.Mode
 	}
 	return in

@@ -37,7 +37,7 @@ func NewSnapshot(current func() error) *Snapshot {
 		Index: newIndex(), logged: map[types.UID]*metav1.Time{},
 		session: &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: component.SessionSecret}, Data: map[string][]byte{component.RandomKeyField: key}},
 	}
-	s.current = current
+	s.current, s.isSnapshot = current, true
 	return s
 }
 

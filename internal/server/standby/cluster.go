@@ -24,7 +24,7 @@ const (
 	// A deletion is followed once no other has come for settle, so that the start of a mass deletion is
 	// not taken for a revocation. Deletions that keep coming hold it up for maxSettle at most.
 	settle    = 2 * time.Second
-	maxSettle = 30 * time.Second
+	maxSettle = 10 * time.Minute
 )
 
 // clusterSource follows the Kubernetes API.

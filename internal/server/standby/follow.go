@@ -30,10 +30,10 @@ type source interface {
 // once the nodes are back.
 var errFleetLost = errors.New("this is taken for an accident")
 
-// checkDeletions objects to a mass deletion.
+// checkDeletions objects to a mass deletion. Erasing is never an accident.
 func checkDeletions(last, next *backup.Backup) error {
-	if before, after := last.Nodes(), next.Nodes(); backup.IsMassDeletion(before, after) {
-		return fmt.Errorf("%d of %d nodes have gone at once, and %w; if it was meant, restart this broker from a new backup, without its live snapshot",
+	if before, after := last.Nodes(), next.Nodes(); backup.IsMassDeletion(before, after) && backup.IsMassDeletion(before, after.Union(next.Erased())) {
+		return fmt.Errorf("%d of %d nodes have gone at once, and %w; if it was meant, erase them, or restart this broker from a new backup file",
 			before.Difference(after).Len(), before.Len(), errFleetLost)
 	}
 	return nil
@@ -82,10 +82,14 @@ func (s *Server) catchUp(ctx context.Context, from source) error {
 		s.served.Store(&lost)
 	}
 	// A deleted namespace takes our account along, and that must not end the serving.
-	if at, refused := from.contact(); refused && !s.served.Load().FleetLost {
+	switch at, refused := from.contact(); {
+	case refused && !s.served.Load().FleetLost:
 		s.refusedSince.Store(new(cmp.Or(at, last.Time)))
-	} else {
+		s.firstRefused = cmp.Or(s.firstRefused, time.Now())
+		s.shutOut = time.Since(s.firstRefused) > s.MaxStale
+	case !s.shutOut || at.After(*s.refusedSince.Load()):
 		s.refusedSince.Store(nil)
+		s.firstRefused, s.shutOut = time.Time{}, false
 	}
 	return err
 }

@@ -59,6 +59,10 @@ type Server struct {
 	trouble atomic.Pointer[string]
 	// refusedSince is the last contact, while the credentials are refused, and otherwise nil.
 	refusedSince atomic.Pointer[time.Time]
+	// shutOut is true once they have been refused since firstRefused for all of MaxStale. Then only
+	// contact ends that, and no outage. An API server that starts up refuses everyone for a moment.
+	firstRefused time.Time
+	shutOut      bool
 	unlock       func()
 }
 
@@ -121,7 +125,7 @@ func (s *Server) start(ctx context.Context) (*backup.Backup, error) {
 		return nil, fmt.Errorf("%s is a backup, and is never overwritten; give another --live-snapshot", s.LiveFile)
 	case unread != nil || !b.Time.After(live.Time) || !b.Time.After(live.Followed):
 		return live, nil
-	case backup.IsStore(s.From) && backup.IsMassDeletion(live.Nodes(), b.Nodes()):
+	case backup.IsStore(s.From) && checkDeletions(live, b) != nil:
 		return live, nil // unlike a file, a store's newest is nobody's choice
 	}
 	b.Succeed(live)

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"time"
 
@@ -25,10 +26,12 @@ type storeSource struct {
 	// asked and answered are the times of the last listing, and of the last that the store gave.
 	asked, answered time.Time
 	failure         error
+	// blind is true if backups have come since the start that we cannot use, as after a change of recipients or signer.
+	blind bool
 }
 
 func (s *storeSource) contact() (time.Time, bool) {
-	return s.answered, errors.Is(s.failure, store.ErrRefused)
+	return s.answered, s.blind || errors.Is(s.failure, store.ErrRefused)
 }
 
 func (s *storeSource) next(ctx context.Context, last *backup.Backup) (next *backup.Backup, _ error) {
@@ -36,7 +39,7 @@ func (s *storeSource) next(ctx context.Context, last *backup.Backup) (next *back
 		ctx, cancel := context.WithTimeout(ctx, storeTimeout)
 		defer cancel()
 		s.asked = time.Now()
-		if next, s.failure = s.poll(ctx, last); s.failure == nil {
+		if next, s.failure = s.poll(ctx, last); s.failure == nil && !s.blind {
 			s.answered = s.asked
 		}
 	}
@@ -52,11 +55,15 @@ func (s *storeSource) poll(ctx context.Context, last *backup.Backup) (*backup.Ba
 	if err != nil {
 		return nil, err
 	}
+	s.names, s.blind, s.verdict = names, next.PassedOver != nil && s.names != nil, nil
+	if next.PassedOver != nil {
+		s.verdict = fmt.Errorf("it cannot use the newest backup: %w", next.PassedOver)
+	}
 	// It never goes back, so deleting the newest objects undoes no revocation.
-	if s.names, s.verdict = names, nil; !next.Time.After(last.Time) {
+	if !next.Time.After(last.Time) {
 		return nil, nil
-	} else if s.verdict = checkDeletions(last, next); s.verdict != nil {
-		return nil, nil //nolint:nilerr // the store has answered, and the verdict is kept
+	} else if objection := checkDeletions(last, next); objection != nil {
+		next, s.verdict = nil, objection
 	}
 	return next, nil
 }
