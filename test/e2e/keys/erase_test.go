@@ -66,7 +66,7 @@ func TestEraseDestroysOnlyTheNamedKeysAndSaysWhatStillOpensTheDisk(t *testing.T)
 	deleted.isRefused(e)
 }
 
-func TestConfirmedUninstallLeavesNothing(t *testing.T) {
+func TestConfirmedUninstallLeavesNoSecret(t *testing.T) {
 	f := newTLSFleet(t)
 	e := f.Env
 	applyGuard(e)
@@ -76,5 +76,5 @@ func TestConfirmedUninstallLeavesNothing(t *testing.T) {
 	awaitRetained(e, deleted.ID)
 	f.Shell(runbook("The guard") + "kubectl delete tecluster --all")
 	e.Operator.Stop() // it is often removed next
-	e.AwaitOnly()
+	e.AwaitOnly("ConfigMap/image-pcrs")
 }

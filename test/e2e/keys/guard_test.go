@@ -108,7 +108,7 @@ func TestGuardRefusesUntilConfirmed(t *testing.T) {
 			if e.AwaitGone(e.Cluster); how == metav1.DeletePropagationOrphan {
 				awaitGuarded(e, e2e.Get(e, e.Secret(n.ID)))
 			} else {
-				e.AwaitOnly()
+				e.AwaitOnly("ConfigMap/image-pcrs")
 			}
 		})
 	}

@@ -1,4 +1,4 @@
-// These tests are about never losing a key: expiry, rotation, backup, recovery and the guard.
+// These tests are about never losing a key: expiry, retention, rotation, backup, recovery and the guard.
 package keys_test
 
 import (

@@ -19,7 +19,8 @@ import (
 // onlyCopy gives the disk's recovery copy and its token's id, or an error unless it has just one.
 func onlyCopy(e *e2e.Env, n *harness.Node) (id int, c pin.RecoveryCopy, _ error) {
 	copies := e.Header(n).Copies
-	for id, c = range copies {
+	for id = range copies {
+		c = copies[id]
 	}
 	return id, c, e2e.Unless(len(copies) == 1, fmt.Sprintf("the disk has %d recovery copies", len(copies)))
 }
@@ -111,9 +112,12 @@ func TestRecipientsAloneOpenADiskOnceTheControlPlaneIsGone(t *testing.T) {
 	cluster := e.NewCluster()
 	e.Must(errors.Join(api.Create(e.Context(), cluster), api.Create(e.Context(), e.Image("a", e2e.Labelled(e2e.GoodBoot)))))
 	d.Shell(runbook("Make an identity") + runbook("The recovery copy"))
-	e.IgnitionURL = "http://" + harness.Address(e.Host, cluster.Spec.RegisterServerPort)
-	e.AwaitReady(e.IgnitionURL)
-	n, enrolment := e.RealNode(e2e.GoodBoot), e.Ignite()
+	var enrolment harness.Enrolment
+	e.Await(func() (err error) {
+		enrolment, err = harness.Enrol(e.Context(), "http://"+harness.Address(e.Host, cluster.Spec.RegisterServerPort))
+		return err
+	})
+	n := e.RealNode(e2e.GoodBoot)
 	e.Await(func() error { return n.Provision(e.Context(), enrolment.RawConfig) })
 	e.Must(rotateOn(e, n))
 

@@ -80,7 +80,7 @@ func TestReplacedTPMGetsTheDiskOnceAnAdministratorBindsIt(t *testing.T) {
 	d.Fails("tec restore -i identity.txt fleet.age", "conflict", "still bound to "+string(was))
 }
 
-func TestErasedKeyComesBackFromABackup(t *testing.T) {
+func TestKeyThatIsNotRetainedComesBackFromABackup(t *testing.T) {
 	e := e2e.NewFleet(t)
 	d := e.NewDesk(e2e.Plane)
 	n, m := e.Provisioned()
@@ -89,9 +89,10 @@ func TestErasedKeyComesBackFromABackup(t *testing.T) {
 	revoked.revoke(e)
 	e.Delete(e.Secret(m.Spec.ID))
 	e.AwaitReason(m, v1alpha1.KeyReady, v1alpha1.ReasonKeyLost)
+	e.Delete(awaitRetained(e, m.Spec.ID, revoked.ID)[m.Spec.ID])
 	e.Await(func() error { return e2e.Unless(e.ClevisUnlock(n) != nil, "it still boots") })
 	d.Set("MACHINE", m.Name)
-	d.Fails("tec erase --retained; cp fleet.age before.age\n"+runbook("Back up"), "kept as", "lacks the lost keys of "+m.Name)
+	d.Fails("cp fleet.age before.age\n"+runbook("Back up"), "kept as", "lacks the lost keys of "+m.Name)
 	d.Set("BACKUP", keptFile(d))
 	d.Fails("head -c -9 before.age > short.age; tec restore -i identity.txt short.age", "truncated")
 	e.Contains(d.Shell("tec restore -i identity.txt --dry-run before.age"), "create   Secret "+m.Spec.ID, "nothing was written")

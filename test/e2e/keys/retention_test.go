@@ -7,9 +7,13 @@ import (
 	"testing"
 	"time"
 
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
 	"github.com/tecoperator/tec-operator/internal/install/component"
 	"github.com/tecoperator/tec-operator/internal/keys"
+	"github.com/tecoperator/tec-operator/internal/keys/backup"
 	"github.com/tecoperator/tec-operator/internal/server/enroll"
 	"github.com/tecoperator/tec-operator/test/e2e"
 	"github.com/tecoperator/tec-operator/test/fixture"
@@ -32,6 +36,7 @@ func TestDeletedMachineOrKeyComesBackWithNoFile(t *testing.T) {
 	}
 
 	d.Fails("tec restore --machine nobody", "has retained no key")
+	e.Contains(d.Shell("tec erase --retained --dry-run"), "2 retained keys") // not the only copy of a lost one
 	for _, n := range []enrolled{deleted, keyless} {
 		d.Set("MACHINE", n.ID)
 		d.Shell(runbook("Restore one node"))
@@ -53,6 +58,30 @@ func TestDeletedCAAndSignerComeBackByThemselves(t *testing.T) {
 			t.Errorf("%s has another key", name)
 		}
 	}
+
+	// A signer may have leaked, so one whose deletion is confirmed is replaced.
+	signer := e.Secret(component.SignerSecret)
+	e.Patch(signer, `{"metadata":{"annotations":{"`+v1alpha1.ConfirmDeleteAnnotation+`":"true"}}}`)
+	old := backup.SignerIn(signer)
+	e.Delete(signer)
+	e.Until(e.Cluster, "given another signer", func() bool { return e.Cluster.Status.BackupSigner != "" && e.Cluster.Status.BackupSigner != old })
+}
+
+func TestUndoingAMassDeletionUndoesNoEarlierRevocation(t *testing.T) {
+	e := e2e.NewFleet(t)
+	d := e.NewDesk(e2e.Plane)
+	n, revoked := enrol(e), enrol(e)
+	m := e.Machine(revoked.ID)
+	e.Delete(e.KeyOf(revoked.Node))
+	e.Until(m, "unregistered", func() bool { return m.Status.UnregisteredSince != nil })
+	yesterday := fmt.Appendf(nil, `{"status":{"unregisteredSince":%q}}`, time.Now().AddDate(0, 0, -1).UTC().Format(time.RFC3339))
+	e.Must(e2e.Plane.Client.Status().Patch(e.Context(), m, client.RawPatch(types.MergePatchType, yesterday)))
+
+	d.Shell("kubectl delete attestationkeys,machines --all\n" + runbook("Undo a mass deletion"))
+	n.opens(e)
+	e.AwaitReason(m, v1alpha1.KeyReady, v1alpha1.ReasonKeyPresent)
+	e.Settle()
+	revoked.isRefused(e)
 }
 
 func TestExpiryRetainsTheKeyOfABoundMachineOnly(t *testing.T) {
