@@ -4,8 +4,10 @@ import (
 	"errors"
 	"flag"
 	"fmt"
+	"maps"
 	"math/rand/v2"
 	"net/http"
+	"path"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -16,7 +18,6 @@ import (
 
 	"github.com/tecoperator/tec-operator/internal/controller"
 	"github.com/tecoperator/tec-operator/test/e2e"
-	"github.com/tecoperator/tec-operator/test/fixture"
 	"github.com/tecoperator/tec-operator/test/harness"
 )
 
@@ -37,17 +38,23 @@ func TestModel(t *testing.T) {
 	})
 	for worker := range min(*sequences, 6) {
 		t.Run(fmt.Sprint(worker), func(t *testing.T) {
-			e := e2e.NewEnv(t)
-			e.Cluster = e.NewCluster()
-			e.StartServers(e.Cluster)
-			shared := &world{Env: e, reference: e2e.Labelled(e2e.GoodBoot), coOwner: e.OtherOwner("co-owner", false)}
-			for i := range shared.tpms {
-				shared.tpms[i] = fixture.NewSoftTPM(e2e.GoodBoot)
-			}
+			shared := newWorld(e2e.NewEnv(t))
 			for n := taken.Add(1); n <= *sequences && !t.Failed(); n = taken.Add(1) {
-				released.Add(shared.run(*firstSeed + n - 1))
+				released.Add(shared.run(*firstSeed+n-1, nil))
 				passed.Add(1)
 			}
+		})
+	}
+}
+
+// TestModelWithRollback has two more steps in each sequence: a snapshot of etcd, and its return.
+// The sequences that run at once share those, so no other test may run beside them.
+func TestModelWithRollback(t *testing.T) {
+	for n := range (*sequences + 2) / 3 {
+		t.Run(fmt.Sprint(*firstSeed+n), func(t *testing.T) {
+			e := e2e.NewEnv(t)
+			rewind := e2e.Plane.JoinRewind(t)
+			newWorld(e).run(*firstSeed+n, rewind)
 		})
 	}
 }
@@ -73,22 +80,32 @@ type model struct {
 	rand  *rand.Rand
 	seed  uint64
 	steps []string
-
-	expect map[types.UID]*expectation
-	// keys holds the first key that was seen for each Machine.
-	keys  map[types.UID]string
 	nodes []e2e.Node
+	history
+
+	up       bool
+	releases []func()
+	faults   faults
+	released uint64
+}
+
+// history is what the model knows of etcd, and so goes back with it.
+type history struct {
+	expect map[types.UID]expectation
+	// keys holds the first key that was seen for each Machine.
+	keys map[types.UID]string
+	// inUse names the Machine of each key that a disk may have. No step erases one.
+	inUse map[string]string
 	// sweeps holds the cluster objects whose deletion may take new objects too.
 	sweeps map[types.UID]bool
 	// orphaned holds what a person's orphaning delete may leave behind.
 	orphaned map[string]bool
 	// traceLost is set when the cluster object's first child was deleted by hand.
 	traceLost bool
+}
 
-	up       bool
-	releases []func()
-	faults   faults
-	released uint64
+func (h history) clone() history {
+	return history{maps.Clone(h.expect), maps.Clone(h.keys), maps.Clone(h.inUse), maps.Clone(h.sweeps), maps.Clone(h.orphaned), h.traceLost}
 }
 
 // faults disturb the operator's writes.
@@ -133,15 +150,19 @@ func (f *faults) hook(req *http.Request, send func() (*http.Response, error)) (*
 	return nil, errors.New("the write arrived, and its answer was lost")
 }
 
-func (w *world) run(seed uint64) (released uint64) {
+// run runs one sequence. rewind may be nil.
+func (w *world) run(seed uint64, rewind *harness.Rewind) (released uint64) {
 	m := &model{
 		world: w, rand: rand.New(rand.NewPCG(seed, 0)), seed: seed,
-		expect: map[types.UID]*expectation{}, keys: map[types.UID]string{}, sweeps: map[types.UID]bool{}, orphaned: map[string]bool{},
+		history: history{
+			expect: map[types.UID]expectation{}, keys: map[types.UID]string{}, inUse: map[string]string{},
+			sweeps: map[types.UID]bool{}, orphaned: map[string]bool{},
+		},
 	}
 	m.faults.rand = rand.New(rand.NewPCG(seed, 1))
 	defer func() {
 		if w.Failed() {
-			w.Logf("seed %d failed; run it again with: go test ./test/e2e/model -sequences 1 -seed %d\n%s", seed, seed, strings.Join(m.steps, "\n"))
+			w.Logf("seed %d failed; run it again with: go test ./test/e2e/model -run '%s$' -sequences 1 -seed %d\n%s", seed, path.Dir(w.Name()), seed, strings.Join(m.steps, "\n"))
 		}
 	}()
 	w.Logs.Reset()
@@ -152,9 +173,14 @@ func (w *world) run(seed uint64) (released uint64) {
 		m.converge()
 		m.enrolNode()
 	}
-	for range stepsPerSequence {
-		m.step()
+	left := stepsPerSequence
+	if rewind != nil {
+		before, undone := m.rand.IntN(stepsPerSequence/3), 1+m.rand.IntN(stepsPerSequence/2)
+		m.takeSteps(before)
+		m.rollBack(rewind, undone)
+		left -= before + undone
 	}
+	m.takeSteps(left)
 	m.converge()
 	m.checkIdleAcrossRestart()
 	m.checkUninstall()
@@ -201,6 +227,7 @@ func (m *model) converge() {
 	m.start()
 	m.note("converge")
 	m.Await(m.check)
+	m.Await(m.checkRevoked)
 	m.traceLost = false
 }
 

@@ -12,6 +12,7 @@ import (
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
 	"github.com/tecoperator/tec-operator/internal/fleet"
+	"github.com/tecoperator/tec-operator/internal/keys"
 	"github.com/tecoperator/tec-operator/internal/kube"
 	"github.com/tecoperator/tec-operator/test/e2e"
 )
@@ -36,6 +37,7 @@ func (m *model) check() error {
 		}
 	}
 	m.checkNothingIsLost(s)
+	m.checkKeysAreKept(s.all)
 
 	var errs []error
 	for uid, x := range m.expect {
@@ -80,6 +82,49 @@ func (m *model) checkNothingIsLost(s snapshot) {
 			m.Fatalf("the key of %s was lost or replaced", x.name)
 		}
 	}
+}
+
+// noteKeysInUse adds the keys of Machines that are past enrolment.
+func (m *model) noteKeysInUse(all map[string]client.Object) {
+	for _, obj := range all {
+		if machine, ok := obj.(*v1alpha1.Machine); ok && !machine.Pending() && machine.Status.Key != nil {
+			if secret, ok := all["Secret/"+machine.Spec.ID].(*corev1.Secret); ok {
+				m.inUse[string(secret.Data["root"])] = machine.Name
+			}
+		}
+	}
+}
+
+// checkKeysAreKept checks that each key in use is in its Secret or is retained, whatever was
+// deleted. The Secrets come from one list, so this holds at every moment.
+func (m *model) checkKeysAreKept(all map[string]client.Object) {
+	m.noteKeysInUse(all)
+	kept := map[string]bool{}
+	for _, obj := range all {
+		if secret, ok := obj.(*corev1.Secret); ok {
+			if retained, err := keys.DepartureIn(secret); err == nil {
+				secret = retained.Secret
+			}
+			kept[string(secret.Data["root"])] = true
+		}
+	}
+	for key, machine := range m.inUse {
+		if !kept[key] {
+			m.Fatalf("the key of %s is gone, and was not retained", machine)
+		}
+	}
+}
+
+// checkRevoked names a node that gets a key though it has no Machine.
+func (m *model) checkRevoked() error {
+	for _, n := range m.nodes {
+		if err := m.Read(m.Machine(n.ID)); err == nil {
+			continue
+		} else if _, err := m.Unlock(n); err == nil {
+			return errors.New(n.ID + " has no Machine, and gets a key")
+		}
+	}
+	return nil
 }
 
 // checkObject says how obj has yet to converge: its owner, finalizers, format or conditions.
@@ -127,7 +172,7 @@ func (m *model) checkObject(s snapshot, obj client.Object) error {
 		}
 		return errors.Join(adopted, e2e.Unless(!hasSecret, "it has a Secret"), reason(v1alpha1.Approved, v1alpha1.ReasonNeedsAdministrator))
 	case *corev1.Secret:
-		return e2e.Unless(len(o.OwnerReferences) > 0 || m.orphaned[e2e.NameOf(o)], "it is an orphan")
+		return e2e.Unless(len(o.OwnerReferences) > 0 || keys.IsRetained(o) || m.orphaned[e2e.NameOf(o)], "it is an orphan")
 	}
 	return nil
 }
@@ -146,7 +191,7 @@ func (s snapshot) checkImagePCRs() error {
 	return nil
 }
 
-// checkUninstall ends every sequence in the same state: an empty namespace.
+// checkUninstall ends every sequence in the same state: only retained keys are left, and it erases those.
 func (m *model) checkUninstall() {
 	clusters := e2e.List(m.Env, &v1alpha1.TrustedExecutionClusterList{}).Items
 	if len(clusters) == 0 {
@@ -161,15 +206,23 @@ func (m *model) checkUninstall() {
 		m.removeCluster(&c, pick(m, e2e.Background, e2e.Foreground))
 	}
 	m.Await(func() error {
-		for name, obj := range m.Inventory() {
+		all := m.Inventory()
+		m.checkKeysAreKept(all)
+		for name, obj := range all {
 			_, isSecret := obj.(*corev1.Secret)
 			if isSecret && m.orphaned[name] && len(obj.GetOwnerReferences()) == 0 && !slices.Contains(e2e.FixedChildren, name) {
 				m.Must(client.IgnoreNotFound(e2e.Plane.Client.Delete(m.Context(), obj)))
 			}
-			if name != "ConfigMap/image-pcrs" && name != "ConfigMap/co-owner" {
+			if !keys.IsRetained(obj) && name != "ConfigMap/image-pcrs" && name != "ConfigMap/co-owner" {
 				return fmt.Errorf("the uninstall left %s, with the finalizers %v", name, obj.GetFinalizers())
 			}
 		}
 		return nil
 	})
+	m.Await(m.checkRevoked)
+	for _, obj := range m.Inventory() {
+		if keys.IsRetained(obj) {
+			m.Must(client.IgnoreNotFound(e2e.Plane.Client.Delete(m.Context(), obj)))
+		}
+	}
 }

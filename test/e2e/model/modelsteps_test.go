@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -25,7 +24,34 @@ type world struct {
 	tpms      [2]*fixture.SoftTPM
 }
 
+func newWorld(e *e2e.Env) *world {
+	e.Cluster = e.NewCluster()
+	e.StartServers(e.Cluster)
+	w := &world{Env: e, reference: e2e.Labelled(e2e.GoodBoot), coOwner: e.OtherOwner("co-owner", false)}
+	for i := range w.tpms {
+		w.tpms[i] = fixture.NewSoftTPM(e2e.GoodBoot)
+	}
+	return w
+}
+
 func pick[T any](m *model, from ...T) T { return from[m.rand.IntN(len(from))] }
+
+func (m *model) takeSteps(n int) {
+	for range n {
+		m.step()
+	}
+}
+
+// rollBack takes steps that etcd then forgets. The operator and the servers stay as those left them.
+func (m *model) rollBack(rewind *harness.Rewind, steps int) {
+	m.note("snapshot etcd")
+	rewind.Snapshot(m.T)
+	then := m.clone()
+	m.takeSteps(steps)
+	m.note("put etcd back")
+	rewind.Rollback(m.T)
+	m.history = then
+}
 
 func (m *model) step() {
 	pick(m,
@@ -73,7 +99,7 @@ func (m *model) add(obj client.Object) {
 	err := e2e.Plane.Client.Create(m.Context(), obj)
 	if m.note("create %s: %v", e2e.NameOf(obj), err); !apierrors.IsAlreadyExists(err) {
 		m.Must(err)
-		m.expect[obj.GetUID()] = &expectation{e2e.NameOf(obj), f}
+		m.expect[obj.GetUID()] = expectation{e2e.NameOf(obj), f}
 	}
 }
 
@@ -87,7 +113,7 @@ func (m *model) remove(obj client.Object, cascade client.PropagationPolicy) bool
 		if !apierrors.IsConflict(err) {
 			m.Must(client.IgnoreNotFound(err))
 			m.note("delete %s, %s; it had the finalizers %v", e2e.NameOf(obj), cascade, obj.GetFinalizers())
-			m.expect[obj.GetUID()] = &expectation{e2e.NameOf(obj), goes}
+			m.expect[obj.GetUID()] = expectation{e2e.NameOf(obj), goes}
 			return true
 		}
 	}
@@ -107,6 +133,7 @@ func (m *model) deleteCluster() { m.removeCluster(m.anyCluster(), m.anyCascade()
 
 func (m *model) removeCluster(c *kube.Cluster, cascade client.PropagationPolicy) {
 	before := m.Inventory()
+	m.noteKeysInUse(before)
 	if !m.remove(c, cascade) || !fleet.Claimed(c) {
 		return
 	}
@@ -121,9 +148,10 @@ func (m *model) removeCluster(c *kube.Cluster, cascade client.PropagationPolicy)
 	}
 	m.sweeps[c.UID] = true
 	for _, obj := range before {
-		x, kind := m.expect[obj.GetUID()], kube.KindOf(obj)
-		switch {
-		case x == nil || x.fate == goes || kind == v1alpha1.ClusterKind:
+		x, expected := m.expect[obj.GetUID()]
+		switch kind := kube.KindOf(obj); {
+		case !expected || x.fate == goes || kind == v1alpha1.ClusterKind:
+			continue
 		case cascade == e2e.Orphan && kind == v1alpha1.MachineKind && len(obj.GetFinalizers()) > 0:
 			// Even with no trace of the cascade, a key stays.
 		case cascade == e2e.Orphan:
@@ -133,6 +161,7 @@ func (m *model) removeCluster(c *kube.Cluster, cascade client.PropagationPolicy)
 		default:
 			x.fate = either
 		}
+		m.expect[obj.GetUID()] = x
 	}
 }
 
@@ -159,6 +188,7 @@ func (m *model) deleteMachine() {
 	if n < len(m.nodes) {
 		id = m.nodes[n].ID
 	}
+	m.noteKeysInUse(m.Inventory())
 	if m.remove(m.Machine(id), cascade) && cascade == e2e.Orphan {
 		m.orphaned["Secret/"+id] = true
 	}
@@ -171,8 +201,8 @@ func (m *model) anyKey() *v1alpha1.AttestationKey {
 
 func (m *model) createKey() {
 	ak := m.anyKey()
-	if m.add(ak); m.expect[ak.UID] != nil {
-		m.expect[ak.UID].fate = either // it goes with whichever Machine takes it
+	if m.add(ak); ak.UID != "" {
+		m.expect[ak.UID] = expectation{e2e.NameOf(ak), either} // it goes with whichever Machine takes it
 	}
 }
 
@@ -187,8 +217,7 @@ func (m *model) deleteChild() {
 	if child := m.Inventory()[name]; child != nil {
 		m.note("delete %s", name)
 		m.Must(client.IgnoreNotFound(e2e.Plane.Client.Delete(m.Context(), child)))
-		_, isSecret := child.(*corev1.Secret)
-		m.traceLost = m.traceLost || isSecret
+		m.traceLost = m.traceLost || name == "Secret/tec-session-key"
 	}
 }
 
@@ -211,8 +240,9 @@ func (m *model) enrolNode() {
 	}
 	m.released++
 	machine := m.Machine(n.ID)
+	m.inUse[string(key.Resource())] = machine.Name
 	if err := m.Read(machine); !racing {
 		m.Must(err)
-		m.expect[machine.UID], m.keys[machine.UID] = &expectation{e2e.NameOf(machine), stays}, string(key.Resource())
+		m.expect[machine.UID], m.keys[machine.UID] = expectation{e2e.NameOf(machine), stays}, string(key.Resource())
 	}
 }
