@@ -123,7 +123,7 @@ func bareControlPlane(b *testing.B, namespace string) (kubeconfig string, stop f
 		// They die with us, and trade memory for CPU. tec runs with Go's defaults.
 		wrapper := filepath.Join(dir, filepath.Base(program))
 		script := fmt.Sprintf("#!/bin/sh\nGOGC=400 GOMEMLIMIT=8GiB exec setpriv --pdeathsig KILL %q \"$@\"\n", program)
-		check(b, os.WriteFile(wrapper, []byte(script), 0o700)) //nolint:gosec // it is a program
+		check(b, os.WriteFile(wrapper, []byte(script), 0o700))
 		return wrapper
 	}
 	env := &envtest.Environment{
