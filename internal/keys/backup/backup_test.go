@@ -101,7 +101,7 @@ func FuzzParse(f *testing.F) {
 		if b, err := Parse(plain); err == nil {
 			b.Missing()
 			b.inventory()
-			(&Backup{}).takeForgotten(b, b.Deleted())
+			(&Backup{}).takeForgotten(b)
 			(&Backup{}).Succeed(b)
 			_ = b.Only("a")
 		}

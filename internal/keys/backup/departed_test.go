@@ -5,6 +5,8 @@ import (
 	"testing"
 	"time"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
 	"github.com/tecoperator/tec-operator/internal/fleet"
 	"github.com/tecoperator/tec-operator/test/fixture"
 )
@@ -42,6 +44,16 @@ func TestASnapshotOfFormatOneKeepsSuchAKeyApart(t *testing.T) {
 	}
 	if last.Revive(Since(time.Time{})); last.Nodes().Len() != 1 {
 		t.Fatalf("it comes back with %d attestation keys", len(last.AttestationKeys))
+	}
+}
+
+func TestUndoingDeletionsLeavesAnEarlierRevocation(t *testing.T) {
+	revoked := metav1.NewTime(time.Now().Add(-time.Hour))
+	b := scene(enrol("a", "b"), func(b *Backup) { b.machine("a").Status.UnregisteredSince = &revoked }, remove("a", "b"))
+	for since, want := range map[time.Duration]string{-time.Minute: "", time.Minute: "b", 2 * time.Hour: "a b"} {
+		if got := serving(b.after(func(b *Backup) { b.Revive(Since(time.Now().Add(-since))) })); got != want {
+			t.Errorf("within %s: it serves %q; want %q", since, got, want)
+		}
 	}
 }
 

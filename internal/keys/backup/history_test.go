@@ -74,23 +74,25 @@ func TestLatestHasEachForgottenNodeAndNoDeletedOne(t *testing.T) {
 		"an enrolment":             {func(e etcd) { e.then(enrol("c")) }, "a b c", false},
 		"a deletion":               {func(e etcd) { e.then(remove("a")) }, "b", false},
 		"a deletion long ago":      {func(e etcd) { e.then(remove("a")).then(loseSecret("retained-a")) }, "b", false},
+		"a deleted Secret":         {func(e etcd) { e.then(removeKey("a")) }, "a b", false},
 		"a revocation":             {func(e etcd) { e.then(unregister("a")) }, "b", false},
 		"a rotation":               {func(e etcd) { e.then(stage("a", 7)).then(confirm("a")) }, "a.key-7 b", false},
 		"a clock that is put back": {func(e etcd) { e.now = e.now.Add(-time.Hour); e.then(remove("a")) }, "b", false},
 
-		"a rollback":            {func(e etcd) { e.then(enrol("c")); e.then(enrol("d")).then() }, "a b c d", true},
-		"two rollbacks":         {func(e etcd) { e.then(enrol("c")); e.then(enrol("d")); e.then() }, "a b c d", true},
-		"a new cluster object":  {func(e etcd) { etcd{e.history, scene(), ""}.then(enrol("c")) }, "a b c", true},
-		"another namespace":     {func(e etcd) { etcd{e.history, scene(), ""}.then(enrol("c"), func(b *Backup) { b.Namespace = "other" }) }, "c", false},
-		"deleted before it":     {func(e etcd) { e.then(enrol("c")).then(remove("c")); e.then() }, "a b", false},
-		"deleted after it":      {func(e etcd) { e.then(enrol("c")); e.then(remove("a")) }, "b c", true},
-		"erased after it":       {func(e etcd) { e.then(enrol("c")); e.then(erase("a")) }, "b c", true},
-		"revoked after it":      {func(e etcd) { e.then(enrol("c")); e.then(unregister("a")) }, "b c", true},
-		"a stranger, forgotten": {func(e etcd) { e.then(ignite("c")); e.then() }, "a b", false},
-		"a rollback long ago":   {func(e etcd) { e.then(enrol("c")); e.now = e.now.AddDate(0, 0, v1alpha1.DefaultRetentionDays); e.then() }, "a b", false},
-		"a rotation, forgotten": {func(e etcd) { e.then(stage("a", 7), confirm("a")); e.then() }, "a.key-7 b", true},
-		"a binding, forgotten":  {func(e etcd) { e = e.then(ignite("c")); e.then(bind("c", "c"), unlock("c")); e.then() }, "a b c", false},
-		"a release, forgotten":  {func(e etcd) { e = e.then(ignite("c"), bind("c", "c")); e.then(unlock("c")); e.then() }, "a b c", false},
+		"a rollback":             {func(e etcd) { e.then(enrol("c")); e.then(enrol("d")).then() }, "a b c d", true},
+		"two rollbacks":          {func(e etcd) { e.then(enrol("c")); e.then(enrol("d")); e.then() }, "a b c d", true},
+		"a new cluster object":   {func(e etcd) { etcd{e.history, scene(), ""}.then(enrol("c")) }, "a b c", true},
+		"another namespace":      {func(e etcd) { etcd{e.history, scene(), ""}.then(enrol("c"), func(b *Backup) { b.Namespace = "other" }) }, "c", false},
+		"deleted before it":      {func(e etcd) { e.then(enrol("c")).then(remove("c")); e.then() }, "a b", false},
+		"deleted after it":       {func(e etcd) { e.then(enrol("c")); e.then(remove("a")) }, "b c", true},
+		"erased after it":        {func(e etcd) { e.then(enrol("c")); e.then(erase("a")) }, "b c", true},
+		"revoked after it":       {func(e etcd) { e.then(enrol("c")); e.then(unregister("a")) }, "b c", true},
+		"a stranger, forgotten":  {func(e etcd) { e.then(ignite("c")); e.then() }, "a b", false},
+		"a rollback long ago":    {func(e etcd) { e.then(enrol("c")); e.now = e.now.AddDate(0, 0, v1alpha1.DefaultRetentionDays); e.then() }, "a b", false},
+		"a rotation, forgotten":  {func(e etcd) { e.then(stage("a", 7), confirm("a")); e.then() }, "a.key-7 b", true},
+		"a binding, forgotten":   {func(e etcd) { e = e.then(ignite("c")); e.then(bind("c", "c"), unlock("c")); e.then() }, "a b c", false},
+		"a release, forgotten":   {func(e etcd) { e = e.then(ignite("c"), bind("c", "c")); e.then(unlock("c")); e.then() }, "a b c", false},
+		"that, and then expired": {func(e etcd) { e = e.then(ignite("c"), bind("c", "c")); e.then(unlock("c")); e.then(expire("c")) }, "a b c", true},
 		"that, and its rotation": {func(e etcd) {
 			e = e.then(ignite("c"), bind("c", "c"))
 			e.then(unlock("c"), stage("c", 7), confirm("c"))
@@ -100,6 +102,7 @@ func TestLatestHasEachForgottenNodeAndNoDeletedOne(t *testing.T) {
 		"the fleet, deleted at once":   {func(e etcd) { e.then(remove("a", "b")).then(ignite("c")) }, "a b", true},
 		"the fleet, gone with no note": {func(e etcd) { e.then(remove("a")).then(vanish("b")) }, "b", true},
 		"the fleet, one by one":        {func(e etcd) { e.then(remove("a")).then(remove("b")) }, "", false},
+		"the fleet, with one erased":   {func(e etcd) { e.then(enrol("c")).then(remove("a", "b"), erase("c")) }, "a b", true},
 		"the fleet, erased at once":    {func(e etcd) { e.then(erase("a", "b")) }, "", false},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -110,6 +113,14 @@ func TestLatestHasEachForgottenNodeAndNoDeletedOne(t *testing.T) {
 				t.Errorf("it serves %q, and warned is %v; want %q", got, warned, c.want)
 			}
 		})
+	}
+}
+
+func TestANewClusterObjectThatLacksTheFleetDoesNotSetItsPolicy(t *testing.T) {
+	old := newHistory(t).then(enrol("a", "b"), func(b *Backup) { b.Cluster.UID, b.Cluster.Spec.BootPolicy.RequireEventLog = "old", true })
+	etcd{old.history, scene(), ""}.then(enrol("c"))
+	if b := fixture.Must(reader().Latest(t.Context(), old.dir)); serving(b) != "a b c" || !b.Cluster.Spec.BootPolicy.RequireEventLog {
+		t.Fatalf("it serves %q, under %+v", serving(b), b.Cluster.Spec.BootPolicy)
 	}
 }
 

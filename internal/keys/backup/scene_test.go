@@ -124,9 +124,27 @@ func vanish(nodes ...string) change {
 // remove deletes a Machine, whose key is retained.
 func remove(nodes ...string) change {
 	return each(nodes, func(b *Backup, node string) {
-		b.retain(keys.Depart(b.Secret(b.machine(node).KeySecret()), b.machine(node), nil))
+		removeKey(node)(b)
 		vanish(node)(b)
 	})
+}
+
+func expire(node string) change {
+	return func(b *Backup) {
+		d := keys.Depart(b.Secret(node), b.machine(node), nil)
+		d.Expired = true
+		b.retain(d)
+		vanish(node)(b)
+	}
+}
+
+// removeKey deletes the Secret alone.
+func removeKey(node string) change {
+	return func(b *Backup) {
+		m := b.machine(node)
+		b.retain(keys.Depart(b.Secret(m.KeySecret()), m, nil))
+		loseSecret(m.KeySecret())(b)
+	}
 }
 
 func erase(nodes ...string) change {
@@ -145,9 +163,8 @@ func stage(node string, generation v1alpha1.KeyGeneration) change {
 // confirm ends a rotation, and retains the old key.
 func confirm(node string) change {
 	return func(b *Backup) {
+		removeKey(node)(b)
 		m := b.machine(node)
-		b.retain(keys.Depart(b.Secret(m.KeySecret()), m, nil))
-		loseSecret(m.KeySecret())(b)
 		m.Spec.State.ConfirmedKeyGeneration, m.Status.Key, m.Status.NextKey = m.Status.NextKey.Generation, m.Status.NextKey, nil
 	}
 }
