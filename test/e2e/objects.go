@@ -99,6 +99,9 @@ func (e *Env) Patch(obj client.Object, merge string) {
 	e.Must(Plane.Client.Patch(e.Context(), obj, client.RawPatch(types.MergePatchType, []byte(merge))))
 }
 
+// ConfirmDelete is a patch that lets a deletion past the guard, and has an uninstall erase the keys.
+const ConfirmDelete = `{"metadata":{"annotations":{"` + v1alpha1.ConfirmDeleteAnnotation + `":"true"}}}`
+
 // SetSpec merges JSON members into the cluster object's spec.
 func (e *Env) SetSpec(members string, args ...any) {
 	e.Helper()

@@ -15,7 +15,6 @@ import (
 	"github.com/tecoperator/tec-operator/internal/cli"
 	"github.com/tecoperator/tec-operator/internal/fleet"
 	"github.com/tecoperator/tec-operator/internal/install/component"
-	"github.com/tecoperator/tec-operator/internal/keys/backup"
 	"github.com/tecoperator/tec-operator/internal/policy/binding"
 	"github.com/tecoperator/tec-operator/internal/report"
 	"github.com/tecoperator/tec-operator/internal/server"
@@ -236,7 +235,7 @@ func TestConfidentialVMBootsFromASnapshotThatBindsNone(t *testing.T) {
 		Machines:        []*v1alpha1.Machine{e2e.Get(c.Env, c.Machine(bound.ID)), e2e.Get(c.Env, c.Machine(fresh.ID))},
 		AttestationKeys: c.KeysOf(bound.ID), Secrets: []*corev1.Secret{e2e.Get(c.Env, c.Secret(bound.ID)), e2e.Get(c.Env, c.Secret(fresh.ID))},
 	}
-	c.Must(backup.Exempt(c.Context(), fixture.Must(c.Target(e2e.Administrator, nil).NewClient("tec")), &objects))
+	c.Until(objects.Machines[0], "released", objects.Machines[0].Released)
 	snapshot := index.NewSnapshot(func() error { return nil })
 	c.Must(snapshot.Load(objects))
 	standby := httptest.NewServer(broker.FromSnapshot(c.Context(), snapshot, broker.Options{Log: c.Logger(), Vendors: c.Vendor.Vendors()}))

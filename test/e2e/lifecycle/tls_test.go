@@ -71,7 +71,7 @@ func TestManagedTLSRenewsItselfUnderOneCA(t *testing.T) {
 	e.Contains(e2e.ErrorText(e2e.Plane.Client.Update(e.Context(), changed)), "must be set at creation")
 }
 
-func TestLostCAIsNeverMadeAgain(t *testing.T) {
+func TestADeletedCAComesBackAndALostOneIsNeverMadeAgain(t *testing.T) {
 	e := e2e.NewEnv(t)
 	e.StartOperator()
 	e.Install(e2e.ManagedTLS)
@@ -80,6 +80,18 @@ func TestLostCAIsNeverMadeAgain(t *testing.T) {
 	e.Until(m, "bound", func() bool { return m.Status.Binding != nil })
 	saved, fingerprint := e2e.Get(e, e.Secret(component.CASecret)).DeepCopy(), e.Cluster.Status.CAFingerprint
 	e.Delete(saved)
+	back := e.Secret(component.CASecret)
+	e.Until(back, "back from retention", func() bool { return back.UID != saved.UID })
+	if !equality.Semantic.DeepEqual(back.Data, saved.Data) {
+		t.Fatal("another CA was made")
+	}
+
+	// To lose it takes its finalizer and the retained copy too.
+	e.Operator.Kill()
+	e.Patch(back, `{"metadata":{"finalizers":null}}`)
+	e.Delete(back)
+	e.Delete(retained(e, component.CASecret))
+	e.StartOperator()
 	e.AwaitReason(e.Cluster, v1alpha1.Installed, v1alpha1.ReasonCALost, "Restore it")
 
 	// A new cluster object has no record of the CA, and still makes none.

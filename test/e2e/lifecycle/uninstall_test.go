@@ -5,6 +5,7 @@ import (
 	"maps"
 	"net/http"
 	"slices"
+	"strings"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
@@ -14,6 +15,8 @@ import (
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
 	"github.com/tecoperator/tec-operator/internal/controller"
 	"github.com/tecoperator/tec-operator/internal/fleet"
+	"github.com/tecoperator/tec-operator/internal/install/component"
+	"github.com/tecoperator/tec-operator/internal/keys"
 	"github.com/tecoperator/tec-operator/internal/kube"
 	"github.com/tecoperator/tec-operator/test/e2e"
 	"github.com/tecoperator/tec-operator/test/fixture"
@@ -38,12 +41,13 @@ func populate(e *e2e.Env, down bool) e2e.Node {
 	return n
 }
 
-func TestDeletingTheClusterObjectIsACompleteUninstall(t *testing.T) {
+func TestAConfirmedDeleteOfTheClusterObjectIsACompleteUninstall(t *testing.T) {
 	t.Parallel()
 	for _, cascade := range []client.PropagationPolicy{e2e.Background, e2e.Foreground} {
 		for _, down := range []bool{false, true} {
 			t.Run(fmt.Sprint(cascade, ",down=", down), func(t *testing.T) {
 				e := e2e.NewFleet(t)
+				e.Patch(e.Cluster, e2e.ConfirmDelete)
 				populate(e, down)
 				if e.Delete(e.Cluster, cascade); down {
 					if cascade == e2e.Foreground {
@@ -62,6 +66,37 @@ func TestDeletingTheClusterObjectIsACompleteUninstall(t *testing.T) {
 				}
 			})
 		}
+	}
+}
+
+// retained finds the Secret that holds a deleted one.
+func retained(e *e2e.Env, name string) *corev1.Secret {
+	e.Helper()
+	for _, s := range e2e.List(e, &corev1.SecretList{}).Items {
+		if d, err := keys.DepartureIn(&s); err == nil && d.Secret.Name == name {
+			return &s
+		}
+	}
+	e.Fatalf("%s is not retained", name)
+	return nil
+}
+
+func TestADeleteThatIsNotConfirmedLeavesOnlyWhatIsRetained(t *testing.T) {
+	t.Parallel()
+	for _, cascade := range []client.PropagationPolicy{e2e.Background, e2e.Foreground} {
+		t.Run(string(cascade), func(t *testing.T) {
+			e := e2e.NewFleet(t)
+			n := e.Enrol()
+			key := e.Unlocks(n)
+			e.Delete(e.Cluster, cascade)
+			e.AwaitGone(e.Cluster)
+			e.Operator.Kill()
+			e.AwaitOnly("ConfigMap/image-pcrs", e2e.NameOf(retained(e, n.ID)), e2e.NameOf(retained(e, component.SignerSecret)))
+			d, err := keys.DepartureIn(retained(e, n.ID))
+			if e.Must(err); keys.In(d.Secret).Checksum() != key.Checksum() || !d.Of(n.ID) || d.Machine.Status.Binding.PublicKey != n.TPM.PEM() {
+				t.Fatalf("the key is retained without its binding, or is another: %+v", d.Machine)
+			}
+		})
 	}
 }
 
@@ -164,7 +199,7 @@ func TestClusterObjectThatIsGoingGetsNoChildEvenFromAStaleCache(t *testing.T) {
 	e.Contains(e2e.ErrorText(err), "503")
 	e.Settle()
 	for _, w := range e2e.Writes(audit) {
-		if w.Status == http.StatusCreated {
+		if w.Status == http.StatusCreated && !strings.HasPrefix(w.Name, "retained-") {
 			t.Errorf("made a child again: %v", w)
 		}
 	}

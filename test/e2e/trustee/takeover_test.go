@@ -172,6 +172,7 @@ func TestTakeoverFromEitherEra(t *testing.T) {
 			}
 			e.AwaitGone(job, e.ConfigMap("attestation-policy"))
 			e.Settle()
+			e.Patch(e.Cluster, e2e.ConfirmDelete)
 			e.Delete(e.Cluster)
 			e.AwaitOnly("ConfigMap/image-pcrs")
 		})

@@ -8,7 +8,6 @@ import (
 	"path/filepath"
 	"testing"
 
-	"filippo.io/age"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
@@ -19,9 +18,7 @@ import (
 	"github.com/tecoperator/tec-operator/test/fixture"
 )
 
-func identities() []age.Identity {
-	return fixture.Must(backup.ReadIdentities(fixturePath("identity.txt")))
-}
+func reader() backup.Reader { return fixture.Must(backup.NewReader(fixturePath("identity.txt"))) }
 
 func (c *cluster) restore(file string) {
 	c.Helper()
@@ -40,7 +37,7 @@ func TestOldBackupRestoresWhole(t *testing.T) {
 	c.startBroker()
 	c.checkVerdicts(keepsState)
 	c.checkFirstUnlocks()
-	// The backup has the key that this node has left, and the end of its rotation erases that.
+	// The backup has the key that this node has left, and the end of its rotation retires that.
 	c.AwaitGone(c.Secret(nodes()["confirmed"].ID))
 }
 
@@ -78,9 +75,9 @@ func TestTypedStateSurvivesABackupAndARestore(t *testing.T) {
 	c.startOperator()
 	c.Await(c.migrated)
 	file := filepath.Join(t.TempDir(), "typed.age")
-	c.tec("backup", "--recipient", identities()[0].(*age.X25519Identity).Recipient().String(), file)
+	c.tec("backup", "--recipient", reader().Recipients()[0], file)
 	// The earlier release must refuse it, and not serve it without the state.
-	if format := fixture.Must(backup.Read(file, identities())).Format; format < 2 {
+	if format := fixture.Must(reader().File(file)).Format; format < 2 {
 		t.Fatalf("a backup with typed state has format %d", format)
 	}
 
@@ -105,7 +102,7 @@ func TestStandbyServesAnOldBackup(t *testing.T) {
 
 func (c *cluster) checkStandby(file string) {
 	c.Helper()
-	s, err := standby.Open(standby.Options{File: file, Identities: identities(), Log: c.Logger()})
+	s, err := standby.Open(c.Context(), standby.Options{From: file, Reader: reader(), Log: c.Logger()})
 	c.Must(err)
 	defer s.Close()
 	listener := fixture.Must(server.Listen(c.Context(), c.Host, 0))

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"slices"
 	"testing"
 
 	"k8s.io/apimachinery/pkg/api/equality"
@@ -14,6 +15,7 @@ import (
 	"github.com/tecoperator/tec-operator/internal/controller"
 	"github.com/tecoperator/tec-operator/internal/controller/approvedimage"
 	"github.com/tecoperator/tec-operator/internal/controller/machine"
+	"github.com/tecoperator/tec-operator/internal/fleet"
 	"github.com/tecoperator/tec-operator/internal/kube"
 	"github.com/tecoperator/tec-operator/test/e2e"
 	"github.com/tecoperator/tec-operator/test/fixture"
@@ -140,7 +142,10 @@ func (c *cluster) migrated() error {
 	stored := map[string]*v1alpha1.MachineState{}
 	for _, m := range e2e.List(c.Env, &v1alpha1.MachineList{}).Items {
 		stored[m.Spec.ID] = m.Spec.State
+		errs = append(errs, c.canBeRetained(&m, aks))
 	}
+	stock := e2e.Get(c.Env, c.machineOf("stock")).Status.Binding
+	errs = append(errs, e2e.Unless(stock.PublicKey == nodes()["stock"].tpm("pin").PEM(), "the stock node's binding lacks its public key"))
 	for name, n := range nodes() {
 		if name == "early" { // it has no Machine
 			continue
@@ -150,6 +155,23 @@ func (c *cluster) migrated() error {
 		}
 	}
 	return errors.Join(errs...)
+}
+
+// canBeRetained says what a Machine lacks for its keys to outlive it, and for it to come back.
+func (c *cluster) canBeRetained(m *v1alpha1.Machine, aks []v1alpha1.AttestationKey) (err error) {
+	for _, record := range m.KeyRecords() {
+		s := c.Secret(record.Generation.Secret(m.Spec.ID))
+		if c.Read(s) == nil && !slices.Contains(s.Finalizers, v1alpha1.Group+"/retain") {
+			err = errors.Join(err, fmt.Errorf("the Secret %s has the finalizers %v", s.Name, s.Finalizers))
+		}
+	}
+	for _, ak := range aks {
+		bound := m.Status.Binding
+		if bound != nil && ak.Name == fleet.FiledName(m.Spec.ID, bound.Fingerprint) && bound.PublicKey != ak.Spec.PublicKey {
+			err = errors.Join(err, fmt.Errorf("the binding of %s lacks the public key of %s", m.Name, ak.Name))
+		}
+	}
+	return err
 }
 
 // awaitMigration keeps checking every verdict until the migration is over, and once after that.
