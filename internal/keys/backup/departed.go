@@ -57,7 +57,13 @@ func (b *Backup) Succeed(earlier *Backup) {
 			candidates = append(candidates, keys.Depart(s, nil, nil))
 		}
 	}
-	b.Departed, b.Unregistered = nil, earlier.Unregistered
+	b.Departed, b.Unregistered = nil, nil
+	present := keysByMachine(b.AttestationKeys)
+	for _, m := range b.Machines {
+		if bound := m.Status.Binding; bound != nil && bound.PublicKey == "" && len(present[m.Spec.ID]) == 0 {
+			b.Unregistered = append(b.Unregistered, aks[m.Spec.ID]...)
+		}
+	}
 	for _, d := range candidates {
 		if id := content(d.Secret); !known[id] {
 			known[id], b.Departed = true, append(b.Departed, d)

@@ -36,8 +36,9 @@ func TestADepartedMachineKeepsTheAttestationKeyThatWentFirst(t *testing.T) {
 
 func TestASnapshotOfFormatOneKeepsSuchAKeyApart(t *testing.T) {
 	last := fixture.Must(reader().File(formatOne))
-	last.Unregistered, last.AttestationKeys = last.AttestationKeys, nil
-	for _, objects := range []fleet.Objects{last.Objects, {Cluster: last.Cluster}} {
+	withoutAKs := last.Objects
+	withoutAKs.AttestationKeys = nil
+	for _, objects := range []fleet.Objects{withoutAKs, withoutAKs, {Cluster: last.Cluster}} {
 		next := &Backup{Objects: objects}
 		next.Succeed(last)
 		last = next

@@ -5,13 +5,18 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync/atomic"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/apimachinery/pkg/watch"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/tecoperator/tec-operator/api/v1alpha1"
 	"github.com/tecoperator/tec-operator/internal/fleet"
 	"github.com/tecoperator/tec-operator/internal/keys/backup"
 	"github.com/tecoperator/tec-operator/internal/kube"
@@ -38,6 +43,8 @@ type clusterSource struct {
 	// lost counts the nodes and images that wait to go. first and latest are when that began, and last changed.
 	lost          int
 	first, latest time.Time
+	// deleted is when witness last saw the cluster object go.
+	deleted atomic.Pointer[time.Time]
 }
 
 func (s *Server) newClusterSource(ctx context.Context) (*clusterSource, error) {
@@ -47,7 +54,25 @@ func (s *Server) newClusterSource(ctx context.Context) (*clusterSource, error) {
 		return nil, err
 	}
 	renew := min(cmp.Or(s.MaxAge/4, maxRenew), cmp.Or(s.MaxStale/4, maxRenew), maxRenew)
-	return &clusterSource{client: c, mirror: index.StartMirror(ctx, c, renew), renew: renew}, nil
+	source, uid := &clusterSource{client: c, mirror: index.StartMirror(ctx, c, renew), renew: renew}, s.served.Load().Cluster.UID
+	go wait.UntilWithContext(ctx, func(ctx context.Context) { source.witness(ctx, uid) }, retryPause)
+	return source, nil
+}
+
+// witness keeps one watch open for as long as it can. A deleted namespace may take our account first,
+// and the mirror is then refused at its next renewal. A watch is authorised only when it opens.
+func (c *clusterSource) witness(ctx context.Context, uid types.UID) {
+	const month = 30 * 24 * 60 * 60
+	w, err := c.client.Watch(ctx, &v1alpha1.TrustedExecutionClusterList{}, &client.ListOptions{Namespace: c.client.Namespace, Raw: &metav1.ListOptions{TimeoutSeconds: new(int64(month))}})
+	if err != nil {
+		return
+	}
+	defer w.Stop()
+	for event := range w.ResultChan() {
+		if cluster, ok := event.Object.(*kube.Cluster); ok && cluster.UID == uid && (event.Type == watch.Deleted || cluster.DeletionTimestamp != nil) {
+			c.deleted.Store(new(time.Now()))
+		}
+	}
 }
 
 func (c *clusterSource) contact() (time.Time, bool) {
@@ -57,7 +82,9 @@ func (c *clusterSource) contact() (time.Time, bool) {
 
 func (c *clusterSource) next(ctx context.Context, last *backup.Backup) (*backup.Backup, error) {
 	changes, contact := c.mirror.State()
-	if contact.IsZero() || (changes == c.changes && contact.Equal(c.current)) {
+	if at := c.deleted.Load(); at != nil && at.After(contact) {
+		return nil, checkCluster(last, nil)
+	} else if contact.IsZero() || (changes == c.changes && contact.Equal(c.current)) {
 		switch {
 		case c.mirror.Refused():
 			return nil, errors.New("the cluster refuses its credentials")

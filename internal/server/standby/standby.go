@@ -124,9 +124,9 @@ func (s *Server) start(ctx context.Context) (*backup.Backup, error) {
 	case !live.Live || live.Cluster == nil:
 		return nil, fmt.Errorf("%s is a backup, and is never overwritten; give another --live-snapshot", s.LiveFile)
 	case unread != nil || !b.Time.After(live.Time) || !b.Time.After(live.Followed):
-		return live, nil
+		return live, nil //nolint:nilerr // the live snapshot is for when the store cannot be read
 	case backup.IsStore(s.From) && checkDeletions(live, b) != nil:
-		return live, nil // unlike a file, a store's newest is nobody's choice
+		return live, nil //nolint:nilerr // unlike a file, a store's newest is nobody's choice
 	}
 	b.Succeed(live)
 	return b, nil
