@@ -3,12 +3,12 @@ package recovery_test
 import (
 	"context"
 	"fmt"
+	"net/http"
 	"strconv"
 	"testing"
 	"time"
 
-	"k8s.io/apimachinery/pkg/types"
-	"sigs.k8s.io/controller-runtime/pkg/client"
+	"k8s.io/apimachinery/pkg/util/uuid"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
 	"github.com/tecoperator/tec-operator/internal/install/component"
@@ -37,35 +37,58 @@ func TestOldEtcd(t *testing.T) {
 	}
 }
 
-// churn changes a Machine n times, and so takes etcd's revision and each watch of Machines forward.
+// churn takes etcd's revision n forward, and each watch of Machines with it.
 func (s *site) churn(node e2e.Node, n int) {
 	s.inParallel(n, func(ctx context.Context, _ int) error {
-		patch := fmt.Appendf(nil, `{"metadata":{"annotations":{"churn":%q}}}`, time.Now())
-		return e2e.Plane.Client.Patch(ctx, s.Machine(node.ID), client.RawPatch(types.MergePatchType, patch))
+		return harness.Await(ctx, func() error { return e2e.Plane.Client.Create(ctx, s.ConfigMap(string(uuid.NewUUID()))) })
 	})
+	s.Patch(s.Machine(node.ID), fmt.Sprintf(`{"metadata":{"annotations":{"churn":%q}}}`, uuid.NewUUID()))
 }
 
 func (s *site) revision() int {
 	return fixture.Must(strconv.Atoi(e2e.List(s.Env, &v1alpha1.MachineList{}).ResourceVersion))
 }
 
+// delayRequests has new requests wait, as behind a load balancer with no server ready. An API server
+// that is starting turns some down, and after that any client lists again.
+func delayRequests(links ...*harness.Link) (release func()) {
+	released := make(chan struct{})
+	for _, link := range links {
+		link.SetHook(func(req *http.Request, send func() (*http.Response, error)) (*http.Response, error) {
+			select {
+			case <-released:
+				return send()
+			case <-req.Context().Done():
+				return nil, req.Context().Err()
+			}
+		})
+	}
+	return func() { close(released) }
+}
+
 func noticedByRunningPrograms(s *site, rewind *harness.Rewind) {
-	nodes := s.addNodes(3)
+	nodes, link := s.addNodes(3), harness.NewLink()
 	s.backUp()
-	standby, _ := s.startStandby(nil, "", index.DefaultMaxStale)
+	delayed := s.StartServer(component.Broker, 0, link)
+	standby, _ := s.startStandby(link, "", index.DefaultMaxStale)
 	s.awaitStatus(standby, following)
 	rewind.Snapshot(s.T)
 	// Far enough that the other tests do not take the revision past it again.
 	s.churn(nodes[0], 800)
+	release := delayRequests(link, s.Operator.Link)
 	rewind.Rollback(s.T)
+	release()
 
 	back := time.Now()
 	s.revoke(nodes[1])
-	s.Await(func() error { return s.refuses(s.BrokerURL, nodes[1]) })
-	s.Logf("the broker refused %s after the API was back", time.Since(back).Round(time.Millisecond))
+	for _, broker := range []string{s.BrokerURL, delayed} {
+		s.Await(func() error { return s.refuses(broker, nodes[1]) })
+	}
+	s.Logf("the brokers refused %s after the API was back", time.Since(back).Round(time.Millisecond))
 	s.AwaitGone(s.Machine(nodes[1].ID))
 	s.addNode()
 	s.awaitServing(s.BrokerURL)
+	s.awaitServing(delayed)
 	s.awaitServing(standby)
 }
 
@@ -75,9 +98,7 @@ func noticedAfterPassingItsOldRevision(s *site, rewind *harness.Rewind) {
 	s.BrokerURL = s.StartServer(component.Broker, 0, link)
 	rewind.Snapshot(s.T)
 	s.churn(nodes[0], 100)
-	link.Cut(true)
-	s.Operator.Cut(true)
-	seen := s.revision()
+	seen, release := s.revision(), delayRequests(link, s.Operator.Link)
 	rewind.Rollback(s.T)
 
 	s.revoke(nodes[1])
@@ -85,8 +106,7 @@ func noticedAfterPassingItsOldRevision(s *site, rewind *harness.Rewind) {
 		s.churn(nodes[0], 20)
 	}
 	s.Must(s.opens(s.BrokerURL, nodes[0]))
-	link.Cut(false)
-	s.Operator.Cut(false)
+	release()
 	back := time.Now()
 	s.Await(func() error { return s.refuses(s.BrokerURL, nodes[1]) })
 	s.Logf("the broker refused %s after its link was back", time.Since(back).Round(time.Millisecond))
