@@ -482,6 +482,11 @@ spec:
                   type: object
                 type: array
                 x-kubernetes-list-type: atomic
+              unregisteredSince:
+                description: Since when the bound key has had no AttestationKey, so
+                  that the node is refused.
+                format: date-time
+                type: string
             type: object
         required:
         - spec

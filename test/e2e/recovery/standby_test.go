@@ -100,7 +100,8 @@ func TestStandbyOutlivesTheNamespace(t *testing.T) {
 	revoked := s.addNode()
 	s.backUp()
 	nodes := s.addNodes(120)
-	broker, stop := s.startStandby(nil, "live.age", index.DefaultMaxStale)
+	// It renews its watches so often that it is likely to be refused before it has seen anything go.
+	broker, stop := s.startStandby(nil, "live.age", index.MinMaxStale)
 	s.awaitLive("live.age")
 	s.revoke(revoked)
 	s.awaitStatus(broker, func(status standby.Status) bool { return status.Following && status.Machines == len(nodes) })
