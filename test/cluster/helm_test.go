@@ -97,7 +97,7 @@ registry: {caBundle: %q}
 		s.boot(nodes[0], debian.Kernel)
 	})
 	s.check("backups go to the chart's volume", func() {
-		s.shell(`kubectl -n "$NAMESPACE" wait tecluster --all --for=condition=BackedUp --timeout=2m`)
+		s.shell(`kubectl -n "$NAMESPACE" wait trustedexecutionclusters --all --for=condition=BackedUp --timeout=2m`)
 	})
 	s.check("alerts and dashboard use metrics that are served", s.checkMetrics)
 	s.check("IPv6", func() {
