@@ -47,6 +47,11 @@ type ApprovedImageSpec struct {
 	// +listType=atomic
 	// +kubebuilder:validation:MaxItems=16
 	ImagePullSecrets []SecretReference `json:"imagePullSecrets,omitempty"`
+
+	// Approve the image although it cannot vouch for its initramfs, as when it has only a label.
+	// Whoever writes the boot partition of a node that boots it can then have that node's key.
+	// +optional
+	TrustLabel bool `json:"trustLabel,omitempty"`
 }
 
 // SecretReference names a Secret in the same namespace.
@@ -84,6 +89,16 @@ const (
 	LayersRead LayersState = "Read"
 )
 
+// ImageStanding qualifies the approval of an image that has been measured. Most have none.
+type ImageStanding string
+
+// The standings.
+const (
+	ImageWithheld    ImageStanding = "Withheld"
+	ImageProvisional ImageStanding = "Provisional"
+	ImageInherited   ImageStanding = "Inherited"
+)
+
 // ApprovedImageStatus is written by the operator.
 type ApprovedImageStatus struct {
 	// Committed is true once nodes may boot this image.
@@ -98,6 +113,12 @@ type ApprovedImageStatus struct {
 	// Where the measurements came from: Label, Layers, LabelAndLayers or Inherited.
 	// +optional
 	Source MeasurementSource `json:"source,omitempty"`
+
+	// For an image that cannot vouch for its initramfs: Withheld while it needs spec.trustLabel,
+	// and Provisional while it is approved only for that, or for want of a cluster object.
+	// Inherited while one that an earlier operator approved is measured again.
+	// +optional
+	Standing ImageStanding `json:"standing,omitempty"`
 
 	// Whether the layers have been read: Reading, Unreachable or Read. A label
 	// commits the image before they are.
@@ -123,5 +144,5 @@ type Progress struct {
 
 // Approves reports whether nodes may boot the image now.
 func (a *ApprovedImage) Approves() bool {
-	return a.DeletionTimestamp == nil && a.Status.Measurements != nil
+	return a.DeletionTimestamp == nil && a.Status.Measurements != nil && a.Status.Standing != ImageWithheld
 }

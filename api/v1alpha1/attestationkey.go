@@ -6,9 +6,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-// AttestationKey is the public half of the key that a node's TPM signs quotes
-// with. Deleting it stops that node's attestations until the same key is
-// registered again; it does not free the Machine for another key.
+// AttestationKey is the public half of the key that a node's TPM signs quotes with. Deleting it stops that
+// node's attestations until an administrator approves it again; it does not free the Machine for another key.
 //
 // +kubebuilder:object:root=true
 // +kubebuilder:subresource:status
@@ -56,8 +55,9 @@ type AttestationKeySpec struct {
 	// +optional
 	Endorsement *Endorsement `json:"endorsement,omitempty"`
 
-	// Vouched if you created the key, or it is bound. A key that a node filed is Early while it
-	// waits, and Contested once its Machine has turned it away. The operator adds it if it is missing.
+	// Vouched if you created the key, or it is bound. A key that a node filed is Early while it waits, Contested
+	// once its Machine has turned it away, and Revoked if you had deleted it. The operator adds it if it is
+	// missing.
 	// +optional
 	Claim Claim `json:"claim,omitempty"`
 }
@@ -65,7 +65,7 @@ type AttestationKeySpec struct {
 // Claim is an attestation key's standing. Use AttestationKey.Claim and SetClaim, which also
 // serve a key of format 1.
 //
-// +kubebuilder:validation:Enum=Vouched;Early;Contested
+// +kubebuilder:validation:Enum=Vouched;Early;Contested;Revoked
 type Claim string
 
 // The claims.
@@ -73,6 +73,7 @@ const (
 	ClaimVouched   Claim = "Vouched"
 	ClaimEarly     Claim = "Early"
 	ClaimContested Claim = "Contested"
+	ClaimRevoked   Claim = "Revoked"
 )
 
 // MachineID is the id that the key names. A usable id has no capitals or spaces of its own.
@@ -131,4 +132,9 @@ type AttestationKeyStatus struct {
 	// That TPM's maker, if its certificate leads to one in enrollment.endorsementCAs.
 	// +optional
 	Manufacturer string `json:"manufacturer,omitempty"`
+}
+
+// Grants reports whether the key counts for a Machine that is bound to it. One that waits does not.
+func (a *AttestationKey) Grants() bool {
+	return a.DeletionTimestamp == nil && a.Claim() == ClaimVouched
 }

@@ -1,17 +1,17 @@
 package v1alpha1
 
 // BootPolicy says what a node must prove beyond having booted an approved image,
-// and what it may run beside it. The defaults let a stock node boot.
+// and what it may run beside it.
 type BootPolicy struct {
-	// Refuse a node that sends no event log, and a boot whose initramfs no approved
-	// image can vouch for. Only tec-agent sends a log.
+	// Refuse a node that sends no event log, and a boot whose initramfs no approved image can vouch for. Only
+	// tec-agent sends a log. Unset, this holds for new Machines, unless the profile is Stock.
 	// +optional
-	RequireEventLog bool `json:"requireEventLog,omitempty"`
+	RequireEventLog *bool `json:"requireEventLog,omitempty"`
 
-	// Refuse a node unless its event log, or a pinned platform, proves that Secure
-	// Boot is on.
+	// Refuse a node unless its event log, or a pinned platform, proves that Secure Boot is on. Unset, this holds
+	// for new Machines, unless the profile is Stock.
 	// +optional
-	RequireSecureBoot bool `json:"requireSecureBoot,omitempty"`
+	RequireSecureBoot *bool `json:"requireSecureBoot,omitempty"`
 
 	// Refuse a node that boots through GRUB's linux command, so that a fleet of UKIs
 	// cannot be booted by that weaker chain.
@@ -25,6 +25,13 @@ type BootPolicy struct {
 	// +listMapKey=name
 	// +kubebuilder:validation:MaxItems=64
 	Platforms []Platform `json:"platforms,omitempty"`
+
+	// Secure Boot signers that may vouch for code on any Machine, beside those of its image and of its
+	// own first boot, by the SHA-256 of each certificate. "tec approve --signer" adds one.
+	// +optional
+	// +listType=atomic
+	// +kubebuilder:validation:MaxItems=256
+	Signers []TypedDigest `json:"signers,omitempty"`
 
 	// Programs that the firmware may run before the boot loaders, by their digests
 	// in PCR 4. Each is trusted as much as the firmware. List them in the order in
@@ -52,8 +59,8 @@ type BootPolicy struct {
 	// +kubebuilder:validation:MaxItems=256
 	UKIExtensions []TypedDigest `json:"ukiExtensions,omitempty"`
 
-	// If there are any, GRUB may read only these files before the kernel: its
-	// configuration, by SHA-256. It takes an event log to show them.
+	// If there are any, GRUB may read only these files before the kernel, by SHA-256. Otherwise it may read text
+	// and small fonts. It takes an event log to show them.
 	// +optional
 	// +listType=atomic
 	// +kubebuilder:validation:MaxItems=1024

@@ -22,6 +22,20 @@ type BootRecord struct {
 	// +optional
 	GRUB *GRUBRecord `json:"grub,omitempty"`
 
+	// The files in PCR 9 whose content the node has shown to be text or a font.
+	// +optional
+	// +listType=atomic
+	PlainFiles []Digest `json:"plainFiles,omitempty"`
+
+	// Who vouched for code, from PCR 7.
+	// +optional
+	// +listType=atomic
+	Signers []BootSigner `json:"signers,omitempty"`
+
+	// Tells this boot from the TPM's others.
+	// +optional
+	ID BootID `json:"id,omitempty"`
+
 	// The command lines that were handed to a UKI, from PCR 12.
 	// +optional
 	// +listType=atomic
@@ -63,4 +77,18 @@ type GRUBRecord struct {
 	// Why the commands do not show what was started.
 	// +optional
 	Problem string `json:"problem,omitempty"`
+}
+
+// BootID is a quote's counts of the TPM's resets and restarts, in hex.
+type BootID string
+
+// BootSigner is an entry of db, or of one of shim's lists, that Secure Boot has used. An event
+// that cannot be read counts as one too.
+type BootSigner struct {
+	// The SHA-256 of its certificate or hash, or else the event's digest.
+	Key Digest `json:"key"`
+
+	// Whether it is shim's.
+	// +optional
+	Shim bool `json:"shim,omitempty"`
 }

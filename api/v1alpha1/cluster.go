@@ -38,7 +38,7 @@ type TrustedExecutionClusterList struct {
 }
 
 // TrustedExecutionClusterSpec says where nodes reach the servers. A node keeps
-// the broker's address, scheme and CA in its LUKS header for life, so addresses,
+// the broker's address and CA in its LUKS header, so addresses,
 // ports and Secret names never change once set.
 //
 // +kubebuilder:validation:XValidation:rule="!has(oldSelf.publicTrusteeAddr) || has(self.publicTrusteeAddr)",message="Value is required once set"
@@ -58,9 +58,14 @@ type TrustedExecutionClusterList struct {
 // +kubebuilder:validation:XValidation:rule="has(oldSelf.attestationKeyRegisterPort) == has(self.attestationKeyRegisterPort)",message="Value must be set at creation"
 // +kubebuilder:validation:XValidation:rule="!has(self.keyBroker) || self.keyBroker != 'Trustee' || !has(self.bootPolicy) || !has(self.bootPolicy.requireEventLog) || !self.bootPolicy.requireEventLog",message="Trustee reads no event log, so with bootPolicy.requireEventLog no node could boot"
 // +kubebuilder:validation:XValidation:rule="!has(self.keyBroker) || self.keyBroker != 'Trustee' || !has(self.bootPolicy) || !has(self.bootPolicy.requireSecureBoot) || !self.bootPolicy.requireSecureBoot || (has(self.bootPolicy.platforms) && size(self.bootPolicy.platforms) > 0)",message="Trustee reads no event log, so bootPolicy.requireSecureBoot needs bootPolicy.platforms"
-// +kubebuilder:validation:XValidation:rule="(has(oldSelf.managedTLS) && oldSelf.managedTLS) == (has(self.managedTLS) && self.managedTLS)",message="managedTLS must be set at creation"
 // +kubebuilder:validation:XValidation:rule="!has(self.keyBroker) || self.keyBroker != 'Trustee' || !has(self.bootPolicy) || !has(self.bootPolicy.requireConfidentialVM) || !self.bootPolicy.requireConfidentialVM",message="Only the built-in broker can enforce bootPolicy.requireConfidentialVM"
+// +kubebuilder:validation:XValidation:rule="size(self.?bootPolicy.confidentialVMs.snp.minimumTCB.orValue([])) > 0 || !has(self.bootPolicy) || !has(self.bootPolicy.confidentialVMs) || !has(self.bootPolicy.confidentialVMs.snp) || !has(self.bootPolicy.confidentialVMs.snp.launchMeasurements) || (has(oldSelf.bootPolicy) && has(oldSelf.bootPolicy.confidentialVMs) && has(oldSelf.bootPolicy.confidentialVMs.snp) && has(oldSelf.bootPolicy.confidentialVMs.snp.launchMeasurements) && self.bootPolicy.confidentialVMs.snp.launchMeasurements.all(m, m in oldSelf.bootPolicy.confidentialVMs.snp.launchMeasurements))",message="A new SEV-SNP launch measurement needs bootPolicy.confidentialVMs.snp.minimumTCB"
 type TrustedExecutionClusterSpec struct {
+	// Stock gives unset fields the meaning that upstream's nodes need: no TLS, no join token, no event
+	// log, no proof of Secure Boot, no recovery recipient, and a label is enough for an image.
+	// +optional
+	Profile Profile `json:"profile,omitempty"`
+
 	// The key broker's address as nodes see it: host[:port], with no scheme.
 	// No node can enrol until it is set. It may be added after creation.
 	// +optional
@@ -92,11 +97,11 @@ type TrustedExecutionClusterSpec struct {
 	// +kubebuilder:validation:XValidation:rule="self == oldSelf",message="Value is immutable"
 	RegisterServerSecret string `json:"registerServerSecret,omitempty"`
 
-	// Serve TLS under a CA that the operator makes, in the Secret tec-ca, wherever no
-	// Secret is named above. Nodes keep that CA for life, so it is as precious as a
-	// disk key, and this can be set only at creation.
+	// Serve TLS under a CA that the operator makes, in the Secret tec-ca, wherever no Secret is named above. Nodes
+	// keep that CA, so it is as precious as a disk key. Unset, it is on, but not with the profile Stock, nor for
+	// Trustee as the broker. After a change, the built-in broker serves each scheme that a Machine uses.
 	// +optional
-	ManagedTLS bool `json:"managedTLS,omitempty"`
+	ManagedTLS *bool `json:"managedTLS,omitempty"`
 
 	// The key broker's Service port. Defaults to 8080.
 	// +optional
@@ -181,7 +186,7 @@ type TrustedExecutionClusterSpec struct {
 
 // TrustedExecutionClusterStatus is written by the operator.
 type TrustedExecutionClusterStatus struct {
-	// Installed, KnownTrusteeAddress, UpToDate and Hardened; with a Trustee, also
+	// Installed, KnownTrusteeAddress, Enrolling, UpToDate and Hardened; with a Trustee, also
 	// TrusteeSynced and TrusteeServesAll; with automatic backups, BackedUp.
 	// +optional
 	// +listType=map
@@ -204,6 +209,13 @@ type TrustedExecutionClusterStatus struct {
 	// The last automatic backup.
 	// +optional
 	LastBackup *StoredBackup `json:"lastBackup,omitempty"`
+
+	// The endorsement keys that "tec revoke --ek" has banned. They are here so that applying the
+	// object's manifest again does not lift a ban.
+	// +optional
+	// +listType=set
+	// +kubebuilder:validation:MaxItems=10000
+	BannedEKs []Fingerprint `json:"bannedEKs,omitempty"`
 
 	// How many deleted or replaced disk keys are retained.
 	// +optional

@@ -16,8 +16,6 @@ const (
 	ReasonUninstalling          Reason        = "Uninstalling"
 	// ReasonCALost: the CA of managed TLS is gone, and is never made again.
 	ReasonCALost Reason = "CALost"
-	// ReasonSchemeChanged: the object was made anew, with TLS on or off against what nodes hold.
-	ReasonSchemeChanged Reason = "SchemeChanged"
 
 	// KnownTrusteeAddress is true once nodes can be told where the broker is.
 	KnownTrusteeAddress  ConditionType = "KnownTrusteeAddress"
@@ -31,9 +29,16 @@ const (
 	ReasonOldPods  Reason        = "OldPods"
 	ReasonOldCRDs  Reason        = "OldCRDs"
 
-	// Hardened lists each protection that is off.
+	// Enrolling is false while a setting keeps new nodes, or one kind of them, from enrolling.
+	Enrolling                ConditionType = "Enrolling"
+	ReasonOpen               Reason        = "Open"
+	ReasonRecipientsNeeded   Reason        = "RecipientsNeeded"
+	ReasonStockProfileNeeded Reason        = "StockProfileNeeded"
+
+	// Hardened lists what an administrator can still tighten.
 	Hardened             ConditionType = "Hardened"
 	ReasonProtectionsOff Reason        = "ProtectionsOff"
+	ReasonProtectionsOn  Reason        = "ProtectionsOn"
 )
 
 // The condition of an ApprovedImage, and its reasons.
@@ -45,6 +50,8 @@ const (
 	ReasonPodPending        Reason        = "PodPending"
 	ReasonNoDigestGiven     Reason        = "NoDigestGiven"
 	ReasonComputationFailed Reason        = "ComputationFailed"
+	// ReasonInitramfsUnproven: the image needs spec.trustLabel.
+	ReasonInitramfsUnproven Reason = "InitramfsUnproven"
 )
 
 // The condition of an AttestationKey, and its reasons.
@@ -65,6 +72,7 @@ const (
 	ReasonActivationFailed Reason = "ActivationFailed"
 	ReasonNoEKCertificate  Reason = "NoEKCertificate"
 	ReasonUnknownCA        Reason = "UnknownCA"
+	ReasonTokenRequired    Reason = "TokenRequired"
 	// ReasonEKBanned is also one of a Machine's Attested condition.
 	ReasonEKBanned Reason = "EKBanned"
 )
@@ -88,6 +96,7 @@ const (
 	ReasonAKNotApproved       Reason        = "AttestationKeyNotApproved"
 	ReasonForeignKeyRequested Reason        = "ForeignKeyRequested"
 	ReasonKeyUnavailable      Reason        = "KeyUnavailable"
+	ReasonMachineRevoked      Reason        = "MachineRevoked"
 
 	ReasonKernelNotApproved     Reason = "KernelNotApproved"
 	ReasonInitramfsNotApproved  Reason = "InitramfsNotApproved"
@@ -102,6 +111,7 @@ const (
 	ReasonUKIRequired          Reason = "UKIRequired"
 	ReasonSecureBootUnproven   Reason = "SecureBootUnproven"
 	ReasonPlatformNotApproved  Reason = "PlatformNotApproved"
+	ReasonSignerNotApproved    Reason = "SignerNotApproved"
 	// ReasonBootPhase: the node asked after it had left its initramfs.
 	ReasonBootPhase        Reason = "BootPhase"
 	ReasonEventLogRequired Reason = "EventLogRequired"

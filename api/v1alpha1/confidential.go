@@ -25,6 +25,7 @@ type ConfidentialVMs struct {
 // MEASUREMENT or a TD quote's MRTD. It identifies the paravisor that runs the vTPM.
 //
 // +kubebuilder:validation:Pattern=`^\s*(sha384:|0x)?[0-9a-fA-F]{96}\s*$`
+// +kubebuilder:validation:MaxLength=128
 type LaunchMeasurement string
 
 // SNPPolicy is what an SEV-SNP guest must show.
@@ -35,8 +36,8 @@ type SNPPolicy struct {
 	// +kubebuilder:validation:MaxItems=256
 	LaunchMeasurements []LaunchMeasurement `json:"launchMeasurements,omitempty"`
 
-	// The oldest firmware for each product. If there are any, a product that is not
-	// listed is refused.
+	// The oldest firmware for each product. A product that is not listed is refused. With none, no launch
+	// measurement can be added, and no new Machine gets its key.
 	// +optional
 	// +listType=map
 	// +listMapKey=product

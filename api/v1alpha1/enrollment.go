@@ -2,11 +2,13 @@ package v1alpha1
 
 // EnrollmentMode says when a new node's attestation key is trusted.
 //
-// +kubebuilder:validation:Enum=FirstUse;Endorsed;Manual
+// +kubebuilder:validation:Enum=Token;FirstUse;Endorsed;Manual
 type EnrollmentMode string
 
-// The modes. The empty one is FirstUse.
+// The modes.
 const (
+	// EnrollToken trusts the first key of a Machine that was made with a valid join token.
+	EnrollToken EnrollmentMode = "Token"
 	// EnrollFirstUse trusts the first key that registers for a new Machine.
 	EnrollFirstUse EnrollmentMode = "FirstUse"
 	// EnrollEndorsed trusts a key that is proven to be in a TPM that you trust.
@@ -18,13 +20,13 @@ const (
 // Enrollment says which nodes may join. A key that is already bound stays bound
 // when the mode changes.
 type Enrollment struct {
-	// FirstUse, the default, suits stock nodes. Endorsed needs tec-agent. In
-	// Manual, every key waits for "tec approve --key".
+	// Token, the default, needs a join token from "tec ignition". FirstUse, the default with the profile Stock,
+	// admits anyone. Endorsed needs tec-agent. In Manual, every key waits for "tec approve --key".
 	// +optional
 	Mode EnrollmentMode `json:"mode,omitempty"`
 
-	// The TPM makers' certificate authorities, as PEM, one or more in each entry.
-	// Every certificate here is trusted as a root.
+	// The TPM makers' certificate authorities, as PEM, one or more in each entry. Every certificate here is
+	// trusted as a root. A maker vouches for strangers' TPMs too, so such a node also needs a join token.
 	// +optional
 	// +listType=atomic
 	// +kubebuilder:validation:MaxItems=256
@@ -42,7 +44,20 @@ type Enrollment struct {
 	// +listType=atomic
 	// +kubebuilder:validation:MaxItems=10000
 	BannedEKs []TypedDigest `json:"bannedEKs,omitempty"`
+
+	// While there are this many Machines, no node can enrol. Defaults to 20000.
+	// +optional
+	// +kubebuilder:validation:Minimum=1
+	MaxMachines int32 `json:"maxMachines,omitempty"`
 }
 
-// TrustsFirstUse reports whether the mode is FirstUse.
-func (e Enrollment) TrustsFirstUse() bool { return e.Mode == "" || e.Mode == EnrollFirstUse }
+// DefaultMaxMachines leaves room for a full cluster, and for the Machines that its retries leave behind.
+const DefaultMaxMachines = 20000
+
+// TakesTokens reports whether a join token counts for anything in this mode.
+func (m EnrollmentMode) TakesTokens() bool { return m == EnrollToken || m == EnrollEndorsed }
+
+// TokenID names a join token. It is no secret.
+//
+// +kubebuilder:validation:Pattern=`^[a-z2-7]{8}$`
+type TokenID string

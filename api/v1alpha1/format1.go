@@ -2,6 +2,7 @@ package v1alpha1
 
 import (
 	"cmp"
+	"encoding/json"
 	"fmt"
 	"maps"
 	"regexp"
@@ -27,6 +28,8 @@ const (
 	keyChosenByAnnotation   = Group + "/key-chosen-by"
 	claimAnnotation         = Group + "/claim"
 	generatedForAnnotation  = Group + "/generated-for"
+	// laterAnnotation holds, as JSON, the state that format 1 did not have, until the Machine has the field.
+	laterAnnotation = Group + "/later-state"
 )
 
 // migratedLabel outlasts the field if an old CRD is put back, which drops that without a word. Such
@@ -42,6 +45,9 @@ func (m *Machine) State() (s MachineState) {
 		return *m.Spec.State
 	} else if m.Labels[migratedLabel] != "" {
 		return MachineState{VTPM: NoVTPM}
+	}
+	if later, held := m.Annotations[laterAnnotation]; held && json.Unmarshal([]byte(later), &s) != nil {
+		s = MachineState{Revoked: true}
 	}
 	if typed, held := m.Annotations[vtpmAnnotation]; held {
 		s.VTPM = cmp.Or(VTPMKey(fingerprintForm.FindString(strings.ToLower(strings.TrimSpace(typed)))), NoVTPM)
@@ -84,6 +90,9 @@ func (m *Machine) SetState(s MachineState) {
 	set(s.EventLogSince != nil, eventLogSinceAnnotation, stamp(s.EventLogSince))
 	set(s.ConfirmedKeyGeneration > 0, keyConfirmedAnnotation, fmt.Sprint(s.ConfirmedKeyGeneration))
 	set(s.KeyChosenBy.Fingerprint != "", keyChosenByAnnotation, string(s.KeyChosenBy.Fingerprint)+" "+s.KeyChosenBy.User)
+	s.VTPM, s.VTPMOpenUntil, s.EventLogSince, s.ConfirmedKeyGeneration, s.KeyChosenBy = "", nil, nil, 0, KeyChoice{}
+	later, _ := json.Marshal(s) //nolint:errchkjson // our own plain struct
+	set(s != MachineState{}, laterAnnotation, string(later))
 }
 
 // Migrated reports whether the Machine has left format 1.
@@ -94,7 +103,7 @@ func (m *Machine) Migrate() { m.Spec.State = new(m.State()) }
 
 // EndFormat1 removes the annotations, once the field is known to be stored.
 func (m *Machine) EndFormat1() {
-	endFormat1(&m.ObjectMeta, vtpmAnnotation, vtpmOpenUntilAnnotation, eventLogSinceAnnotation, keyConfirmedAnnotation, keyChosenByAnnotation)
+	endFormat1(&m.ObjectMeta, vtpmAnnotation, vtpmOpenUntilAnnotation, eventLogSinceAnnotation, keyConfirmedAnnotation, keyChosenByAnnotation, laterAnnotation)
 }
 
 func endFormat1(obj *metav1.ObjectMeta, annotations ...string) {
@@ -118,6 +127,8 @@ func (a *AttestationKey) Claim() Claim {
 		return a.Spec.Claim
 	case typed == "contested":
 		return ClaimContested
+	case typed == "revoked":
+		return ClaimRevoked
 	case claimed || a.Labels[migratedLabel] != "" || a.LeftByUpstream():
 		return ClaimEarly
 	}

@@ -14,6 +14,7 @@ import (
 // +kubebuilder:object:root=true
 // +kubebuilder:subresource:status
 // +kubebuilder:resource:shortName=tecm,categories=tec
+// +kubebuilder:validation:XValidation:rule="!has(oldSelf.status) || !has(oldSelf.status.binding) || (has(self.status) && has(self.status.binding) && (self.status.binding.fingerprint == oldSelf.status.binding.fingerprint ? (!has(oldSelf.status.binding.ek) || (has(self.status.binding.ek) && self.status.binding.ek == oldSelf.status.binding.ek)) && (!has(oldSelf.status.binding.publicKey) || (has(self.status.binding.publicKey) && self.status.binding.publicKey == oldSelf.status.binding.publicKey)) : has(self.spec.attestationKeyFingerprint) && self.spec.attestationKeyFingerprint == self.status.binding.fingerprint))",message="status.binding changes only to the key in spec.attestationKeyFingerprint; use tec approve --key"
 // +kubebuilder:printcolumn:name="Key",type=string,JSONPath=`.status.conditions[?(@.type=="KeyReady")].reason`
 // +kubebuilder:printcolumn:name="Attested",type=string,JSONPath=`.status.conditions[?(@.type=="Attested")].status`
 // +kubebuilder:printcolumn:name="Reason",type=string,JSONPath=`.status.conditions[?(@.type=="Attested")].reason`
@@ -78,6 +79,26 @@ type MachineSpec struct {
 // deleted. It is in the spec because many tools restore an object without its status. Use
 // Machine.State and SetState, which also serve a Machine of format 1.
 type MachineState struct {
+	// True until the disk key first leaves the cluster. The defaults of the boot policy apply until then.
+	// +optional
+	New bool `json:"new,omitempty"`
+
+	// The join token that the node enrolled with.
+	// +optional
+	Token TokenID `json:"token,omitempty"`
+
+	// How the node reaches the broker. The operator adds it if it is missing.
+	// +optional
+	Scheme Scheme `json:"scheme,omitempty"`
+
+	// While true, nobody gets the disk key. "tec revoke --machine" sets it.
+	// +optional
+	Revoked bool `json:"revoked,omitempty"`
+
+	// The most that the node has proven of a boot. One that proves less is refused.
+	// +optional
+	Proven *Proven `json:"proven,omitempty"`
+
 	// The confidential VM's vTPM that alone gets the disk key, or none to shut every key out.
 	// The broker sets it once, and only an administrator changes it.
 	// +optional
@@ -98,6 +119,46 @@ type MachineState struct {
 	// The last choice of an attestation key or a vTPM that was made with tec.
 	// +optional
 	KeyChosenBy KeyChoice `json:"keyChosenBy,omitzero"`
+}
+
+// Scheme is that of the broker's URL in a node's LUKS token.
+//
+// +kubebuilder:validation:Enum=http;https
+type Scheme string
+
+// The schemes.
+const (
+	HTTP  Scheme = "http"
+	HTTPS Scheme = "https"
+)
+
+// Proven only grows, until "tec reset" lowers it.
+type Proven struct {
+	// An event log has shown Secure Boot to be on.
+	// +optional
+	SecureBoot bool `json:"secureBoot,omitempty"`
+
+	// The node has booted a UKI.
+	// +optional
+	UKI bool `json:"uki,omitempty"`
+
+	// An image has vouched for its initramfs.
+	// +optional
+	Initramfs bool `json:"initramfs,omitempty"`
+
+	// Nothing that GRUB read before the kernel could have been another kernel and initramfs.
+	// +optional
+	GRUBFiles bool `json:"grubFiles,omitempty"`
+
+	// The Secure Boot signers of its first boot, and of the approved images that it has booted since.
+	// Unset, they are not known yet.
+	// +optional
+	// +listType=atomic
+	Signers []Digest `json:"signers,omitzero"`
+
+	// The one boot in which it may run Ignition, until a later boot gets the key.
+	// +optional
+	FirstBoot BootID `json:"firstBoot,omitempty"`
 }
 
 // VTPMKey is the Fingerprint of a vTPM's attestation key, or NoVTPM.
@@ -213,6 +274,9 @@ type Binding struct {
 func (m *Machine) Pending() bool {
 	return m.Labels[PendingLabel] == "true"
 }
+
+// HadKey reports whether the disk key may have left the cluster, under this operator or an earlier one.
+func (m *Machine) HadKey() bool { return !m.Pending() && !m.State().New }
 
 // JustEnrolled reports whether our registration server created this very object, and its key has
 // never left. The pending label alone cannot say so: it comes back with a restored copy. The API

@@ -60,6 +60,11 @@ type Loaders struct {
 	// +optional
 	// +listType=atomic
 	VendorKeys []Digest `json:"vendorKeys,omitempty"`
+
+	// The SHA-256 of each certificate that the loaders are signed with, or that is built into shim.
+	// +optional
+	// +listType=atomic
+	Signers []Digest `json:"signers,omitempty"`
 }
 
 // Kernel is one Linux kernel.
@@ -107,6 +112,11 @@ type UKI struct {
 	// +optional
 	// +listType=atomic
 	LoadOptions []Digest `json:"loadOptions,omitempty"`
+
+	// The SHA-256 of each certificate that it is signed with.
+	// +optional
+	// +listType=atomic
+	Signers []Digest `json:"signers,omitempty"`
 }
 
 // UKISection is one measured part of a UKI.

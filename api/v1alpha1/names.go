@@ -30,8 +30,8 @@ const (
 	// has it but lacks the reference was orphaned. Read it with AdoptedBy.
 	ClusterUIDLabel = Group + "/cluster-uid"
 
-	// BrokerSchemeAnnotation is on the Secret with the session key, and holds "http" or
-	// "https": what nodes have been told. It outlives an orphaning delete.
+	// BrokerSchemeAnnotation is of format 1, on the Secret with the session key. It is the scheme of the Machines
+	// from that time, which have none in their state.
 	BrokerSchemeAnnotation = Group + "/broker-scheme"
 )
 
@@ -47,6 +47,7 @@ const (
 	RoleCA             Role = "ca"
 	RoleCertificate    Role = "certificate"
 	RoleProjection     Role = "projection"
+	RoleJoinTokens     Role = "join-tokens"
 	RoleBackupSigner   Role = "backup-signer"
 	// RoleRetainedKey holds a deleted disk key. RoleRetained holds a deleted CA or backup
 	// signer, or the note that a disk key was erased.

@@ -63,8 +63,8 @@ const (
 	ReasonPolicyUnenforceable Reason        = "PolicyUnenforceable"
 )
 
-// ReasonSwitchHeld is a reason of Installed: the built-in broker stays, because Trustee would refuse nodes
-// that must send an event log.
+// ReasonSwitchHeld is a reason of Installed: the built-in broker serves, because Trustee would refuse nodes
+// that must send an event log, or that use the other scheme.
 const ReasonSwitchHeld Reason = "SwitchHeld"
 
 // RoleTrustee is on the pods that run Trustee, and on its Secret and ConfigMap.

@@ -155,3 +155,37 @@ spec:
   policyName: tec-guard-namespace.trusted-execution-clusters
   validationActions:
   - Deny
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  labels:
+    app.kubernetes.io/part-of: tec-operator
+  name: tec-guard.trusted-execution-clusters
+rules:
+- apiGroups:
+  - admissionregistration.k8s.io
+  resourceNames:
+  - tec-guard-cluster.trusted-execution-clusters
+  - tec-guard-secrets.trusted-execution-clusters
+  - tec-guard-namespace.trusted-execution-clusters
+  resources:
+  - validatingadmissionpolicies
+  - validatingadmissionpolicybindings
+  verbs:
+  - get
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  labels:
+    app.kubernetes.io/part-of: tec-operator
+  name: tec-guard.trusted-execution-clusters
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: tec-guard.trusted-execution-clusters
+subjects:
+- kind: ServiceAccount
+  name: trusted-cluster-operator
+  namespace: trusted-execution-clusters

@@ -185,6 +185,15 @@ rules:
   - events
   verbs:
   - create
+- apiGroups:
+  - ""
+  resourceNames:
+  - tec-join-tokens
+  resources:
+  - configmaps
+  verbs:
+  - get
+  - patch
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -240,6 +249,14 @@ rules:
   - create
   - list
   - watch
+- apiGroups:
+  - ""
+  resourceNames:
+  - tec-join-tokens
+  resources:
+  - configmaps
+  verbs:
+  - get
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -318,6 +335,15 @@ rules:
   - secrets
   verbs:
   - get
+- apiGroups:
+  - ""
+  resourceNames:
+  - tec-join-tokens
+  resources:
+  - configmaps
+  verbs:
+  - get
+  - patch
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

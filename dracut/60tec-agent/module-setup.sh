@@ -14,6 +14,8 @@ depends() {
 
 installkernel() {
 	hostonly='' instmods '=drivers/char/tpm'
+	# For the files that GRUB has read. A kernel need not have them all.
+	hostonly='' instmods vfat nls_cp437 nls_ascii nls_iso8859-1 nls_utf8 ext4 xfs btrfs
 }
 
 install() {
@@ -27,11 +29,23 @@ install() {
 	echo rd.neednet=1 >"$initdir/etc/cmdline.d/60-tec-agent.conf"
 	inst_simple "$moddir/askpass.conf" "$systemdsystemunitdir/clevis-luks-askpass.service.d/tec-agent.conf"
 
-	inst_multiple blkid cat cp cryptsetup modprobe
-	inst_simple "$moddir/pcrphase.conf" "$systemdsystemunitdir/systemd-pcrphase-initrd.service.d/tec-agent.conf"
-	inst_script "$moddir/leave-initrd.sh" /usr/bin/tec-leave-initrd
+	# The opt-outs are files in the initramfs, so they are measured with it.
+	mkdir -m 700 "$initdir/etc/tec-agent-initrd"
+	[[ ${tec_agent_data_volumes-} != yes ]] || : >"$initdir/etc/tec-agent-initrd/data-volumes"
+	[[ ${tec_agent_allow_shell-} != yes ]] || : >"$initdir/etc/tec-agent-initrd/allow-shell"
+
+	inst_multiple blkid cat cryptsetup modprobe rm sleep
+	inst_simple "$moddir/tec-root.service" "$systemdsystemunitdir/tec-root.service"
+	$SYSTEMCTL -q --root "$initdir" add-requires initrd-root-fs.target tec-root.service
+	inst_simple "$moddir/switch-root.conf" "$systemdsystemunitdir/initrd-switch-root.service.d/tec-agent.conf"
+	inst_script "$moddir/switch-root.sh" /usr/bin/tec-switch-root
+	inst_hook pre-pivot 00 "$moddir/tec-checked.sh"
+	inst_hook pre-pivot 10 "$moddir/tec-rotate.sh"
+
 	# First, because another module's hook may open a shell of its own.
 	inst_hook emergency 00 "$moddir/tec-emergency.sh"
-	inst_hook pre-pivot 10 "$moddir/tec-rotate.sh"
-	inst_hook cleanup 99 "$moddir/tec-pivot.sh"
+	if [[ ${tec_agent_allow_shell-} != yes ]]; then
+		inst_hook shutdown-emergency 00 "$moddir/tec-emergency.sh"
+		$SYSTEMCTL -q --root "$initdir" mask debug-shell.service
+	fi
 }

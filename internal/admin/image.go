@@ -6,8 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"path"
+	"reflect"
 	"regexp"
-	"slices"
 	"strings"
 	"time"
 
@@ -29,7 +29,7 @@ const (
 var notInName = regexp.MustCompile(`[^a-z0-9]+`)
 
 // ApproveImage creates the ApprovedImage, unless this image has one already. name may be empty.
-func ApproveImage(ctx context.Context, c *kube.Client, reference, name string, pullSecrets []string) (*v1alpha1.ApprovedImage, error) {
+func ApproveImage(ctx context.Context, c *kube.Client, reference, name string, pullSecrets []string, trustLabel bool) (*v1alpha1.ApprovedImage, error) {
 	var secrets []v1alpha1.SecretReference
 	for _, secret := range pullSecrets {
 		secrets = append(secrets, v1alpha1.SecretReference{Name: strings.TrimSpace(secret)})
@@ -43,10 +43,12 @@ func ApproveImage(ctx context.Context, c *kube.Client, reference, name string, p
 			continue
 		}
 		changed := have.DeepCopy()
-		if secrets == nil || slices.Equal(secrets, have.Spec.ImagePullSecrets) {
+		if changed.Spec.TrustLabel = have.Spec.TrustLabel || trustLabel; secrets != nil {
+			changed.Spec.ImagePullSecrets = secrets
+		}
+		if reflect.DeepEqual(changed.Spec, have.Spec) {
 			return changed, nil
 		}
-		changed.Spec.ImagePullSecrets = secrets
 		return changed, c.Patch(ctx, changed, client.MergeFrom(&have))
 	}
 
@@ -54,7 +56,7 @@ func ApproveImage(ctx context.Context, c *kube.Client, reference, name string, p
 	stem := strings.Trim(notInName.ReplaceAllString(strings.ToLower(path.Base(repository)), "-"), "-")
 	img := &v1alpha1.ApprovedImage{
 		ObjectMeta: metav1.ObjectMeta{Name: cmp.Or(name, fmt.Sprintf("%.50s-%.12s", stem, digest)), Namespace: c.Namespace},
-		Spec:       v1alpha1.ApprovedImageSpec{Image: reference, ImagePullSecrets: secrets},
+		Spec:       v1alpha1.ApprovedImageSpec{Image: reference, ImagePullSecrets: secrets, TrustLabel: trustLabel},
 	}
 	if err := c.Create(ctx, img); apierrors.IsAlreadyExists(err) {
 		return nil, fmt.Errorf("the name %s is taken by another image, or by one that is being deleted; choose another with --name", img.Name)

@@ -41,9 +41,13 @@ func ApproveKey(ctx context.Context, c *kube.Client, name, machine string) (*Cha
 		return nil, err
 	}
 	key := parsed.Fingerprint()
-	in := binding.Input{Key: binding.Key{AttestationKey: ak, Fingerprint: key}, Machine: m.DeepCopy(), Others: all.Machines, Now: time.Now()}
+	vouched := ak.DeepCopy()
+	if ak.Claim() == v1alpha1.ClaimRevoked {
+		vouched.SetClaim(v1alpha1.ClaimVouched)
+	}
+	in := binding.Input{Key: binding.Key{AttestationKey: vouched, Fingerprint: key}, Machine: m.DeepCopy(), Others: all.Machines, Now: time.Now()}
 	if in.Machine.Spec.AttestationKeyFingerprint = key; all.Cluster != nil {
-		in.Enrollment = &all.Cluster.Spec.Enrollment
+		in.Enrollment = all.Cluster.Enrollment()
 	}
 	if d := binding.Decide(in); len(d.Objections) > 0 {
 		return nil, fmt.Errorf("%s cannot be approved. %s", ak.Name, d.Objections[0].Message)
@@ -59,9 +63,8 @@ func ApproveKey(ctx context.Context, c *kube.Client, name, machine string) (*Cha
 		if err != nil {
 			return err
 		}
-		named := ak.DeepCopy()
-		named.Spec.UUID = m.Spec.ID
-		return c.Patch(ctx, named, client.MergeFrom(ak))
+		vouched.Spec.UUID = m.Spec.ID
+		return c.Patch(ctx, vouched, client.MergeFrom(ak))
 	}
 	return change, nil
 }
@@ -129,11 +132,24 @@ func ResetVTPM(c *kube.Client, m *v1alpha1.Machine) *Change {
 	}
 }
 
-// ResetEventLog has a Machine forget that its node has sent an event log.
+// ResetEventLog has a Machine forget all that its node has proven.
 func ResetEventLog(c *kube.Client, m *v1alpha1.Machine) *Change {
 	return &Change{
-		Question: fmt.Sprintf("Let %s boot with no event log, which hides its initramfs and command line, and run Ignition again?", m.Name),
+		Question: fmt.Sprintf("Let %s boot with no event log, which hides its initramfs, its command line and Secure Boot, and run Ignition again?", m.Name),
 		Result:   fmt.Sprintf("%s needs no event log until it next sends one, unless the boot policy asks for it.", m.Name),
-		Apply:    editMachine(c, m, func(_ *v1alpha1.MachineSpec, s *v1alpha1.MachineState) { s.EventLogSince = nil }),
+		Apply: editMachine(c, m, func(_ *v1alpha1.MachineSpec, s *v1alpha1.MachineState) {
+			s.EventLogSince, s.Proven = nil, &v1alpha1.Proven{}
+		}),
+	}
+}
+
+// ResetBoot lowers a Machine's record, but still holds it to its event log and to Secure Boot.
+func ResetBoot(c *kube.Client, m *v1alpha1.Machine) *Change {
+	return &Change{
+		Question: fmt.Sprintf("Let the next boot of %s have no UKI, an initramfs that no image vouches for, and any Secure Boot signers?", m.Name),
+		Result:   fmt.Sprintf("%s is held to what its next boot proves.", m.Name),
+		Apply: editMachine(c, m, func(_ *v1alpha1.MachineSpec, s *v1alpha1.MachineState) {
+			s.Proven = &v1alpha1.Proven{SecureBoot: s.Proven != nil && s.Proven.SecureBoot}
+		}),
 	}
 }

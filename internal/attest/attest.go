@@ -18,6 +18,7 @@ import (
 type Proof struct {
 	quote     *evidence.Quote
 	log       []byte
+	files     [][]byte
 	vm        *azure.VM
 	nonce     string
 	recipient kbs.PublicKey
@@ -33,7 +34,7 @@ func TPM(req *kbs.AttestRequest, nonce string) (*Proof, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Proof{quote: quote, log: req.Evidence.Primary.EventLog, nonce: nonce, recipient: req.RuntimeData.Key}, nil
+	return &Proof{quote: quote, log: req.Evidence.Primary.EventLog, files: req.Evidence.Primary.BootFiles, nonce: nonce, recipient: req.RuntimeData.Key}, nil
 }
 
 // VM verifies a confidential VM's answer.
@@ -70,8 +71,8 @@ func (p *Proof) VM() *azure.VM { return p.vm }
 // Boot replays the event log against the quote. Each call gives a record of its own, so
 // changing one changes nothing that is proven.
 func (p *Proof) Boot() *v1alpha1.BootRecord {
-	record := evidence.Record(p.quote, p.log)
-	if p.vm != nil {
+	record := evidence.Record(p.quote, p.log, p.files...)
+	if record.ID = p.quote.BootID(); p.vm != nil {
 		record.ConfidentialVM = p.vm.Launch()
 	}
 	return record

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -21,14 +22,18 @@ func approveCommand() *cobra.Command {
 	var where clusterFlags
 	var img imageApproval
 	var window time.Duration
-	var platform, efivars, fromMachine, key, machine, vtpm, fingerprint string
+	var named boot.Digest // by --fingerprint or --signer
+	var platform, efivars, fromMachine, key, machine, vtpm, fingerprint, ek, signer string
 	cmd := &cobra.Command{
-		Use:   "approve (REF | --key NAME | --platform NAME | --vtpm MACHINE)",
-		Short: "Approve an image, a node's attestation key or a platform",
+		Use:   "approve (REF | --key NAME | --machine MACHINE | --ek EK | --signer DIGEST | --platform NAME | --vtpm MACHINE)",
+		Short: "Approve an image, a node, a Secure Boot signer or a platform",
 		Long: "With a reference, resolve its tag to a digest, approve that image, and wait until\n" +
 			"the operator has measured it.\n\n" +
 			"With --key, bind an AttestationKey that waits to its Machine. That gives its TPM\n" +
 			"the Machine's disk.\n\n" +
+			"With --machine alone, let a node back that was revoked, or whose AttestationKey was\n" +
+			"deleted. With --ek, lift the ban on a TPM, and let its Machines back.\n\n" +
+			"With --signer, let a Secure Boot signer that a refusal has named vouch for code on any node.\n\n" +
 			"With --platform, add a set of Secure Boot keys to the boot policy. From the first\n" +
 			"one on, a node on any other platform is refused.\n\n" +
 			"With --vtpm, bind a Machine to the vTPM of a confidential VM: the one with that\n" +
@@ -51,7 +56,10 @@ func approveCommand() *cobra.Command {
 	flags.BoolVar(&img.wait, "wait", true, "wait until the image is measured")
 	flags.DurationVar(&img.timeout, "timeout", 30*time.Minute, "how long to wait")
 	flags.StringVar(&key, "key", "", "the AttestationKey's `name`")
-	flags.StringVar(&machine, "machine", "", "with --key, the `Machine` (default: the one that the key names)")
+	flags.StringVar(&machine, "machine", "", "the `Machine` to let back; with --key, the one to bind it to (default: the one that the key names)")
+	flags.StringVar(&ek, "ek", "", "the banned TPM, by its endorsement key's `fingerprint` or by its Machine")
+	flags.StringVar(&signer, "signer", "", "the signer's `digest`, as the refusal shows it")
+	flags.BoolVar(&img.trustLabel, "trust-label", false, "approve the image even if it cannot vouch for its initramfs")
 	flags.StringVar(&platform, "platform", "", "the platform's `name`")
 	flags.StringVar(&efivars, "efivars", "", "take its keys from the copy of /sys/firmware/efi/efivars in this `directory`")
 	flags.StringVar(&fromMachine, "from-machine", "", "take them from this `Machine`'s last boot, which you vouch for")
@@ -64,31 +72,29 @@ func approveCommand() *cobra.Command {
 
 	cmd.PreRunE = func(_ *cobra.Command, args []string) error {
 		given := len(args)
-		for _, flag := range []string{key, platform, vtpm} {
+		for _, flag := range []string{cmp.Or(key, machine), ek, signer, platform, vtpm} {
 			if flag != "" {
 				given++
 			}
 		}
-		digest, notADigest := boot.ParseDigest(strings.ToLower(fingerprint))
+		digest, notADigest := boot.ParseDigest(strings.ToLower(cmp.Or(fingerprint, signer)))
 		switch {
 		case given != 1:
-			return errors.New("give one of an image's reference, --key, --platform and --vtpm")
+			return errors.New("give one of an image's reference, --key, --machine, --ek, --signer, --platform and --vtpm")
 		case (platform != "") != (efivars != "" || fromMachine != ""), efivars != "" && fromMachine != "":
 			return errors.New("--platform goes with either --efivars or --from-machine")
-		case machine != "" && key == "":
-			return errors.New("--machine goes with --key")
 		case img.timeout <= 0:
 			return fmt.Errorf("--timeout must be positive, not %s", img.timeout)
 		case len(args) > 0 && flags.Changed("dry-run"):
-			return errors.New("--dry-run goes with --key, --platform or --vtpm; \"tec pcrs\" shows what an image would approve")
+			return errors.New("--dry-run does not go with an image; \"tec pcrs\" shows what an image would approve")
 		case (vtpm != "") != (fingerprint != "" || window != 0), fingerprint != "" && window != 0:
 			return errors.New("--vtpm goes with either --fingerprint or --window")
-		case fingerprint != "" && notADigest != nil:
-			return fmt.Errorf("--fingerprint must be sha256: and 64 hex digits, not %.80q", fingerprint)
+		case fingerprint+signer != "" && notADigest != nil:
+			return fmt.Errorf("a --signer or a --fingerprint must be sha256: and 64 hex digits, not %.80q", fingerprint+signer)
 		case window < 0 || window > 24*time.Hour:
 			return fmt.Errorf("--window must be positive and at most 24h, not %s", window)
 		}
-		fingerprint = "sha256:" + string(digest)
+		named = digest
 		return img.registry.check()
 	}
 	cmd.RunE = where.work(func(cmd *cobra.Command, c *kube.Client, args []string) (err error) {
@@ -96,12 +102,18 @@ func approveCommand() *cobra.Command {
 		switch ctx := cmd.Context(); {
 		case key != "":
 			change, err = admin.ApproveKey(ctx, c, key, machine)
+		case machine != "":
+			change, err = admin.ApproveMachine(ctx, c, machine)
+		case ek != "":
+			change, err = admin.LiftBan(ctx, c, ek)
+		case signer != "":
+			change = admin.ApproveSigner(c, named)
 		case efivars != "":
 			change, err = admin.PlatformInDir(c, platform, efivars)
 		case fromMachine != "":
 			change, err = admin.PlatformOfMachine(ctx, c, platform, fromMachine)
 		case vtpm != "":
-			change, err = admin.ApproveVTPM(ctx, c, vtpm, v1alpha1.Fingerprint(fingerprint), window)
+			change, err = admin.ApproveVTPM(ctx, c, vtpm, v1alpha1.Fingerprint("sha256:"+named), window)
 		default:
 			return img.approve(cmd, c, args[0])
 		}
@@ -115,12 +127,12 @@ func approveCommand() *cobra.Command {
 
 // imageApproval holds the flags of tec approve REF.
 type imageApproval struct {
-	registry    registryFlags
-	format      *choice
-	name        string
-	pullSecrets []string
-	wait        bool
-	timeout     time.Duration
+	registry         registryFlags
+	format           *choice
+	name             string
+	pullSecrets      []string
+	wait, trustLabel bool
+	timeout          time.Duration
 }
 
 // approvedImage is its output.
@@ -140,7 +152,7 @@ func (a *imageApproval) approve(cmd *cobra.Command, c *kube.Client, typed string
 	if err != nil {
 		return fmt.Errorf("%s: %w", typed, err)
 	}
-	img, err := admin.ApproveImage(cmd.Context(), c, reference, a.name, a.pullSecrets)
+	img, err := admin.ApproveImage(cmd.Context(), c, reference, a.name, a.pullSecrets, a.trustLabel)
 	if err == nil && a.wait {
 		err = admin.AwaitImage(cmd.Context(), c, img, a.timeout, func(news string) { note(cmd, "%s", news) })
 	}

@@ -80,9 +80,9 @@ func Root() *cobra.Command {
 			root.AddCommand(command)
 		}
 	}
-	group("Daily work", statusCommand(), approveCommand(), revokeCommand(), resetCommand(), ignitionCommand(), explainCommand(), pcrsCommand())
+	group("Daily work", statusCommand(), approveCommand(), revokeCommand(), resetCommand(), ignitionCommand(), tokenCommand(), explainCommand(), pcrsCommand())
 	group("Keys", backupCommand(), restoreCommand(), rotateCommand(), rescueCommand(), eraseCommand(), pruneCommand())
-	group("Installing and running", manifestsCommand(), preflightCommand(), operatorCommand(),
+	group("Installing and running", initCommand(), manifestsCommand(), preflightCommand(), operatorCommand(),
 		serverCommand(component.Broker), serverCommand(component.Register), serverCommand(component.AKRegister), measureJobCommand())
 	return root
 }
@@ -105,7 +105,7 @@ func work(run func(cmd *cobra.Command, args []string) error) func(*cobra.Command
 		if _, marked := errors.AsType[failure](err); err == nil || marked {
 			return err
 		} else if meta.IsNoMatchError(err) {
-			err = fmt.Errorf("%w; install the operator first, or run: tec manifests --crds | kubectl apply -f -", err)
+			err = fmt.Errorf("%w; install the operator first, as with \"tec init\"", err)
 		}
 		return failure{err, exitFailure}
 	}

@@ -36,6 +36,7 @@ func explainCommand() *cobra.Command {
 	format := addOutput(cmd)
 	cmd.Flags().StringVar(&logFile, "eventlog", "", "a `file` copied from /sys/kernel/security/tpm0/binary_bios_measurements")
 	cmd.Flags().StringVar(&policyFile, "policy", "", "with --eventlog, judge by the TrustedExecutionCluster's manifest in this `file`")
+	trustLabel := cmd.Flags().Bool("trust-label", false, "with --eventlog, judge as if the image had spec.trustLabel")
 	cmd.PreRunE = func(_ *cobra.Command, args []string) error {
 		switch {
 		case (len(args) == 1) == (logFile != ""):
@@ -51,7 +52,7 @@ func explainCommand() *cobra.Command {
 		var e report.Explanation
 		var c *kube.Client
 		if logFile != "" {
-			e, err = explainLog(cmd, logFile, policyFile, &source)
+			e, err = explainLog(cmd, logFile, policyFile, &source, *trustLabel)
 		} else if c, err = where.client(); err == nil {
 			e, err = report.ExplainMachine(cmd.Context(), c, args[0])
 		}
@@ -66,12 +67,12 @@ func explainCommand() *cobra.Command {
 	return cmd
 }
 
-func explainLog(cmd *cobra.Command, logFile, policyFile string, source *imageFlags) (e report.Explanation, _ error) {
+func explainLog(cmd *cobra.Command, logFile, policyFile string, source *imageFlags, trustLabel bool) (e report.Explanation, _ error) {
 	booted, err := report.ReadLog(logFile)
 	if err != nil {
 		return e, err
 	}
-	spec, err := report.ReadBootPolicy(policyFile)
+	spec, err := report.ReadSpec(policyFile)
 	if err != nil {
 		return e, err
 	}
@@ -79,8 +80,7 @@ func explainLog(cmd *cobra.Command, logFile, policyFile string, source *imageFla
 	if err != nil {
 		return e, err
 	}
-	e.Explanation = bootpolicy.New([]bootpolicy.Image{{Name: source.name(), Measurements: measured.Measurements}}, spec).Explain(booted)
-	return e, nil
+	return report.ExplainLog(booted, bootpolicy.Image{Name: source.name(), Measurements: measured.Measurements, TrustLabel: trustLabel}, spec), nil
 }
 
 func printExplanation(w io.Writer, e report.Explanation) {
@@ -98,6 +98,9 @@ func printExplanation(w io.Writer, e report.Explanation) {
 	}
 	if e.CommandLine != "" {
 		line("Command line: ", e.CommandLine)
+	}
+	if e.Unjudged != "" {
+		line("", e.Unjudged)
 	}
 	if !e.EventLog {
 		line("", "The node sent no event log, so only whole registers can be compared.")

@@ -1,10 +1,16 @@
 package cli
 
 import (
+	"fmt"
+	"time"
+
 	"github.com/spf13/cobra"
 
+	"github.com/tecoperator/tec-operator/internal/fleet"
 	"github.com/tecoperator/tec-operator/internal/kube"
+	"github.com/tecoperator/tec-operator/internal/policy/release"
 	"github.com/tecoperator/tec-operator/internal/server/enroll"
+	"github.com/tecoperator/tec-operator/internal/tokens"
 	"github.com/tecoperator/tec-operator/internal/wire/pin"
 )
 
@@ -15,24 +21,46 @@ func ignitionCommand() *cobra.Command {
 		Use:   "ignition",
 		Short: "Print the Ignition config that enrols a new node",
 		Long: "Print an Ignition config that merges the registration server's answer, with the\n" +
-			"CA to trust for it. It holds no secret, and serves any number of nodes. Give it\n" +
-			"to a node as it is, or merge it into your own.",
-		Example: "  tec ignition > enrol.ign\n  tec ignition --address enrol.example.com:443",
+			"CA to trust for it. Give it to a node as it is, or merge it into your own.\n\n" +
+			"In the modes Token and Endorsed it holds a new join token, so keep it secret.",
+		Example: "  tec ignition > enrol.ign\n  tec ignition --lifetime 1h --uses 1 > one-node.ign\n  tec ignition --address enrol.example.com:443",
 		Args:    cobra.NoArgs,
 	}
 	where.add(cmd)
 	cmd.Flags().StringVar(&address, "address", "", "the registration server's `host[:port]` as nodes see it (default: from the cluster object)")
 	cmd.Flags().StringVar(&caFile, "ca", "", "reach it over TLS, trusting the certificates in this PEM `file` (default: its Secret's ca.crt)")
+	lifetime := cmd.Flags().Duration("lifetime", tokens.DefaultLifetime, "how long the join token is valid")
+	uses := cmd.Flags().Int("uses", 0, "how many nodes it admits (default: any number)")
 	cmd.PreRunE = func(*cobra.Command, []string) (err error) {
-		if address != "" {
+		if *lifetime < time.Second || (cmd.Flags().Changed("uses") && (*uses < 1 || *uses > tokens.MaxUses)) {
+			return fmt.Errorf("--lifetime must be at least 1s, and --uses from 1 to %d", tokens.MaxUses)
+		} else if address != "" {
 			address, err = pin.ParseAddress(address)
 		}
 		return err
 	}
 	cmd.RunE = where.work(func(cmd *cobra.Command, c *kube.Client, _ []string) error {
-		stub, err := enroll.StubFor(cmd.Context(), c, address, caFile)
+		cluster, err := fleet.FindCluster(cmd.Context(), c)
 		if err != nil {
 			return err
+		}
+		stub, err := enroll.StubFor(cmd.Context(), c, cluster, address, caFile)
+		if err != nil {
+			return err
+		}
+		if mode := cluster.Spec.EnrollmentMode(); mode.TakesTokens() {
+			expires := time.Now().Add(*lifetime).UTC().Round(time.Second)
+			id, token, err := tokens.Create(cmd.Context(), c, cluster, expires, *uses)
+			if err != nil {
+				return err
+			}
+			stub.Present(token)
+			note(cmd, "this holds the join token %s, which is valid until %s", id, expires.Format(time.RFC3339))
+		} else if cmd.Flags().Changed("lifetime") || *uses > 0 {
+			return fmt.Errorf("the enrolment mode %s takes no join token, so --lifetime and --uses would limit nothing", mode)
+		}
+		if h := release.Hinders(cluster.Spec); h != nil && h.Total {
+			note(cmd, "%s", h.Message)
 		}
 		return printResult(cmd, &choice{value: "json"}, stub, nil)
 	})

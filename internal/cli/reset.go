@@ -1,8 +1,6 @@
 package cli
 
 import (
-	"errors"
-
 	"github.com/spf13/cobra"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
@@ -15,10 +13,12 @@ func resetCommand() *cobra.Command {
 	var where clusterFlags
 	var vtpm bool
 	cmd := &cobra.Command{
-		Use:   "reset (--event-log | --vtpm) MACHINE...",
-		Short: "Forget a Machine's event log or vTPM",
-		Long: "With --event-log, forget that the node has sent an event log, so that it may boot with\n" +
-			"the stock pin, get its key from a Trustee, or be installed again.\n\n" +
+		Use:   "reset (--boot | --event-log | --vtpm) MACHINE...",
+		Short: "Lower a Machine's record, or unbind its vTPM",
+		Long: "A Machine is held to the most that it has proven. With --boot, forget its UKI, its proven\n" +
+			"initramfs and its Secure Boot signers. It still needs its event log and Secure Boot.\n\n" +
+			"With --event-log, forget those two as well, so that it may boot with the stock pin, get\n" +
+			"its key from a Trustee, or be installed again.\n\n" +
 			"With --vtpm, unbind its vTPM, and close a window from \"tec approve\". The disk goes back to the\n" +
 			"attestation key that the node registered.",
 		Example: "  tec reset --event-log machine-1f0c",
@@ -26,19 +26,21 @@ func resetCommand() *cobra.Command {
 	}
 	where.add(cmd)
 	addAsking(cmd)
-	eventLog := cmd.Flags().Bool("event-log", false, "forget that it has sent an event log")
+	eventLog := cmd.Flags().Bool("event-log", false, "forget all that it has proven")
+	boot := cmd.Flags().Bool("boot", false, "forget all but its event log and Secure Boot")
 	cmd.Flags().BoolVar(&vtpm, "vtpm", false, "unbind its vTPM")
-	cmd.PreRunE = func(*cobra.Command, []string) error {
-		if vtpm == *eventLog {
-			return errors.New("give either --event-log or --vtpm")
+	cmd.MarkFlagsOneRequired("boot", "event-log", "vtpm")
+	cmd.MarkFlagsMutuallyExclusive("boot", "event-log", "vtpm")
+	cmd.RunE = where.work(func(cmd *cobra.Command, c *kube.Client, args []string) error {
+		switch {
+		case vtpm:
+			return changeMachines(cmd, c, args, admin.ResetVTPM)
+		case *eventLog:
+			return changeMachines(cmd, c, args, admin.ResetEventLog)
+		case *boot:
+			return changeMachines(cmd, c, args, admin.ResetBoot)
 		}
 		return nil
-	}
-	cmd.RunE = where.work(func(cmd *cobra.Command, c *kube.Client, args []string) error {
-		if vtpm {
-			return changeMachines(cmd, c, args, admin.ResetVTPM)
-		}
-		return changeMachines(cmd, c, args, admin.ResetEventLog)
 	})
 	return cmd
 }

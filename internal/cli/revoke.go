@@ -15,14 +15,16 @@ import (
 
 func revokeCommand() *cobra.Command {
 	var where clusterFlags
-	var ban, vtpm bool
+	var ban, vtpm, machine bool
 	cmd := &cobra.Command{
-		Use:   "revoke (IMAGE... | --ek EK... | --vtpm MACHINE...)",
-		Short: "Withdraw an image's approval, ban a TPM, or shut a confidential VM out",
+		Use:   "revoke (IMAGE... | --machine MACHINE... | --ek EK... | --vtpm MACHINE...)",
+		Short: "Withdraw an image's approval, shut a node out, or ban a TPM",
 		Long: "List the nodes that would stop booting without an image, ask, and delete its\n" +
 			"ApprovedImage. IMAGE is that object's name, or the image's reference or digest.\n" +
 			"Each node is judged by the boot with which it last asked for its key.\n\n" +
-			"With --ek, ban TPMs instead: each by its endorsement key's fingerprint, or by its Machine.\n\n" +
+			"With --machine, shut nodes out instead. Their Machines and keys stay.\n\n" +
+			"With --ek, ban TPMs, each by its endorsement key's fingerprint or by its Machine, and\n" +
+			"revoke their Machines.\n\n" +
 			"With --vtpm, shut each Machine's vTPM out. No other key gets its disk either.",
 		Example: "  tec revoke fedora-coreos-3f9a1c0b77de --dry-run\n  tec revoke fedora-coreos-3f9a1c0b77de",
 		Args:    cobra.MinimumNArgs(1), ValidArgsFunction: where.complete(v1alpha1.ApprovedImageKind),
@@ -32,11 +34,14 @@ func revokeCommand() *cobra.Command {
 	addAsking(cmd)
 	cmd.Flags().BoolVar(&ban, "ek", false, "the arguments name TPMs to ban")
 	cmd.Flags().BoolVar(&vtpm, "vtpm", false, "the arguments name Machines whose vTPM to shut out")
-	cmd.MarkFlagsMutuallyExclusive("ek", "vtpm")
-	cmd.MarkFlagsMutuallyExclusive("output", "vtpm")
+	cmd.Flags().BoolVar(&machine, "machine", false, "the arguments name Machines to shut out")
+	cmd.MarkFlagsMutuallyExclusive("ek", "vtpm", "machine")
+	cmd.MarkFlagsMutuallyExclusive("output", "vtpm", "machine")
 	cmd.RunE = where.work(func(cmd *cobra.Command, c *kube.Client, args []string) error {
 		if vtpm {
 			return changeMachines(cmd, c, args, admin.RevokeVTPM)
+		} else if machine {
+			return changeMachines(cmd, c, args, admin.RevokeMachine)
 		} else if ban {
 			b, err := admin.BanEKs(cmd.Context(), c, args)
 			if err != nil {

@@ -73,6 +73,9 @@ func printStatus(w io.Writer, s report.Status) {
 		fmt.Fprintln(w, "Pods: ", strings.Join(parts, ", "))
 	}
 	fmt.Fprintf(w, "Nodes: %d attested, %d refused, %d pending, %d not seen\n", s.Nodes[report.Attested], s.Nodes[report.Refused], s.Nodes[report.Pending], s.Nodes[report.Unseen])
+	if s.NotEnrolling != "" {
+		fmt.Fprintln(w, "Enrolment:", text.Line(s.NotEnrolling, maxLine))
+	}
 	printBackup(w, s.Backup)
 	printRetained(w, s)
 

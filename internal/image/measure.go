@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"slices"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
 	"github.com/tecoperator/tec-operator/internal/attest/boot"
@@ -97,6 +98,11 @@ func measure(label *v1alpha1.Measurements, files boot.Files, err error) (*Measur
 		m, measured.Source = boot.Complete(label, m), v1alpha1.SourceLabelAndLayers
 	}
 	measured.Measurements = boot.WithoutStrayKernels(m)
+	// A kernel with no loader to start it says nothing against a label that describes a UKI.
+	ofUKI := func(v v1alpha1.VerbatimBoot) bool { return boot.VerbatimEvents(v, 11) != nil }
+	if m = measured.Measurements; label != nil && len(m.Kernels)+len(m.UKIs) == 0 && slices.ContainsFunc(label.Verbatim, ofUKI) {
+		m.Verbatim = label.Verbatim
+	}
 	measured.Programs.Add(files)
 	return measured, nil
 }
@@ -114,5 +120,6 @@ func join(parts []*Measured) *Measured {
 			all.Source = v1alpha1.SourceLabelAndLayers
 		}
 	}
+	all.Measurements = boot.Overruled(all.Measurements)
 	return all
 }

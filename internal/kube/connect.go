@@ -9,6 +9,7 @@ import (
 	"os"
 	"strings"
 
+	admissionv1 "k8s.io/api/admissionregistration/v1"
 	appsv1 "k8s.io/api/apps/v1"
 	authenticationv1 "k8s.io/api/authentication/v1"
 	batchv1 "k8s.io/api/batch/v1"
@@ -38,6 +39,8 @@ const (
 	// BackupManager records backups, and RetentionManager the number of retained keys.
 	BackupManager    Manager = "tec-backup"
 	RetentionManager Manager = "tec-retention"
+	// BanManager writes the cluster object's status.bannedEKs.
+	BanManager Manager = "tec-ban"
 	// TrusteeManager writes the cluster object's conditions about Trustee.
 	TrusteeManager Manager = "tec-trustee"
 )
@@ -45,7 +48,7 @@ const (
 // Scheme knows every kind that we read or write.
 var Scheme = func() *runtime.Scheme {
 	s := runtime.NewScheme()
-	builder := runtime.NewSchemeBuilder(corev1.AddToScheme, appsv1.AddToScheme, batchv1.AddToScheme, authenticationv1.AddToScheme, v1alpha1.AddToScheme)
+	builder := runtime.NewSchemeBuilder(corev1.AddToScheme, appsv1.AddToScheme, batchv1.AddToScheme, authenticationv1.AddToScheme, admissionv1.AddToScheme, v1alpha1.AddToScheme)
 	utilruntime.Must(builder.AddToScheme(s))
 	return s
 }()

@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"time"
 
 	"sigs.k8s.io/yaml"
 
@@ -42,6 +41,23 @@ func ReadLog(file string) (*v1alpha1.BootRecord, error) {
 	return evidence.Record(parsed, raw), nil
 }
 
+func (e *Explanation) holdTo(m *v1alpha1.Machine, spec v1alpha1.TrustedExecutionClusterSpec) {
+	if refused := release.CheckHistory(m, spec.OfNewMachines(), e.Traits); e.Allowed && refused != nil {
+		e.Allowed, e.Reason, e.Message = false, refused.Reason, refused.Message
+	}
+}
+
+// ExplainLog judges a boot from ReadLog as a new Machine's first.
+func ExplainLog(booted *v1alpha1.BootRecord, image bootpolicy.Image, spec v1alpha1.TrustedExecutionClusterSpec) (e Explanation) {
+	e.Explanation = bootpolicy.New([]bootpolicy.Image{image}, spec.BootPolicy).Explain(booted)
+	if e.Allowed && !e.Traits.UKI && len(spec.BootPolicy.GRUBFiles) == 0 {
+		e.Unjudged = "The files that GRUB read before the kernel are not judged, since a log lacks their content. On a node, all but one must be text or fonts."
+	}
+	e.Traits.UnknownFiles = nil
+	e.holdTo(&v1alpha1.Machine{Spec: v1alpha1.MachineSpec{State: &v1alpha1.MachineState{New: true}}}, spec)
+	return e
+}
+
 // ExplainMachine judges a Machine's last boot as the broker would now.
 func ExplainMachine(ctx context.Context, c *kube.Client, name string) (e Explanation, _ error) {
 	m, booted, err := fleet.FindLastBoot(ctx, c, name)
@@ -57,9 +73,7 @@ func ExplainMachine(ctx context.Context, c *kube.Client, name string) (e Explana
 		return e, err
 	}
 	e.Machine, e.Explanation = m.Name, bootpolicy.Of(kube.Pointers(images.Items), cluster.Spec.BootPolicy).Explain(booted)
-	if refused := release.CheckHistory(m, e.Traits, time.Now()); e.Allowed && refused != nil {
-		e.Allowed, e.Reason, e.Message = false, refused.Reason, refused.Message
-	}
+	e.holdTo(m, cluster.Spec)
 	if last := kube.FindCondition(m.Status.Conditions, v1alpha1.Attested); last != nil {
 		e.LastOutcome = &Outcome{last.Reason, last.Message}
 	}
@@ -68,24 +82,24 @@ func ExplainMachine(ctx context.Context, c *kube.Client, name string) (e Explana
 
 const maxManifest = 4 << 20
 
-// ReadBootPolicy takes it from a cluster object's manifest. No file gives the defaults.
-func ReadBootPolicy(file string) (v1alpha1.BootPolicy, error) {
+// ReadSpec reads a cluster object's manifest. No file gives the defaults.
+func ReadSpec(file string) (none v1alpha1.TrustedExecutionClusterSpec, _ error) {
 	if file == "" {
-		return v1alpha1.BootPolicy{}, nil
+		return none, nil
 	}
 	content, err := text.ReadFile(file, maxManifest)
 	if err != nil {
-		return v1alpha1.BootPolicy{}, err
+		return none, err
 	}
 	// Strict, since a misspelt field would quietly mean less checking.
 	var cluster kube.Cluster
 	if err := yaml.UnmarshalStrict(content, &cluster); err != nil {
-		return v1alpha1.BootPolicy{}, fmt.Errorf("%s is not the manifest of a %s: %w", file, v1alpha1.ClusterKind, err)
+		return none, fmt.Errorf("%s is not the manifest of a %s: %w", file, v1alpha1.ClusterKind, err)
 	} else if cluster.Kind != v1alpha1.ClusterKind {
-		return v1alpha1.BootPolicy{}, fmt.Errorf("%s has the kind %q; it needs %s", file, cluster.Kind, v1alpha1.ClusterKind)
+		return none, fmt.Errorf("%s has the kind %q; it needs %s", file, cluster.Kind, v1alpha1.ClusterKind)
 	}
 	spec := cluster.Spec.BootPolicy
-	typed := slices.Concat(spec.FirmwareApplications, spec.UKIExtensions, spec.GRUBFiles, spec.PCR14)
+	typed := slices.Concat(spec.FirmwareApplications, spec.UKIExtensions, spec.GRUBFiles, spec.PCR14, spec.Signers)
 	for _, p := range spec.Platforms {
 		if typed = append(typed, p.PCR7...); p.Variables != nil {
 			typed = append(append(typed, p.Variables.PK, p.Variables.KEK, p.Variables.DB, p.Variables.DBX), p.Variables.Authorities...)
@@ -93,8 +107,8 @@ func ReadBootPolicy(file string) (v1alpha1.BootPolicy, error) {
 	}
 	for _, digest := range typed {
 		if _, err := boot.ParseDigest(string(digest)); err != nil {
-			return v1alpha1.BootPolicy{}, fmt.Errorf("%s: %w", file, err)
+			return none, fmt.Errorf("%s: %w", file, err)
 		}
 	}
-	return spec, nil
+	return cluster.Spec, nil
 }

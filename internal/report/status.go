@@ -33,6 +33,8 @@ type Status struct {
 	Keyless     []Finding `json:"keyless"`
 	WaitingKeys []Finding `json:"waitingKeys"`
 	NotHardened []string  `json:"notHardened"`
+	// NotEnrolling says what keeps new nodes out. It is no problem for those that have enrolled.
+	NotEnrolling string `json:"notEnrolling,omitempty"`
 	// Rotating are the Machines that have not confirmed their new key.
 	Rotating []Finding `json:"rotating"`
 	Backup   Backup    `json:"backup"`
@@ -110,6 +112,8 @@ func (s *Status) addCluster(cluster *kube.Cluster) {
 	for _, c := range cluster.Status.Conditions {
 		switch {
 		case c.Status == metav1.ConditionTrue:
+		case c.Type == string(v1alpha1.Enrolling):
+			s.NotEnrolling = c.Message
 		case c.Type == string(v1alpha1.Hardened):
 			_, list, _ := strings.Cut(strings.TrimSuffix(c.Message, "."), ": ")
 			s.NotHardened = strings.Split(list, "; ")

@@ -55,7 +55,7 @@ func (e *Embedded) follow(ctx context.Context, which *component.Server) {
 		err = wait.PollUntilContextCancel(ctx, clusterPoll, true, func(ctx context.Context) (bool, error) {
 			c, _ := fleet.ReadCluster(ctx, e.Cache.List) // an error gives none, and we ask again
 			if c != nil {
-				want = endpoint{which.ServicePort(c.Spec), which.TLSSecret(c.Spec)}
+				want = endpoint{which.ServicePort(c.Spec), which.ServedSecret(c)}
 			}
 			return c != nil && want != other, nil
 		})

@@ -37,13 +37,14 @@ func Gaps(spec v1alpha1.TrustedExecutionClusterSpec) []string {
 	}
 	gaps := []string{
 		"Trustee reads no event log, so it asks no node for one, and bootPolicy.kernelArguments, grubFiles and ukiExtensions have no effect there",
+		"Trustee holds no Machine to the most that it has proven",
 		"Trustee alone checks a quote's form and its choice of registers",
 		"Trustee's releases and refusals are not recorded on Machines, and a refusal does not say why",
 		"a Trustee that the operator cannot reach serves on, with no time limit, without learning of revocations",
 	}
-	if spec.Enrollment.Mode != v1alpha1.EnrollManual {
+	if spec.EnrollmentMode() != v1alpha1.EnrollManual {
 		gaps = append(gaps, "with a Trustee, a Machine that has an approved attestation key neither expires nor counts towards --max-pending, "+
-			"so whoever may enrol can add Machines without limit (enrollment.mode)")
+			"so whoever may enrol can add Machines up to enrollment.maxMachines (enrollment.mode)")
 	}
 	if spec.TrusteeWaivesEventLog {
 		gaps = append(gaps, "Machines that must send an event log can get their keys from Trustee without one (trusteeWaivesEventLog)")

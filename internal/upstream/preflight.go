@@ -41,7 +41,7 @@ func RunPreflight(ctx context.Context, c *kube.Client) (*Preflight, error) {
 		return nil, err
 	}
 	p, inherited := &Preflight{Findings: []report.Finding{}}, Inherited(&pcrs)
-	p.checkMachines(all, &cluster.Spec.Enrollment, secrets)
+	p.checkMachines(all, cluster.Enrollment(), secrets)
 	for _, img := range all.Images {
 		if measured, _ := inherited.Of(img); measured == nil && !img.Approves() {
 			p.add(img.Name, "NotMeasured", "It has no usable entry in %s, so it is approved only once its registry has been read.", ImagePCRsName)

@@ -5,8 +5,6 @@ package cluster
 import (
 	"context"
 	"crypto/tls"
-	"encoding/base64"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -21,9 +19,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/tecoperator/tec-operator/internal/install/component"
-	"github.com/tecoperator/tec-operator/internal/node/agent"
-	"github.com/tecoperator/tec-operator/internal/server/enroll"
-	"github.com/tecoperator/tec-operator/internal/wire/pin"
 	"github.com/tecoperator/tec-operator/test/fixture"
 	"github.com/tecoperator/tec-operator/test/harness"
 )
@@ -89,15 +84,11 @@ func (s *site) awaitAnswer(address string) {
 // enrol does what Ignition does with the output of "tec ignition".
 func (s *site) enrol() harness.Enrolment {
 	s.Helper()
-	var stub enroll.StubConfig
-	s.must(json.Unmarshal([]byte(s.shell(`tec ignition -n "$NAMESPACE"`)), &stub))
-	if stub.Ignition.Security == nil {
-		s.Fatal("the chart's default for a new cluster is not TLS")
+	stub := must(harness.ParseStub([]byte(s.shell(`tec ignition -n "$NAMESPACE"`))))
+	if merged := stub.Ignition.Config.Merge[0]; !strings.HasPrefix(*merged.Source, "https:") || len(merged.HTTPHeaders) == 0 {
+		s.Fatal("the chart's defaults for a new cluster are not TLS and a join token")
 	}
-	_, ca, _ := strings.Cut(stub.Ignition.Security.TLS.CertificateAuthorities[0].Source, ",")
-	c := must(agent.NewClient(pin.Server{Cert: string(must(base64.StdEncoding.DecodeString(ca)))}))
-	defer c.Close()
-	enrolment, err := harness.EnrolWith(s.Context(), c.HTTP, strings.TrimSuffix(stub.Ignition.Config.Merge[0].Source, enroll.IgnitionPath))
+	enrolment, err := stub.Enrol(s.Context())
 	s.must(err)
 	return enrolment
 }

@@ -12,12 +12,14 @@ import (
 )
 
 func TestManifests(t *testing.T) { installPlainly(newInstall(t), "With tec manifests") }
+func TestInit(t *testing.T)      { installPlainly(newInstall(t), "With tec init") }
 func TestKustomize(t *testing.T) { installPlainly(newInstall(t), "With kustomize") }
 
 func installPlainly(s *site, heading string) {
 	s.step("install", func() {
-		s.follow("install.md", heading)
-		s.follow("install.md", "Create the cluster object")
+		if s.follow("install.md", heading); heading != "With tec init" {
+			s.follow("install.md", "Create the cluster object")
+		}
 		s.awaitRollout()
 		var operator appsv1.Deployment
 		s.must(api.Get(s.Context(), s.key(component.OperatorName), &operator))

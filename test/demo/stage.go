@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -26,12 +27,12 @@ const (
 )
 
 type demo struct {
-	dir, bin    string
-	cp          *harness.ControlPlane
-	image       string
-	registerURL string
-	steps       int
-	stops       []func()
+	dir, bin string
+	cp       *harness.ControlPlane
+	image    string
+	stub     harness.Stub
+	steps    int
+	stops    []func()
 }
 
 func (d *demo) step(title string) {
@@ -74,30 +75,39 @@ func (d *demo) start(ctx context.Context) (err error) {
 	d.stops = append(d.stops, registry.Close)
 	d.image = registry.Push(imageName, fixture.Debian().Image(fixture.Debian().Kernel))
 
+	ports, err := harness.FreePorts(host, 3)
+	if err != nil {
+		return err
+	}
+	_, err = d.tec(ctx, "init", "--embedded", "--address", host, "--identity", filepath.Join(d.dir, "identity.txt"),
+		"--ports", fmt.Sprintf("%d,%d,%d", ports[0], ports[1], ports[2]))
+	if err != nil {
+		return err
+	}
 	operator, err := harness.StartProcess(filepath.Join(d.dir, "operator.log"), nil, filepath.Join(d.bin, "tec"),
 		"operator", "--embedded", "--listen-host", host, "--kubeconfig", d.cp.Kubeconfig, "-n", namespace)
 	if err != nil {
 		return err
 	}
 	d.stops = append(d.stops, operator.Kill)
-	cluster, err := harness.NewCluster(namespace, host)
-	if err != nil {
+	var config []byte
+	if err := await(ctx, func() (err error) { config, err = d.tec(ctx, "ignition"); return err }); err != nil {
+		return err
+	} else if d.stub, err = harness.ParseStub(config); err != nil {
 		return err
 	}
-	if err := d.cp.Client.Create(ctx, cluster); err != nil {
-		return err
-	}
-	d.registerURL = "http://" + harness.Address(host, cluster.Spec.RegisterServerPort)
-	if _, err := d.awaitCondition(ctx, cluster, &cluster.Status.Conditions, v1alpha1.Installed, v1alpha1.ReasonInstallationCompleted); err != nil {
-		return err
-	}
-	for _, url := range []string{d.registerURL, "http://" + cluster.Spec.PublicTrusteeAddr, "http://" + cluster.Spec.PublicAttestationKeyRegisterAddr} {
-		if err := await(ctx, func() error { _, err := harness.Get(ctx, url+"/readyz"); return err }); err != nil {
+	for _, port := range ports {
+		url := "https://" + harness.Address(host, port) + "/readyz"
+		if err := await(ctx, func() error { _, err := harness.GetWith(ctx, &http.Client{Transport: d.stub}, url); return err }); err != nil {
 			return err
 		}
 	}
-	say("The key broker is at %s.", cluster.Spec.PublicTrusteeAddr)
+	say(`"tec init" has set it up on the defaults, and "tec ignition" has made a join token. The key broker is at https://%s.`, harness.Address(host, ports[0]))
 	return nil
+}
+
+func (d *demo) tec(ctx context.Context, args ...string) ([]byte, error) {
+	return harness.Run(ctx, nil, nil, filepath.Join(d.bin, "tec"), append(args, "--kubeconfig", d.cp.Kubeconfig, "-n", namespace)...)
 }
 
 // awaitCondition reads obj, which holds conditions, until one has the reason.
@@ -134,7 +144,7 @@ func (d *demo) newNode(ctx context.Context, kernel []byte) (n node, err error) {
 	if err := n.BootLogged(ctx, bootOf(kernel)); err != nil {
 		return n, err
 	}
-	n.Enrolment, err = harness.Enrol(ctx, d.registerURL)
+	n.Enrolment, err = d.stub.Enrol(ctx)
 	return n, err
 }
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -24,6 +25,15 @@ func (d *demo) story(ctx context.Context) error {
 	m := image.Status.Measurements
 	say("The operator streamed its layers, and found shim %.12s…, GRUB %.12s… and kernel %.12s….",
 		m.Loaders[0].Shim, m.Loaders[0].GRUB, m.Kernels[0].Digest)
+
+	d.step("A stranger with no join token is turned away")
+	stranger := d.stub
+	stranger.Ignition.Config.Merge = slices.Clone(stranger.Ignition.Config.Merge)
+	stranger.Ignition.Config.Merge[0].HTTPHeaders = nil
+	if _, err = stranger.Enrol(ctx); err == nil {
+		return errors.New("the stranger should have been refused")
+	}
+	say("The registration server says: %v", err)
 
 	d.step("A node enrols and encrypts its disk")
 	say("The nodes here have a software TPM and no firmware: the demo extends each TPM with what the firmware would have measured, and writes the event log. " +

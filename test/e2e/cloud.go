@@ -56,7 +56,7 @@ func (c *Cloud) SetVMs(settings string) {
 
 // AllowParavisor approves the launch measurement of the vendor's VMs.
 func (c *Cloud) AllowParavisor() {
-	c.SetVMs(fmt.Sprintf(`{"snp":{"launchMeasurements":[%[1]q]},"tdx":{"launchMeasurements":[%[1]q]}}`, azuretest.Paravisor))
+	c.SetVMs(fmt.Sprintf(`{"snp":{"launchMeasurements":[%[1]q],"minimumTCB":[{"product":"Milan"}]},"tdx":{"launchMeasurements":[%[1]q]}}`, azuretest.Paravisor))
 }
 
 // Guest is a confidential VM that asks for the disk of the Machine id.

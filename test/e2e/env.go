@@ -35,6 +35,8 @@ type Env struct {
 	Operator, LastStarted *Running
 	// These are where nodes find the three servers.
 	BrokerURL, IgnitionURL, AKURL string
+	// stub, unless nil, has the join token that Ignite presents.
+	stub *harness.Stub
 }
 
 // NewEnv makes a namespace with the shipped roles in it, and nothing running.
@@ -101,4 +103,4 @@ func (e *Env) Install(change ...func(*kube.Cluster)) {
 }
 
 // ManagedTLS is a change for Install that turns managed TLS on.
-func ManagedTLS(c *kube.Cluster) { c.Spec.ManagedTLS = true }
+func ManagedTLS(c *kube.Cluster) { c.Spec.ManagedTLS = new(true) }

@@ -17,7 +17,7 @@ import (
 
 // FixedChildren are what every cluster object owns.
 var FixedChildren = []string{
-	"ConfigMap/trustee-rv-data", "Secret/tec-session-key", "Secret/tec-backup-signer",
+	"ConfigMap/trustee-rv-data", "Secret/tec-session-key", "Secret/tec-challenge-key", "Secret/tec-backup-signer",
 	"Deployment/trustee-deployment", "Deployment/register-server", "Deployment/attestation-key-register",
 	"Service/kbs-service", "Service/register-server", "Service/attestation-key-register",
 }

@@ -46,10 +46,17 @@ func (e *Env) Enrol() Node {
 // Ignite fetches an Ignition config, which makes a Machine.
 func (e *Env) Ignite() harness.Enrolment {
 	e.Helper()
-	enrolment, err := harness.Enrol(e.Context(), e.IgnitionURL)
+	c := http.DefaultClient
+	if e.stub != nil {
+		c = &http.Client{Transport: e.stub}
+	}
+	enrolment, err := harness.EnrolWith(e.Context(), c, e.IgnitionURL)
 	e.Must(err)
 	return enrolment
 }
+
+// UseJoinToken has Ignite present one from now on.
+func (e *Env) UseJoinToken() { e.stub = new(e.Stub()) }
 
 // Register sends the node's attestation key to the server at AKURL.
 func (e *Env) Register(n Node) error {
@@ -127,4 +134,12 @@ func (e *Env) Request(c *http.Client, method, url, body string) (int, string) {
 	e.Must(err)
 	defer resp.Body.Close()
 	return resp.StatusCode, string(fixture.Must(io.ReadAll(resp.Body)))
+}
+
+// Stub runs "tec ignition", and reads what it prints.
+func (e *Env) Stub(args ...string) harness.Stub {
+	e.Helper()
+	var out string
+	e.Await(func() (err error) { out, err = e.Tec(append([]string{"ignition"}, args...)...); return err })
+	return fixture.Must(harness.ParseStub([]byte(out)))
 }

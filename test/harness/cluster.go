@@ -18,7 +18,7 @@ import (
 	"github.com/tecoperator/tec-operator/internal/wire/pin"
 )
 
-// NewCluster is a cluster object whose servers are on free ports of a loopback address.
+// NewCluster is a cluster object for stock nodes, whose servers are on free ports of a loopback address.
 func NewCluster(namespace, host string) (*v1alpha1.TrustedExecutionCluster, error) {
 	ports, err := FreePorts(host, 3)
 	if err != nil {
@@ -27,6 +27,7 @@ func NewCluster(namespace, host string) (*v1alpha1.TrustedExecutionCluster, erro
 	return &v1alpha1.TrustedExecutionCluster{
 		ObjectMeta: metav1.ObjectMeta{Name: "trusted-execution-cluster", Namespace: namespace},
 		Spec: v1alpha1.TrustedExecutionClusterSpec{
+			Profile:        v1alpha1.ProfileStock,
 			TrusteeKbsPort: ports[0], RegisterServerPort: ports[1], AttestationKeyRegisterPort: ports[2],
 			PublicTrusteeAddr: Address(host, ports[0]), PublicAttestationKeyRegisterAddr: Address(host, ports[2]),
 		},

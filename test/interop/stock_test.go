@@ -146,3 +146,15 @@ func TestEachPinOpensTheOthersDiskUnderEitherBroker(t *testing.T) {
 		stock.bootAgent(goodBoot).opens()
 	}
 }
+
+// Such a cluster object is what upstream and the first release leave.
+func TestAStockNodeThatHadItsKeyGoesOnWithNoProfile(t *testing.T) {
+	e := newEnv(t, false)
+	e.useTrustee()
+	m := e.newMachine().installWithStock()
+	e.setSpec(`"profile":null`)
+	for _, next := range []func(){e.awaitSynced, e.useBuiltin, e.useTrustee} {
+		next()
+		m.bootStock(goodBoot).opens()
+	}
+}

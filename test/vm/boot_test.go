@@ -4,20 +4,18 @@ package vm
 
 import (
 	"crypto/rand"
-	"path/filepath"
 	"strings"
 	"testing"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
 	"github.com/tecoperator/tec-operator/test/fixture"
-	"github.com/tecoperator/tec-operator/test/harness"
 )
 
 func TestGRUB(t *testing.T) { testLife(t, grub{}) }
 func TestUKI(t *testing.T)  { testLife(t, uki{}) }
 
 // testLife takes one node through its life, a boot to each subtest. Any of them
-// can run with "enrol" alone before it.
+// can run with "enrol" alone before it, and the last with "update" too.
 func testLife(t *testing.T, way chain) {
 	t.Parallel()
 	c := newCluster(t)
@@ -29,8 +27,8 @@ func testLife(t *testing.T, way chain) {
 
 	enrolled := t.Run("enrol", func(t *testing.T) {
 		screen := n.boot(t, way.install(image, change{}), settings{
-			"register": "http://" + harness.Address(serversInGuest, c.spec.RegisterServerPort),
-			"data":     data, "luks-uuid": luksUUID, "root-uuid": rootUUID,
+			"pin-config": c.enrol(t).RawConfig, "sector-size": way.sectorSize(),
+			"data": data, "luks-uuid": luksUUID, "root-uuid": rootUUID,
 		})
 		// The agent may be refused once while its attestation key is being bound.
 		if result := screen.expect(`guest: (\w+)\r*\n`); result != "provisioned" {
@@ -68,7 +66,7 @@ func testLife(t *testing.T, way chain) {
 	})
 	// No backup is taken, so the new key is offered only for the sake of its recovery copy.
 	t.Run("rotation", func(t *testing.T) {
-		fixture.Must(harness.Run(t.Context(), nil, nil, filepath.Join(binDir, "tec"), "rotate", "--all", "--kubeconfig", cp.Kubeconfig, "-n", c.namespace))
+		fixture.Must(c.tec(t, "rotate", "--all"))
 		c.awaitMachine(t, func(status v1alpha1.MachineStatus) error {
 			return hasReason(status.Conditions, v1alpha1.KeyRotated, v1alpha1.ReasonAwaitingNode)
 		})
@@ -85,23 +83,35 @@ func testLife(t *testing.T, way chain) {
 	t.Run("changed command line", func(t *testing.T) {
 		isRefused(t, n.boot(t, way.install(image, change{argument: "init=/bin/sh"}), nil), v1alpha1.ReasonCommandLineNotAllowed)
 	})
-	t.Run("emergency shell", func(t *testing.T) {
+	t.Run("emergency", func(t *testing.T) {
 		screen := n.boot(t, way.install(image, change{}), settings{"emergency": "yes"})
+		screen.expect(stopped)
+		screen.enter("")
+		screen.enter("ask-again")
+		screen.expectEnd(`guest: |Control-D|# `)
+	})
+	if _, ok := way.(grub); ok {
+		testAttacks(t, c, n, image)
+	}
+	t.Run("unapproved kernel", func(t *testing.T) {
+		isRefused(t, n.boot(t, way.install(way.image(newSystem()), change{}), nil), v1alpha1.ReasonKernelNotApproved)
+	})
+	var updated files
+	t.Run("update", func(t *testing.T) {
+		reference := push(way.image(newSystem()))
+		c.approve(t, "new", reference)
+		updated = pull(reference)
+		readsData(t, updated, nil)
+		c.expectRelease(t, "new")
+	})
+	// The new system was built with a shell.
+	t.Run("emergency shell", func(t *testing.T) {
+		screen := n.boot(t, way.install(updated, change{}), settings{"emergency": "yes"})
 		screen.expect(`(Control-D to continue)`)
-		c.expectRelease(t, "old")
 		screen.enter("")
 		screen.expect(`(# )`)
 		screen.enter("ask-again")
 		isRefused(t, screen, v1alpha1.ReasonBootPhase)
 		screen.expectOutcome("guest: asking again exits 1")
-	})
-	t.Run("unapproved kernel", func(t *testing.T) {
-		isRefused(t, n.boot(t, way.install(way.image(newSystem()), change{}), nil), v1alpha1.ReasonKernelNotApproved)
-	})
-	t.Run("update", func(t *testing.T) {
-		reference := push(way.image(newSystem()))
-		c.approve(t, "new", reference)
-		readsData(t, pull(reference), nil)
-		c.expectRelease(t, "new")
 	})
 }

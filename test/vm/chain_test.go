@@ -4,10 +4,12 @@ package vm
 
 import (
 	"bytes"
+	"cmp"
 	"crypto/sha256"
 	"debug/pe"
 	"fmt"
 	"path/filepath"
+	"strings"
 
 	"github.com/tecoperator/tec-operator/test/fixture"
 )
@@ -24,6 +26,8 @@ const (
 type change struct {
 	initramfs bool
 	argument  string
+	// root, unless empty, is the UUID of the root to start instead.
+	root string
 }
 
 func (c change) apply(initramfs []byte, arguments string) ([]byte, string) {
@@ -33,13 +37,15 @@ func (c change) apply(initramfs []byte, arguments string) ([]byte, string) {
 	if c.argument != "" {
 		arguments += " " + c.argument
 	}
-	return initramfs, arguments
+	return initramfs, strings.Replace(arguments, rootUUID, cmp.Or(c.root, rootUUID), 1)
 }
 
 // chain is one way from the firmware to the kernel. Secure Boot is on in both.
 type chain interface {
 	// variables names OVMF's variable store, which holds the Secure Boot keys.
 	variables() string
+	// sectorSize is that of the encrypted volume, so that each usual one is tried.
+	sectorSize() string
 	// image lays a system out as an OS image does.
 	image(system) files
 	// install makes the EFI system partition from an image's files alone.
@@ -52,6 +58,8 @@ type chain interface {
 type grub struct{}
 
 func (grub) variables() string { return "OVMF_VARS_4M.ms.fd" }
+
+func (grub) sectorSize() string { return "512" }
 
 func (grub) image(s system) files {
 	modules := "usr/lib/modules/" + s.version
@@ -68,9 +76,12 @@ func (grub) install(image files, c change) files {
 	return files{
 		firmwareEntry:          image.find(fixture.ShimPath),
 		"EFI/BOOT/grubx64.efi": image.find(fixture.GRUBPath),
-		"EFI/debian/grub.cfg":  fmt.Appendf(nil, "linux /vmlinuz %s\ninitrd /initramfs.img\nboot\n", arguments),
-		"vmlinuz":              image.find("usr/lib/modules/*/vmlinuz"),
-		"initramfs.img":        initramfs,
+		// Like a distribution's, the configuration is in several files, which the agent must find and send.
+		"EFI/debian/grub.cfg": []byte("source /grub/settings.cfg\nsource /grub/entry.cfg\n"),
+		"grub/settings.cfg":   []byte("set timeout=0\n"),
+		"grub/entry.cfg":      fmt.Appendf(nil, "linux /vmlinuz %s\ninitrd /initramfs.img\nboot\n", arguments),
+		"vmlinuz":             image.find("usr/lib/modules/*/vmlinuz"),
+		"initramfs.img":       initramfs,
 	}
 }
 
@@ -86,6 +97,8 @@ const (
 )
 
 func (uki) variables() string { return "OVMF_VARS_4M.snakeoil.fd" }
+
+func (uki) sectorSize() string { return "4096" }
 
 func (uki) image(s system) files {
 	return files{

@@ -3,13 +3,12 @@
 package vm
 
 import (
+	"crypto/rand"
 	"fmt"
 	"path/filepath"
 	"strings"
 	"testing"
 
-	"filippo.io/age"
-	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -25,45 +24,44 @@ const (
 	serversInGuest = "10.0.2.100"
 )
 
-// cluster is a namespace with an operator, the default boot policy and a recovery recipient.
+// cluster is a namespace as "tec init" sets it up, with an operator.
 type cluster struct {
-	namespace string
-	spec      v1alpha1.TrustedExecutionClusterSpec
-	// identity is the file that belongs to that recipient.
-	identity string
+	namespace, identity, log string
+	// ports are the broker's, the registration server's and the key registration server's.
+	ports []int32
+	stub  harness.Stub
 }
 
 func newCluster(t *testing.T) *cluster {
-	namespace := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{GenerateName: "vm-"}}
-	fixture.Check(cp.Client.Create(t.Context(), namespace))
-	object := fixture.Must(harness.NewCluster(namespace.Name, loopback))
-	object.Spec.PublicTrusteeAddr = harness.Address(serversInGuest, object.Spec.TrusteeKbsPort)
-	object.Spec.PublicAttestationKeyRegisterAddr = harness.Address(serversInGuest, object.Spec.AttestationKeyRegisterPort)
-	identity := fixture.Must(age.GenerateX25519Identity())
-	object.Spec.Recovery.Recipients = []string{identity.Recipient().String()}
-	fixture.Check(cp.Client.Create(t.Context(), object))
-
-	log := filepath.Join(scratch(), "operator.log")
-	operator := fixture.Must(harness.StartProcess(log, nil, filepath.Join(binDir, "tec"),
-		"operator", "--embedded", "--listen-host", loopback, "--kubeconfig", cp.Kubeconfig, "-n", namespace.Name))
+	dir := scratch()
+	c := &cluster{
+		namespace: "vm-" + strings.ToLower(rand.Text()[:8]), identity: filepath.Join(dir, "identity.txt"), log: filepath.Join(dir, "operator.log"),
+		ports: fixture.Must(harness.FreePorts(loopback, 3)),
+	}
+	fixture.Must(c.tec(t, "init", "--embedded", "--address", serversInGuest, "--identity", c.identity, "--ports", fmt.Sprintf("%d,%d,%d", c.ports[0], c.ports[1], c.ports[2])))
+	operator := fixture.Must(harness.StartProcess(c.log, nil, filepath.Join(binDir, "tec"),
+		"operator", "--embedded", "--listen-host", loopback, "--kubeconfig", cp.Kubeconfig, "-n", c.namespace))
 	t.Cleanup(func() {
 		operator.Kill()
 		if t.Failed() {
-			t.Logf("The operator's log:\n%s", read(log))
+			t.Logf("The operator's log:\n%s", read(c.log))
 		}
 	})
-	c := &cluster{namespace.Name, object.Spec, write(scratch(), "identity.txt", []byte(identity.String()))}
-	for _, port := range c.ports() {
-		patience.Await(t, func() error {
-			_, err := harness.Get(t.Context(), "http://"+harness.Address(loopback, port)+"/readyz")
-			return err
-		})
-	}
+	var config []byte
+	patience.Await(t, func() (err error) { config, err = c.tec(t, "ignition"); return err })
+	c.stub = fixture.Must(harness.ParseStub(config))
+	c.stub.Via = harness.Address(loopback, c.ports[1])
 	return c
 }
 
-func (c *cluster) ports() []int32 {
-	return []int32{c.spec.TrusteeKbsPort, c.spec.RegisterServerPort, c.spec.AttestationKeyRegisterPort}
+func (c *cluster) tec(t *testing.T, args ...string) ([]byte, error) {
+	return harness.Run(t.Context(), nil, nil, filepath.Join(binDir, "tec"), append(args, "--kubeconfig", cp.Kubeconfig, "-n", c.namespace)...)
+}
+
+// enrol fetches the pin's config, as Ignition would.
+func (c *cluster) enrol(t *testing.T) (enrolment harness.Enrolment) {
+	patience.Await(t, func() (err error) { enrolment, err = c.stub.Enrol(t.Context()); return err })
+	return enrolment
 }
 
 func (c *cluster) approve(t *testing.T, name, reference string) {

@@ -67,6 +67,15 @@ func (c *console) expect(pattern string) string {
 	}
 }
 
+// expectEnd reads on until the guest has stopped, and fails if a pattern matches what is left.
+func (c *console) expectEnd(without string) {
+	c.t.Helper()
+	c.seen.Write(fixture.Must(io.ReadAll(c.screen)))
+	if found := regexp.MustCompile(without).FindString(c.seen.String()[c.matched:]); found != "" {
+		c.t.Errorf("The console shows %q.", found)
+	}
+}
+
 // outcome is the next line that says how the boot ends: the guest's own, or a refusal.
 func (c *console) outcome() string {
 	c.t.Helper()

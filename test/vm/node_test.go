@@ -18,10 +18,12 @@ const ovmf = "/usr/share/OVMF"
 type node struct {
 	dir   string
 	ports []int32
+	// attached, unless empty, is the file of a second disk.
+	attached string
 }
 
 func newNode(c *cluster, variables string) *node {
-	n := &node{scratch(), c.ports()}
+	n := &node{dir: scratch(), ports: c.ports}
 	write(n.dir, "vars.fd", read(ovmf, variables))
 	fixture.Check(os.Truncate(write(n.dir, "root.img", nil), 64<<20))
 	fixture.Check(os.Symlink(busybox(), filepath.Join(n.dir, "nc")))
@@ -59,7 +61,10 @@ func (n *node) boot(t *testing.T, esp files, given settings) *console {
 		"-netdev", network, "-device", "virtio-net-pci,netdev=net,romfile=",
 	}
 	for name, value := range given {
-		args = append(args, "-fw_cfg", "name=opt/test/"+name+",string="+value)
+		args = append(args, "-fw_cfg", "name=opt/test/"+name+",file="+write(t.TempDir(), name, []byte(value)))
+	}
+	if n.attached != "" {
+		args = append(args, "-drive", "if=none,id=other,format=raw,file="+n.attached, "-device", "virtio-blk-pci,drive=other,serial=other")
 	}
 	return startQEMU(t, n.dir, args)
 }

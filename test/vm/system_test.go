@@ -20,8 +20,9 @@ type system struct {
 }
 
 var (
-	oldSystem = sync.OnceValue(func() system { return buildSystem(0) })
-	newSystem = sync.OnceValue(func() system { return buildSystem(1) })
+	oldSystem = sync.OnceValue(func() system { return buildSystem(0, "") })
+	// newSystem is built for debugging.
+	newSystem = sync.OnceValue(func() system { return buildSystem(1, "tec_agent_allow_shell=yes") })
 )
 
 // buildRoot is a copy of the guest root, with the agent and its module where docs/nodes.md puts them.
@@ -34,10 +35,16 @@ var buildRoot = sync.OnceValue(func() string {
 	return root
 })
 
+// building guards the root's dracut config.
+var building sync.Mutex
+
 func guestFile(name string) string { return filepath.Join(fixture.Root(), "test/vm/guest", name) }
 
-func buildSystem(index int) system {
+func buildSystem(index int, dracutConfig string) system {
 	root := buildRoot()
+	building.Lock()
+	defer building.Unlock()
+	write(root, "etc/dracut.conf.d/tec-agent.conf", []byte(dracutConfig+"\n"))
 	kernel := fixture.Must(filepath.Glob(filepath.Join(root, "boot/vmlinuz-*")))[index]
 	version := strings.TrimPrefix(filepath.Base(kernel), "vmlinuz-")
 	command("unshare", "--map-root-user", "--mount", guestFile("dracut.sh"), root, version)

@@ -40,8 +40,7 @@ backups:
 cluster:
   create: false
   name: trusted-execution-cluster
-  # Passed on as it is; see "kubectl explain tecluster.spec". For a new cluster,
-  # managedTLS is true unless you set it.
+  # Passed on as it is; see "kubectl explain tecluster.spec". "tec init --print helm" prints one.
   spec: {}
 
 crds:

@@ -89,6 +89,11 @@ spec:
                 maxItems: 16
                 type: array
                 x-kubernetes-list-type: atomic
+              trustLabel:
+                description: |-
+                  Approve the image although it cannot vouch for its initramfs, as when it has only a label.
+                  Whoever writes the boot partition of a node that boots it can then have that node's key.
+                type: boolean
             required:
             - image
             type: object
@@ -230,6 +235,15 @@ spec:
                           description: shim, as PCR 4 records it.
                           pattern: ^[0-9a-f]{64}$
                           type: string
+                        signers:
+                          description: The SHA-256 of each certificate that the loaders
+                            are signed with, or that is built into shim.
+                          items:
+                            description: Digest is a SHA-256 in lower-case hex.
+                            pattern: ^[0-9a-f]{64}$
+                            type: string
+                          type: array
+                          x-kubernetes-list-type: atomic
                         systemdBoot:
                           description: systemd-boot, as PCR 4 records it.
                           pattern: ^[0-9a-f]{64}$
@@ -292,6 +306,15 @@ spec:
                             - digest
                             - name
                             type: object
+                          type: array
+                          x-kubernetes-list-type: atomic
+                        signers:
+                          description: The SHA-256 of each certificate that it is
+                            signed with.
+                          items:
+                            description: Digest is a SHA-256 in lower-case hex.
+                            pattern: ^[0-9a-f]{64}$
+                            type: string
                           type: array
                           x-kubernetes-list-type: atomic
                         stub:
@@ -362,6 +385,12 @@ spec:
               source:
                 description: 'Where the measurements came from: Label, Layers, LabelAndLayers
                   or Inherited.'
+                type: string
+              standing:
+                description: |-
+                  For an image that cannot vouch for its initramfs: Withheld while it needs spec.trustLabel,
+                  and Provisional while it is approved only for that, or for want of a cluster object.
+                  Inherited while one that an earlier operator approved is measured again.
                 type: string
             type: object
         required:

@@ -43,9 +43,8 @@ spec:
     schema:
       openAPIV3Schema:
         description: |-
-          AttestationKey is the public half of the key that a node's TPM signs quotes
-          with. Deleting it stops that node's attestations until the same key is
-          registered again; it does not free the Machine for another key.
+          AttestationKey is the public half of the key that a node's TPM signs quotes with. Deleting it stops that
+          node's attestations until an administrator approves it again; it does not free the Machine for another key.
         properties:
           apiVersion:
             description: |-
@@ -70,12 +69,14 @@ spec:
             properties:
               claim:
                 description: |-
-                  Vouched if you created the key, or it is bound. A key that a node filed is Early while it
-                  waits, and Contested once its Machine has turned it away. The operator adds it if it is missing.
+                  Vouched if you created the key, or it is bound. A key that a node filed is Early while it waits, Contested
+                  once its Machine has turned it away, and Revoked if you had deleted it. The operator adds it if it is
+                  missing.
                 enum:
                 - Vouched
                 - Early
                 - Contested
+                - Revoked
                 type: string
               endorsement:
                 description: What the registration server learned of the key's TPM.

@@ -122,6 +122,57 @@ spec:
                     required:
                     - fingerprint
                     type: object
+                  new:
+                    description: True until the disk key first leaves the cluster.
+                      The defaults of the boot policy apply until then.
+                    type: boolean
+                  proven:
+                    description: The most that the node has proven of a boot. One
+                      that proves less is refused.
+                    properties:
+                      firstBoot:
+                        description: The one boot in which it may run Ignition, until
+                          a later boot gets the key.
+                        type: string
+                      grubFiles:
+                        description: Nothing that GRUB read before the kernel could
+                          have been another kernel and initramfs.
+                        type: boolean
+                      initramfs:
+                        description: An image has vouched for its initramfs.
+                        type: boolean
+                      secureBoot:
+                        description: An event log has shown Secure Boot to be on.
+                        type: boolean
+                      signers:
+                        description: |-
+                          The Secure Boot signers of its first boot, and of the approved images that it has booted since.
+                          Unset, they are not known yet.
+                        items:
+                          description: Digest is a SHA-256 in lower-case hex.
+                          pattern: ^[0-9a-f]{64}$
+                          type: string
+                        type: array
+                        x-kubernetes-list-type: atomic
+                      uki:
+                        description: The node has booted a UKI.
+                        type: boolean
+                    type: object
+                  revoked:
+                    description: While true, nobody gets the disk key. "tec revoke
+                      --machine" sets it.
+                    type: boolean
+                  scheme:
+                    description: How the node reaches the broker. The operator adds
+                      it if it is missing.
+                    enum:
+                    - http
+                    - https
+                    type: string
+                  token:
+                    description: The join token that the node enrolled with.
+                    pattern: ^[a-z2-7]{8}$
+                    type: string
                   vtpm:
                     description: |-
                       The confidential VM's vTPM that alone gets the disk key, or none to shut every key out.
@@ -292,6 +343,7 @@ spec:
                         type: string
                       measurement:
                         description: Its launch measurement.
+                        maxLength: 128
                         pattern: ^\s*(sha384:|0x)?[0-9a-fA-F]{96}\s*$
                         type: string
                       migratable:
@@ -384,6 +436,9 @@ spec:
                         description: Why the commands do not show what was started.
                         type: string
                     type: object
+                  id:
+                    description: Tells this boot from the TPM's others.
+                    type: string
                   loadOptions:
                     description: The command lines that were handed to a UKI, from
                       PCR 12.
@@ -421,6 +476,35 @@ spec:
                       required:
                       - pcr
                       - value
+                      type: object
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  plainFiles:
+                    description: The files in PCR 9 whose content the node has shown
+                      to be text or a font.
+                    items:
+                      description: Digest is a SHA-256 in lower-case hex.
+                      pattern: ^[0-9a-f]{64}$
+                      type: string
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  signers:
+                    description: Who vouched for code, from PCR 7.
+                    items:
+                      description: |-
+                        BootSigner is an entry of db, or of one of shim's lists, that Secure Boot has used. An event
+                        that cannot be read counts as one too.
+                      properties:
+                        key:
+                          description: The SHA-256 of its certificate or hash, or
+                            else the event's digest.
+                          pattern: ^[0-9a-f]{64}$
+                          type: string
+                        shim:
+                          description: Whether it is shim's.
+                          type: boolean
+                      required:
+                      - key
                       type: object
                     type: array
                     x-kubernetes-list-type: atomic
@@ -491,6 +575,16 @@ spec:
         required:
         - spec
         type: object
+        x-kubernetes-validations:
+        - message: status.binding changes only to the key in spec.attestationKeyFingerprint;
+            use tec approve --key
+          rule: '!has(oldSelf.status) || !has(oldSelf.status.binding) || (has(self.status)
+            && has(self.status.binding) && (self.status.binding.fingerprint == oldSelf.status.binding.fingerprint
+            ? (!has(oldSelf.status.binding.ek) || (has(self.status.binding.ek) &&
+            self.status.binding.ek == oldSelf.status.binding.ek)) && (!has(oldSelf.status.binding.publicKey)
+            || (has(self.status.binding.publicKey) && self.status.binding.publicKey
+            == oldSelf.status.binding.publicKey)) : has(self.spec.attestationKeyFingerprint)
+            && self.spec.attestationKeyFingerprint == self.status.binding.fingerprint))'
     served: true
     storage: true
     subresources:

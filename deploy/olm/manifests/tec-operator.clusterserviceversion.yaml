@@ -19,7 +19,8 @@ metadata:
           "metadata": {"name": "trusted-execution-cluster"},
           "spec": {
             "publicTrusteeAddr": "kbs.example.com:8080",
-            "publicAttestationKeyRegisterAddr": "register-ak.example.com:8001"
+            "publicAttestationKeyRegisterAddr": "register-ak.example.com:8001",
+            "recovery": {"recipients": ["age1yourpublickey"]}
           }
         },
         {
@@ -81,8 +82,8 @@ spec:
       name: approvedimages.trusted-execution-clusters.io
       version: v1alpha1
     - description: AttestationKey is the public half of the key that a node's TPM signs
-        quotes with. Deleting it stops that node's attestations until the same key is
-        registered again; it does not free the Machine for another key.
+        quotes with. Deleting it stops that node's attestations until an administrator
+        approves it again; it does not free the Machine for another key.
       displayName: AttestationKey
       kind: AttestationKey
       name: attestationkeys.trusted-execution-clusters.io
@@ -316,6 +317,15 @@ spec:
           - events
           verbs:
           - create
+        - apiGroups:
+          - ""
+          resourceNames:
+          - tec-join-tokens
+          resources:
+          - configmaps
+          verbs:
+          - get
+          - patch
         serviceAccountName: tec-broker
       - rules:
         - apiGroups:
@@ -340,6 +350,14 @@ spec:
           - create
           - list
           - watch
+        - apiGroups:
+          - ""
+          resourceNames:
+          - tec-join-tokens
+          resources:
+          - configmaps
+          verbs:
+          - get
         serviceAccountName: tec-register-server
       - rules:
         - apiGroups:
@@ -387,4 +405,13 @@ spec:
           - secrets
           verbs:
           - get
+        - apiGroups:
+          - ""
+          resourceNames:
+          - tec-join-tokens
+          resources:
+          - configmaps
+          verbs:
+          - get
+          - patch
         serviceAccountName: tec-attestation-key-register

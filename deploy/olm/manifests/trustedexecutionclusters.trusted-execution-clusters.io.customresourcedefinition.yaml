@@ -62,7 +62,7 @@ spec:
           spec:
             description: |-
               TrustedExecutionClusterSpec says where nodes reach the servers. A node keeps
-              the broker's address, scheme and CA in its LUKS header for life, so addresses,
+              the broker's address and CA in its LUKS header, so addresses,
               ports and Secret names never change once set.
             properties:
               attestationKeyRegisterImage:
@@ -153,6 +153,7 @@ spec:
                               description: |-
                                 LaunchMeasurement is a SHA-384 in hex, in either case: an SNP report's
                                 MEASUREMENT or a TD quote's MRTD. It identifies the paravisor that runs the vTPM.
+                              maxLength: 128
                               pattern: ^\s*(sha384:|0x)?[0-9a-fA-F]{96}\s*$
                               type: string
                             maxItems: 256
@@ -160,8 +161,8 @@ spec:
                             x-kubernetes-list-type: atomic
                           minimumTCB:
                             description: |-
-                              The oldest firmware for each product. If there are any, a product that is not
-                              listed is refused.
+                              The oldest firmware for each product. A product that is not listed is refused. With none, no launch
+                              measurement can be added, and no new Machine gets its key.
                             items:
                               description: SNPTCB holds the patch levels of an AMD
                                 platform.
@@ -241,6 +242,7 @@ spec:
                               description: |-
                                 LaunchMeasurement is a SHA-384 in hex, in either case: an SNP report's
                                 MEASUREMENT or a TD quote's MRTD. It identifies the paravisor that runs the vTPM.
+                              maxLength: 128
                               pattern: ^\s*(sha384:|0x)?[0-9a-fA-F]{96}\s*$
                               type: string
                             maxItems: 256
@@ -269,8 +271,8 @@ spec:
                     x-kubernetes-list-type: atomic
                   grubFiles:
                     description: |-
-                      If there are any, GRUB may read only these files before the kernel: its
-                      configuration, by SHA-256. It takes an event log to show them.
+                      If there are any, GRUB may read only these files before the kernel, by SHA-256. Otherwise it may read text
+                      and small fonts. It takes an event log to show them.
                     items:
                       description: |-
                         TypedDigest is a SHA-256 in hex as a person may type it: in either case, with or
@@ -392,19 +394,32 @@ spec:
                     type: boolean
                   requireEventLog:
                     description: |-
-                      Refuse a node that sends no event log, and a boot whose initramfs no approved
-                      image can vouch for. Only tec-agent sends a log.
+                      Refuse a node that sends no event log, and a boot whose initramfs no approved image can vouch for. Only
+                      tec-agent sends a log. Unset, this holds for new Machines, unless the profile is Stock.
                     type: boolean
                   requireSecureBoot:
                     description: |-
-                      Refuse a node unless its event log, or a pinned platform, proves that Secure
-                      Boot is on.
+                      Refuse a node unless its event log, or a pinned platform, proves that Secure Boot is on. Unset, this holds
+                      for new Machines, unless the profile is Stock.
                     type: boolean
                   requireUKI:
                     description: |-
                       Refuse a node that boots through GRUB's linux command, so that a fleet of UKIs
                       cannot be booted by that weaker chain.
                     type: boolean
+                  signers:
+                    description: |-
+                      Secure Boot signers that may vouch for code on any Machine, beside those of its image and of its
+                      own first boot, by the SHA-256 of each certificate. "tec approve --signer" adds one.
+                    items:
+                      description: |-
+                        TypedDigest is a SHA-256 in hex as a person may type it: in either case, with or
+                        without "sha256:" or "0x" before it.
+                      pattern: ^\s*(sha256:|0x)?[0-9a-fA-F]{64}\s*$
+                      type: string
+                    maxItems: 256
+                    type: array
+                    x-kubernetes-list-type: atomic
                   ukiExtensions:
                     description: |-
                       What a UKI may take from its boot partition: add-ons, credentials and
@@ -450,18 +465,25 @@ spec:
                     x-kubernetes-list-type: atomic
                   endorsementCAs:
                     description: |-
-                      The TPM makers' certificate authorities, as PEM, one or more in each entry.
-                      Every certificate here is trusted as a root.
+                      The TPM makers' certificate authorities, as PEM, one or more in each entry. Every certificate here is
+                      trusted as a root. A maker vouches for strangers' TPMs too, so such a node also needs a join token.
                     items:
                       type: string
                     maxItems: 256
                     type: array
                     x-kubernetes-list-type: atomic
+                  maxMachines:
+                    description: While there are this many Machines, no node can enrol.
+                      Defaults to 20000.
+                    format: int32
+                    minimum: 1
+                    type: integer
                   mode:
                     description: |-
-                      FirstUse, the default, suits stock nodes. Endorsed needs tec-agent. In
-                      Manual, every key waits for "tec approve --key".
+                      Token, the default, needs a join token from "tec ignition". FirstUse, the default with the profile Stock,
+                      admits anyone. Endorsed needs tec-agent. In Manual, every key waits for "tec approve --key".
                     enum:
+                    - Token
                     - FirstUse
                     - Endorsed
                     - Manual
@@ -547,13 +569,20 @@ spec:
                 type: string
               managedTLS:
                 description: |-
-                  Serve TLS under a CA that the operator makes, in the Secret tec-ca, wherever no
-                  Secret is named above. Nodes keep that CA for life, so it is as precious as a
-                  disk key, and this can be set only at creation.
+                  Serve TLS under a CA that the operator makes, in the Secret tec-ca, wherever no Secret is named above. Nodes
+                  keep that CA, so it is as precious as a disk key. Unset, it is on, but not with the profile Stock, nor for
+                  Trustee as the broker. After a change, the built-in broker serves each scheme that a Machine uses.
                 type: boolean
               pcrsComputeImage:
                 description: Ignored. RELATED_IMAGE_COMPUTE_PCRS on the operator chooses
                   that image.
+                type: string
+              profile:
+                description: |-
+                  Stock gives unset fields the meaning that upstream's nodes need: no TLS, no join token, no event
+                  log, no proof of Secure Boot, no recovery recipient, and a label is enough for an image.
+                enum:
+                - Stock
                 type: string
               publicAttestationKeyRegisterAddr:
                 description: |-
@@ -728,12 +757,17 @@ spec:
                 || !has(self.bootPolicy.requireSecureBoot) || !self.bootPolicy.requireSecureBoot
                 || (has(self.bootPolicy.platforms) && size(self.bootPolicy.platforms)
                 > 0)'
-            - message: managedTLS must be set at creation
-              rule: (has(oldSelf.managedTLS) && oldSelf.managedTLS) == (has(self.managedTLS)
-                && self.managedTLS)
             - message: Only the built-in broker can enforce bootPolicy.requireConfidentialVM
               rule: '!has(self.keyBroker) || self.keyBroker != ''Trustee'' || !has(self.bootPolicy)
                 || !has(self.bootPolicy.requireConfidentialVM) || !self.bootPolicy.requireConfidentialVM'
+            - message: A new SEV-SNP launch measurement needs bootPolicy.confidentialVMs.snp.minimumTCB
+              rule: size(self.?bootPolicy.confidentialVMs.snp.minimumTCB.orValue([]))
+                > 0 || !has(self.bootPolicy) || !has(self.bootPolicy.confidentialVMs)
+                || !has(self.bootPolicy.confidentialVMs.snp) || !has(self.bootPolicy.confidentialVMs.snp.launchMeasurements)
+                || (has(oldSelf.bootPolicy) && has(oldSelf.bootPolicy.confidentialVMs)
+                && has(oldSelf.bootPolicy.confidentialVMs.snp) && has(oldSelf.bootPolicy.confidentialVMs.snp.launchMeasurements)
+                && self.bootPolicy.confidentialVMs.snp.launchMeasurements.all(m, m
+                in oldSelf.bootPolicy.confidentialVMs.snp.launchMeasurements))
           status:
             description: TrustedExecutionClusterStatus is written by the operator.
             properties:
@@ -741,6 +775,19 @@ spec:
                 description: The key that signs this cluster's backups. Name it beside
                   your age identity.
                 type: string
+              bannedEKs:
+                description: |-
+                  The endorsement keys that "tec revoke --ek" has banned. They are here so that applying the
+                  object's manifest again does not lift a ban.
+                items:
+                  description: |-
+                    Fingerprint is "sha256:" and the hex SHA-256 of a public key's DER
+                    SubjectPublicKeyInfo.
+                  pattern: ^sha256:[0-9a-f]{64}$
+                  type: string
+                maxItems: 10000
+                type: array
+                x-kubernetes-list-type: set
               caFingerprint:
                 description: The key of the CA of managed TLS. Once it is set, no
                   other CA is made or used.
@@ -748,7 +795,7 @@ spec:
                 type: string
               conditions:
                 description: |-
-                  Installed, KnownTrusteeAddress, UpToDate and Hardened; with a Trustee, also
+                  Installed, KnownTrusteeAddress, Enrolling, UpToDate and Hardened; with a Trustee, also
                   TrusteeSynced and TrusteeServesAll; with automatic backups, BackedUp.
                 items:
                   description: Condition contains details for one aspect of the current

@@ -62,9 +62,8 @@ type labelEvent struct {
 	Hash string `json:"hash"`
 }
 
-// ParseLabel reads a label, or an entry of image-pcrs, and checks that each
-// register's events give its value. It keeps PCR 4, 11 and 14: the others depend
-// on the platform, which a label cannot know.
+// ParseLabel reads a label, or an entry of image-pcrs, and checks that each register's events give its value.
+// It keeps PCR 4, 11, 12 and 14: the others depend on the platform, which a label cannot know.
 func ParseLabel(label []byte) (*v1alpha1.Measurements, error) {
 	if len(label) > maxLabelSize {
 		return nil, fmt.Errorf("it has %d bytes; the limit is %d", len(label), maxLabelSize)
@@ -143,7 +142,7 @@ func fromRegisters(registers map[int32][]Digest) *v1alpha1.Measurements {
 		}
 	}
 	var verbatim v1alpha1.VerbatimBoot
-	for _, id := range []int32{4, 11, 14} {
+	for _, id := range []int32{4, 11, 12, 14} {
 		if events := registers[id]; events != nil {
 			verbatim.PCRs = append(verbatim.PCRs, v1alpha1.PCREvents{PCR: id, Events: events})
 		}

@@ -55,7 +55,7 @@ func loaderSets(files Files) ([]v1alpha1.Loaders, error) {
 
 	var forKernel, forUKI []v1alpha1.Loaders
 	for _, manager := range managers {
-		forUKI = appendNew(forUKI, v1alpha1.Loaders{SystemdBoot: manager.Authenticode})
+		forUKI = appendNew(forUKI, v1alpha1.Loaders{SystemdBoot: manager.Authenticode, Signers: manager.signers()})
 	}
 	for i, pe := range shims {
 		s, err := parseShim(pe)
@@ -63,6 +63,7 @@ func loaderSets(files Files) ([]v1alpha1.Loaders, error) {
 			return nil, fmt.Errorf("%q is not a usable shim: %w", files.Shims[i].Path, err)
 		}
 		alone := s.loaders(pe.Authenticode)
+		alone.Signers = appendNew(alone.Signers, pe.signers()...)
 		if len(files.UKIs) > 0 {
 			forUKI = appendNew(forUKI, alone)
 		}

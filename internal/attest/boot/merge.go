@@ -18,9 +18,7 @@ func Merge(all ...*v1alpha1.Measurements) *v1alpha1.Measurements {
 	return merged
 }
 
-// Complete adds what an image's files give to what its label says. Where both
-// describe one part, the fuller description replaces the label's, which would
-// otherwise let through what the files rule out.
+// Complete gives what an image's files say, and of its label only what they leave out.
 func Complete(label, files *v1alpha1.Measurements) *v1alpha1.Measurements {
 	rest := label.DeepCopy()
 	for i, l := range rest.Loaders {
@@ -34,23 +32,32 @@ func Complete(label, files *v1alpha1.Measurements) *v1alpha1.Measurements {
 		}
 	}
 	// A label names no program, so it may have taken a UKI's chain for GRUB's.
-	ofUKI := func(d Digest) bool {
-		return slices.ContainsFunc(files.UKIs, func(u v1alpha1.UKI) bool { return u.Digest == d }) ||
-			slices.ContainsFunc(files.Loaders, func(l v1alpha1.Loaders) bool { return l.SystemdBoot == d })
+	rest.Loaders = slices.DeleteFunc(rest.Loaders, func(l v1alpha1.Loaders) bool {
+		return slices.ContainsFunc(files.UKIs, func(u v1alpha1.UKI) bool { return u.Digest == l.GRUB })
+	})
+	return Overruled(Merge(rest, files))
+}
+
+// Overruled drops what only a label says, wherever files give a part of the same kind. An image
+// inherits its base's label, whose kernel it may have replaced.
+func Overruled(m *v1alpha1.Measurements) *v1alpha1.Measurements {
+	labelledKernel := func(k v1alpha1.Kernel) bool { return k.File == "" }
+	labelledLoaders := func(l v1alpha1.Loaders) bool { return l.SystemdBoot == "" && len(l.SBATLevels)+len(l.VendorKeys) == 0 }
+	kernels, loaders := slices.DeleteFunc(slices.Clone(m.Kernels), labelledKernel), slices.DeleteFunc(slices.Clone(m.Loaders), labelledLoaders)
+	kept := *m
+	if len(kernels)+len(m.UKIs) > 0 {
+		kept.Kernels, kept.Verbatim = kernels, nil
 	}
-	rest.Loaders = slices.DeleteFunc(rest.Loaders, func(l v1alpha1.Loaders) bool { return l.GRUB != "" && ofUKI(l.GRUB) })
-	rest.Kernels = slices.DeleteFunc(rest.Kernels, func(k v1alpha1.Kernel) bool {
-		return ofUKI(k.Digest) || slices.ContainsFunc(files.Kernels, func(full v1alpha1.Kernel) bool { return full.Digest == k.Digest })
-	})
-	rest.Verbatim = slices.DeleteFunc(rest.Verbatim, func(v v1alpha1.VerbatimBoot) bool {
-		return slices.ContainsFunc(Routes(files), func(r Route) bool {
-			return slices.ContainsFunc(r.Sequences(), func(s []Event) bool {
-				labelled := slices.DeleteFunc(slices.Clone(VerbatimEvents(v, 4)), IsMarker)
-				return slices.Equal(labelled, Digests(s))
-			})
-		})
-	})
-	return Merge(rest, files)
+	if len(loaders) > 0 {
+		kept.Loaders = loaders
+	}
+	return &kept
+}
+
+// Vouches reports whether the image gives the initramfs of any kernel that it has.
+func Vouches(m *v1alpha1.Measurements) bool {
+	return slices.ContainsFunc(m.Kernels, func(k v1alpha1.Kernel) bool { return k.Initramfs != "" }) ||
+		slices.ContainsFunc(m.UKIs, func(u v1alpha1.UKI) bool { return SectionDigest(u, InitrdSection) != "" })
 }
 
 // WithoutStrayKernels drops the kernel that an image's UKI was built from: any kernel

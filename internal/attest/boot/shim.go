@@ -129,7 +129,7 @@ func (s *shim) loaders(digest Digest) v1alpha1.Loaders {
 		l.SBATLevels = appendNew(l.SBATLevels, sbatEvent(level))
 	}
 	for _, key := range s.keys[:min(len(s.keys), maxVendorKeys)] {
-		l.VendorKeys = append(l.VendorKeys, key.event)
+		l.VendorKeys, l.Signers = append(l.VendorKeys, key.event), append(l.Signers, Sum(key.data()))
 	}
 	return l
 }

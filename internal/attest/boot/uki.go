@@ -48,7 +48,7 @@ func measureUKI(file File) (v1alpha1.UKI, error) {
 	if err != nil {
 		return v1alpha1.UKI{}, err
 	}
-	uki := v1alpha1.UKI{Name: path.Base(file.Path), Digest: pe.Authenticode, Stub: stubVersion(pe)}
+	uki := v1alpha1.UKI{Name: path.Base(file.Path), Digest: pe.Authenticode, Stub: stubVersion(pe), Signers: pe.signers()}
 	// A stub that does not give its version is taken for the newest.
 	measures := func(since int32) bool { return uki.Stub == 0 || uki.Stub >= since }
 	if !measures(oldestStub) {

@@ -1,34 +1,20 @@
 package evidence
 
 import (
-	"crypto/sha256"
-	"encoding/binary"
-	"errors"
-	"fmt"
-
-	"github.com/google/go-tpm/tpm2"
-
 	"github.com/tecoperator/tec-operator/internal/attest/boot"
-	"github.com/tecoperator/tec-operator/internal/wire/kbs"
+	"github.com/tecoperator/tec-operator/internal/wire/eventlog"
 )
 
-const (
-	// noAction is the type of an event that is logged and not extended.
-	noAction      = 3
-	specID        = "Spec ID Event03\x00"
-	maxAlgorithms = 16
-)
+// Log is a firmware event log, unverified.
+type Log struct{ events eventlog.Log }
 
-// Log is a firmware event log, unverified. It keeps no event's type: nothing
-// authenticates one.
-type Log struct {
-	events [kbs.PCRCount][]logEvent
-}
-
-type logEvent struct {
-	digest boot.Digest
-	// data counts only where it can be shown to hash to the digest.
-	data []byte
+// ParseLog reads one.
+func ParseLog(raw []byte) (*Log, error) {
+	events, err := eventlog.Parse(raw)
+	if err != nil {
+		return nil, err
+	}
+	return &Log{*events}, nil
 }
 
 // PCR is the value that the log claims for a register, for when there is no quote.
@@ -37,113 +23,7 @@ func (l *Log) PCR(index int32) boot.Digest { return boot.Replay(l.digests(index)
 func (l *Log) digests(index int32) []boot.Digest {
 	var digests []boot.Digest
 	for _, event := range l.events[index] {
-		digests = append(digests, event.digest)
+		digests = append(digests, boot.FromBytes(event.Digest))
 	}
 	return digests
-}
-
-// logReader reads little-endian fields. Once it runs out it gives zeros, and says so.
-type logReader struct {
-	rest  []byte
-	short bool
-}
-
-func (r *logReader) bytes(n uint32) []byte {
-	if r.short = r.short || uint64(n) > uint64(len(r.rest)); r.short {
-		return make([]byte, min(n, sha256.Size))
-	}
-	taken := r.rest[:n]
-	r.rest = r.rest[n:]
-	return taken
-}
-
-func (r *logReader) uint16() uint16 { return binary.LittleEndian.Uint16(r.bytes(2)) }
-func (r *logReader) uint32() uint32 { return binary.LittleEndian.Uint32(r.bytes(4)) }
-
-// ParseLog reads the SHA-256 bank of a TCG PC Client log in its crypto-agile form,
-// as Linux gives it in binary_bios_measurements.
-//
-// It is written by hand so that an error says at which event and byte a log breaks, which is
-// all that an administrator has to go on. A fuzz test compares it with an independent parser.
-func ParseLog(raw []byte) (*Log, error) {
-	switch {
-	case len(raw) == 0:
-		return nil, errors.New("it is empty")
-	case len(raw) > kbs.MaxEventLog:
-		return nil, fmt.Errorf("it exceeds the limit of %d KiB", kbs.MaxEventLog>>10)
-	}
-	r := &logReader{rest: raw}
-	sizes, err := readLogHeader(r)
-	if err != nil {
-		return nil, err
-	}
-	log := &Log{}
-	// A copy of the firmware's whole buffer ends in padding.
-	end := len(raw)
-	for last := raw[end-1]; end > 0 && raw[end-1] == last && (last == 0 || last == 0xff); {
-		end--
-	}
-	for n := 1; len(raw)-len(r.rest) < end; n++ {
-		at := len(raw) - len(r.rest)
-		if err := log.readEvent(r, sizes); err != nil {
-			return nil, fmt.Errorf("event %d, at byte %d, %w", n, at, err)
-		}
-	}
-	return log, nil
-}
-
-// readLogHeader gives the size of each algorithm's digests.
-func readLogHeader(r *logReader) (map[tpm2.TPMAlgID]uint32, error) {
-	r.bytes(4 + 4 + 20) // in the old form: register, type and a SHA-1
-	header := &logReader{rest: r.bytes(r.uint32())}
-	if r.short || string(header.bytes(uint32(len(specID)))) != specID {
-		return nil, errors.New("it does not start with the header of a TPM 2.0 event log")
-	}
-	header.bytes(4 + 4) // the platform's class, and versions
-	count := header.uint32()
-	sizes := map[tpm2.TPMAlgID]uint32{}
-	for range min(count, maxAlgorithms) {
-		algorithm := tpm2.TPMAlgID(header.uint16())
-		sizes[algorithm] = uint32(header.uint16())
-	}
-	switch {
-	case header.short || count > maxAlgorithms:
-		return nil, fmt.Errorf("its header lists %d hash algorithms, and is cut short or over the limit of %d", count, maxAlgorithms)
-	case sizes[tpm2.TPMAlgSHA256] != sha256.Size:
-		return nil, errors.New("it has no SHA-256 digests; turn that bank on in the firmware's settings")
-	}
-	return sizes, nil
-}
-
-func (l *Log) readEvent(r *logReader, sizes map[tpm2.TPMAlgID]uint32) error {
-	index, kind, count := r.uint32(), r.uint32(), r.uint32()
-	if !r.short && count > maxAlgorithms {
-		return fmt.Errorf("has %d digests; the limit is %d", count, maxAlgorithms)
-	}
-	var event logEvent
-	for ; count > 0 && !r.short; count-- {
-		algorithm := tpm2.TPMAlgID(r.uint16())
-		size, listed := sizes[algorithm]
-		if !listed && !r.short {
-			return fmt.Errorf("uses the hash algorithm %#04x, which the header does not list", uint16(algorithm))
-		}
-		if digest := r.bytes(size); algorithm == tpm2.TPMAlgSHA256 && event.digest != "" {
-			return errors.New("has two SHA-256 digests")
-		} else if algorithm == tpm2.TPMAlgSHA256 {
-			event.digest = boot.FromBytes([sha256.Size]byte(digest))
-		}
-	}
-	event.data = r.bytes(r.uint32())
-	switch {
-	case r.short:
-		return errors.New("is cut short")
-	case kind == noAction:
-		return nil
-	case index >= kbs.PCRCount:
-		return fmt.Errorf("is for PCR %d, which does not exist", index)
-	case event.digest == "":
-		return errors.New("has no SHA-256 digest")
-	}
-	l.events[index] = append(l.events[index], event)
-	return nil
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
 	"github.com/tecoperator/tec-operator/internal/attest/boot"
+	"github.com/tecoperator/tec-operator/internal/wire/eventlog"
 )
 
 // GRUB measures each command before it runs it, as its words joined by spaces. A
@@ -28,12 +29,12 @@ var (
 
 // measuredText gives the text that an event's digest covers. The prefix, which says
 // whether it is a command or a command line, is not covered, so it is dropped.
-func measuredText(event logEvent) (string, bool) {
-	_, text, _ := bytes.Cut(bytes.TrimSuffix(event.data, []byte{0}), []byte(" "))
-	return string(text), boot.Sum(text) == event.digest
+func measuredText(event eventlog.Event) (string, bool) {
+	_, text, _ := bytes.Cut(bytes.TrimSuffix(event.Data, []byte{0}), []byte(" "))
+	return string(text), boot.Sum(text) == boot.FromBytes(event.Digest)
 }
 
-func sumUpGRUB(events []logEvent) *v1alpha1.GRUBRecord {
+func sumUpGRUB(events []eventlog.Event) *v1alpha1.GRUBRecord {
 	problem := func(format string, args ...any) *v1alpha1.GRUBRecord {
 		return &v1alpha1.GRUBRecord{Problem: fmt.Sprintf(format, args...)}
 	}

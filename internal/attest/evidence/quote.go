@@ -24,11 +24,15 @@ var ErrStale = errors.New("the quote is stale: it was not made for this challeng
 // is trusted, or that the values are good.
 type Quote struct {
 	signer v1alpha1.Fingerprint
+	boot   v1alpha1.BootID
 	pcrs   [kbs.PCRCount][sha256.Size]byte
 }
 
 // Signer is the attestation key that signed the quote.
 func (q *Quote) Signer() v1alpha1.Fingerprint { return q.signer }
+
+// BootID changes whenever the TPM's registers are reset.
+func (q *Quote) BootID() v1alpha1.BootID { return q.boot }
 
 // PCR is the value of a register in the SHA-256 bank.
 func (q *Quote) PCR(index int32) v1alpha1.Digest {
@@ -57,18 +61,18 @@ func verify(e kbs.TPMEvidence, fresh func(extraData []byte) bool) (*Quote, error
 	if err := verifySignature(ak, e.Quote.Message, e.Quote.Signature); err != nil {
 		return nil, err
 	}
-	extraData, pcrDigest, err := parseAttest(e.Quote.Message)
+	info, err := parseAttest(e.Quote.Message)
 	if err != nil {
 		return nil, err
 	}
-	if !fresh(extraData) {
+	if !fresh(info.extraData) {
 		return nil, ErrStale
 	}
 
 	if len(e.Quote.PCRs) != kbs.PCRCount {
 		return nil, fmt.Errorf("the evidence lists %d PCR values; it needs %d", len(e.Quote.PCRs), kbs.PCRCount)
 	}
-	q := &Quote{signer: ak.Fingerprint()}
+	q := &Quote{signer: ak.Fingerprint(), boot: v1alpha1.BootID(hex.EncodeToString(info.counts))}
 	all := sha256.New()
 	for i, value := range e.Quote.PCRs {
 		if len(value) != 2*sha256.Size {
@@ -79,7 +83,7 @@ func verify(e kbs.TPMEvidence, fresh func(extraData []byte) bool) (*Quote, error
 		}
 		all.Write(q.pcrs[i][:])
 	}
-	if !bytes.Equal(all.Sum(nil), pcrDigest) {
+	if !bytes.Equal(all.Sum(nil), info.pcrDigest) {
 		return nil, errors.New("the listed PCR values do not give the quote's digest")
 	}
 	return q, nil
@@ -105,36 +109,42 @@ func verifySignature(ak AK, message []byte, signature cryptobyte.String) error {
 	return nil
 }
 
+type quoteInfo struct {
+	extraData, pcrDigest cryptobyte.String
+	// counts are resetCount and restartCount. Waking from hibernation raises only the second.
+	counts []byte
+}
+
 // parseAttest reads a TPMS_ATTEST that holds a TPMS_QUOTE_INFO.
-func parseAttest(s cryptobyte.String) (extraData, pcrDigest cryptobyte.String, err error) {
-	const clockAndFirmware = 17 + 8
+func parseAttest(s cryptobyte.String) (info quoteInfo, err error) {
+	const clock, counts, safeAndFirmware = 8, 4 + 4, 1 + 8
 	malformed := errors.New("the quote is not a whole TPMS_ATTEST")
 
 	var magic, selections uint32
 	var kind, bank uint16
 	var signer, selected cryptobyte.String
 	if !s.ReadUint32(&magic) || !s.ReadUint16(&kind) {
-		return nil, nil, malformed
+		return info, malformed
 	}
 	// A restricted key signs outside data only if it does not start with this.
 	if tpm2.TPMGenerated(magic) != tpm2.TPMGeneratedValue {
-		return nil, nil, fmt.Errorf("the quote's magic is %#08x, so no TPM made it", magic)
+		return info, fmt.Errorf("the quote's magic is %#08x, so no TPM made it", magic)
 	}
 	if tpm2.TPMST(kind) != tpm2.TPMSTAttestQuote {
-		return nil, nil, fmt.Errorf("the signed structure has type %#04x, which is not a quote", kind)
+		return info, fmt.Errorf("the signed structure has type %#04x, which is not a quote", kind)
 	}
-	if !s.ReadUint16LengthPrefixed(&signer) || !s.ReadUint16LengthPrefixed(&extraData) ||
-		!s.Skip(clockAndFirmware) || !s.ReadUint32(&selections) {
-		return nil, nil, malformed
+	if !s.ReadUint16LengthPrefixed(&signer) || !s.ReadUint16LengthPrefixed(&info.extraData) ||
+		!s.Skip(clock) || !s.ReadBytes(&info.counts, counts) || !s.Skip(safeAndFirmware) || !s.ReadUint32(&selections) {
+		return info, malformed
 	}
 	// The values are numbered by their place in the list, which is true only for
 	// this selection. A TPM with more registers has a longer bitmap, ending in zeros.
 	if selections != 1 || !s.ReadUint16(&bank) || !s.ReadUint8LengthPrefixed(&selected) ||
 		tpm2.TPMAlgID(bank) != tpm2.TPMAlgSHA256 || string(bytes.TrimRight(selected, "\x00")) != "\xff\xff\xff" {
-		return nil, nil, errors.New("the quote's PCR selection is not exactly PCR 0 to 23 of the SHA-256 bank")
+		return info, errors.New("the quote's PCR selection is not exactly PCR 0 to 23 of the SHA-256 bank")
 	}
-	if !s.ReadUint16LengthPrefixed(&pcrDigest) || !s.Empty() {
-		return nil, nil, malformed
+	if !s.ReadUint16LengthPrefixed(&info.pcrDigest) || !s.Empty() {
+		return info, malformed
 	}
-	return extraData, pcrDigest, nil
+	return info, nil
 }

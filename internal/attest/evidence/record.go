@@ -3,11 +3,13 @@ package evidence
 import (
 	"encoding/binary"
 	"fmt"
+	"slices"
 	"strings"
 	"unicode/utf16"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
 	"github.com/tecoperator/tec-operator/internal/attest/boot"
+	"github.com/tecoperator/tec-operator/internal/wire/eventlog"
 )
 
 // Limits on a record, which is stored on a Machine.
@@ -15,6 +17,7 @@ const (
 	maxRecordedEvents = 256 // in one register
 	maxCommandLine    = 4096
 	maxLoadOptions    = 4
+	maxSigners        = 16
 )
 
 // recordedPCRs are those that a verdict can rest on. The others are never replayed:
@@ -26,8 +29,9 @@ type Registers interface {
 	PCR(index int32) v1alpha1.Digest
 }
 
-// Record replays a node's event log, which may be missing, against its registers.
-func Record(registers Registers, rawLog []byte) *v1alpha1.BootRecord {
+// Record replays a node's event log, which may be missing, against its registers. files are what the
+// node says that GRUB has read.
+func Record(registers Registers, rawLog []byte, files ...[]byte) *v1alpha1.BootRecord {
 	record := &v1alpha1.BootRecord{EventLog: len(rawLog) > 0}
 	log := &Log{}
 	if record.EventLog {
@@ -51,6 +55,17 @@ func Record(registers Registers, rawLog []byte) *v1alpha1.BootRecord {
 		case len(r.Events) > maxRecordedEvents:
 			record.EventLogError = fmt.Sprintf("it has %d events in PCR %d; the limit is %d", len(r.Events), index, maxRecordedEvents)
 			r.Events, r.Unexplained = nil, true
+		case index == 7 && !r.Unexplained:
+			if record.Signers = boot.Signers(log.events[index]); len(record.Signers) > maxSigners {
+				record.EventLogError = fmt.Sprintf("it has %d Secure Boot signers; the limit is %d", len(record.Signers), maxSigners)
+				record.Signers = nil
+			}
+		case index == 9:
+			for _, content := range files {
+				if sum := boot.Sum(content); slices.Contains(r.Events, sum) && !slices.Contains(record.PlainFiles, sum) && eventlog.IsPlain(content) {
+					record.PlainFiles = append(record.PlainFiles, sum)
+				}
+			}
 		case index == 12 && !r.Unexplained:
 			record.LoadOptions = loadOptions(log.events[index])
 		}
@@ -70,14 +85,14 @@ func explains(index int32, events []boot.Digest, value boot.Digest) bool {
 }
 
 // loadOptions finds the events whose data is the very text that was measured.
-func loadOptions(events []logEvent) (texts []string) {
+func loadOptions(events []eventlog.Event) (texts []string) {
 	for _, event := range events {
-		if len(event.data) > 2*maxCommandLine || len(texts) == maxLoadOptions {
+		if len(event.Data) > 2*maxCommandLine || len(texts) == maxLoadOptions {
 			continue
 		}
-		units := make([]uint16, len(event.data)/2)
-		_, _ = binary.Decode(event.data, binary.LittleEndian, units) // the sizes fit
-		if text := strings.TrimRight(string(utf16.Decode(units)), "\x00"); boot.LoadOptions(text) == event.digest {
+		units := make([]uint16, len(event.Data)/2)
+		_, _ = binary.Decode(event.Data, binary.LittleEndian, units) // the sizes fit
+		if text := strings.TrimRight(string(utf16.Decode(units)), "\x00"); boot.LoadOptions(text) == boot.FromBytes(event.Digest) {
 			texts = append(texts, text)
 		}
 	}

@@ -12,6 +12,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 	"sigs.k8s.io/controller-runtime/pkg/handler"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
+	"sigs.k8s.io/controller-runtime/pkg/predicate"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 	"sigs.k8s.io/controller-runtime/pkg/source"
 
@@ -56,7 +57,7 @@ func Add(mgr manager.Manager, store *kube.Store, o Options) error {
 	}
 	b := builder.ControllerManagedBy(mgr).
 		For(&v1alpha1.ApprovedImage{}).
-		Watches(&kube.Cluster{}, kube.EnqueueAll[v1alpha1.ApprovedImageList](store), builder.WithPredicates(fleet.AdoptionChanged)).
+		Watches(&kube.Cluster{}, kube.EnqueueAll[v1alpha1.ApprovedImageList](store), builder.WithPredicates(predicate.Or(fleet.AdoptionChanged, predicate.GenerationChangedPredicate{}))).
 		WatchesRawSource(source.Func(r.measurer.start)).
 		WithOptions(kube.ControllerOptions(2))
 	if o.Mode != InOperator {
@@ -101,7 +102,7 @@ func (r *reconciler) reconcile(ctx context.Context, p *kube.Pass, name string) (
 		return 0, err
 	}
 
-	want, finding, job, err := r.measure(ctx, p, img)
+	want, finding, job, err := r.measure(ctx, p, img, cluster)
 	if err != nil {
 		return 0, err
 	}

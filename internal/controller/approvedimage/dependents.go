@@ -9,7 +9,7 @@ import (
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
 	"github.com/tecoperator/tec-operator/internal/fleet"
 	"github.com/tecoperator/tec-operator/internal/kube"
-	bootpolicy "github.com/tecoperator/tec-operator/internal/policy/boot"
+	"github.com/tecoperator/tec-operator/internal/policy/release"
 	"github.com/tecoperator/tec-operator/internal/text"
 )
 
@@ -29,7 +29,7 @@ func warnOfDependents(ctx context.Context, p *kube.Pass, img *v1alpha1.ApprovedI
 	if err := p.List(ctx, &images); err != nil {
 		return err
 	}
-	names := bootpolicy.Dependents([]string{img.Name}, kube.Pointers(images.Items), all.Cluster.Spec.BootPolicy, all.Machines)
+	names := release.Dependents([]string{img.Name}, kube.Pointers(images.Items), all.Cluster.Spec.BootPolicy, all.Machines)
 	if len(names) == 0 {
 		return nil
 	}

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"strings"
 
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
@@ -35,7 +36,7 @@ func finished(status v1alpha1.ApprovedImageStatus) bool {
 }
 
 // measure returns the status as it should be now. It never waits for a registry.
-func (r *reconciler) measure(ctx context.Context, p *kube.Pass, img *v1alpha1.ApprovedImage) (
+func (r *reconciler) measure(ctx context.Context, p *kube.Pass, img *v1alpha1.ApprovedImage, cluster *kube.Cluster) (
 	status v1alpha1.ApprovedImageStatus, finding kube.Finding, job jobState, err error,
 ) {
 	status, finding.Type = img.Status, v1alpha1.Committed
@@ -51,6 +52,8 @@ func (r *reconciler) measure(ctx context.Context, p *kube.Pass, img *v1alpha1.Ap
 		}
 		if status.Measurements, status.FirstSeen = inherited.Of(img); status.Measurements != nil {
 			status.Source, status.Layers = v1alpha1.SourceInherited, v1alpha1.LayersReading
+		} else if meta.IsStatusConditionTrue(status.Conditions, string(v1alpha1.Committed)) {
+			status.Standing = v1alpha1.ImageInherited
 		}
 	}
 
@@ -72,16 +75,33 @@ func (r *reconciler) measure(ctx context.Context, p *kube.Pass, img *v1alpha1.Ap
 		latest = &result{waiting: v1alpha1.ReasonPodPending, note: "The Job " + jobName(img) + " has no pod yet; if that lasts, see the Job's events."}
 	}
 
-	if finding.OK = status.Measurements != nil; finding.OK {
+	if status.Measurements != nil {
+		status.Measurements, status.Standing = boot.Overruled(status.Measurements), standing(img, status, cluster)
+	}
+	if finding.OK = status.Measurements != nil && status.Standing != v1alpha1.ImageWithheld; finding.OK {
 		status.FirstSeen = cmp.Or(status.FirstSeen, new(metav1.Now().Rfc3339Copy()))
 	}
-	finding.Reason, finding.Message = describe(status.Measurements, cmp.Or(latest, &result{layers: v1alpha1.LayersReading}))
+	finding.Reason, finding.Message = describe(status, cmp.Or(latest, &result{layers: status.Layers}))
 	// With no news the message stays, so a restart does not hide the last failure.
 	if old := kube.FindCondition(status.Conditions, v1alpha1.Committed); latest == nil && old != nil &&
 		(old.Reason == string(v1alpha1.ReasonComputationFailed) || img.Status.Measurements != nil) && (old.Status == metav1.ConditionTrue) == finding.OK {
 		finding.Reason, finding.Message = v1alpha1.Reason(old.Reason), old.Message
 	}
 	return status, finding, job, nil
+}
+
+// standing deals with an image that cannot vouch for its initramfs. One that was approved outright stays
+// so, because nodes may boot it: under the profile Stock, under an earlier operator, or before a backup.
+func standing(img *v1alpha1.ApprovedImage, status v1alpha1.ApprovedImageStatus, cluster *kube.Cluster) v1alpha1.ImageStanding {
+	outright := status.Source == v1alpha1.SourceInherited || status.Standing == v1alpha1.ImageInherited ||
+		(img.Status.Measurements != nil && img.Status.Standing == "")
+	switch {
+	case outright || boot.Vouches(status.Measurements) || (cluster != nil && cluster.Spec.IsStock()):
+		return ""
+	case img.Spec.TrustLabel || (cluster == nil && img.Status.Standing != v1alpha1.ImageWithheld):
+		return v1alpha1.ImageProvisional
+	}
+	return v1alpha1.ImageWithheld
 }
 
 // absorb adds an attempt's result. What is approved already stays approved.
@@ -108,7 +128,8 @@ func absorb(status *v1alpha1.ApprovedImageStatus, latest *result) {
 	}
 }
 
-func describe(m *v1alpha1.Measurements, latest *result) (v1alpha1.Reason, string) {
+func describe(status v1alpha1.ApprovedImageStatus, latest *result) (v1alpha1.Reason, string) {
+	m := status.Measurements
 	switch {
 	case m != nil:
 	case latest.waiting != "":
@@ -121,8 +142,14 @@ func describe(m *v1alpha1.Measurements, latest *result) (v1alpha1.Reason, string
 		return v1alpha1.ReasonComputationFailed, fmt.Sprintf("The image cannot be read yet; trying again: %v", latest.err)
 	}
 
-	message := "Nodes may boot this image."
-	if len(m.Kernels)+len(m.UKIs)+len(m.Verbatim) == 0 {
+	reason, message := v1alpha1.ReasonImageCommitted, "Nodes may boot this image."
+	switch withheld := status.Standing == v1alpha1.ImageWithheld; {
+	case withheld && status.Layers == v1alpha1.LayersReading:
+		reason, message = v1alpha1.ReasonComputing, "Its label alone does not approve it."
+	case withheld:
+		reason, message = v1alpha1.ReasonInitramfsUnproven, "The image cannot vouch for its initramfs, so whoever writes a node's boot partition could have "+
+			"its key. Put the initramfs in the image, or accept that with \"tec approve --trust-label\", which sets spec.trustLabel."
+	case len(m.Kernels)+len(m.UKIs)+len(m.Verbatim) == 0:
 		message = "Its loaders are approved, but its label names no kernel."
 	}
 	if gaps := boot.Unproven(m); len(gaps) > 0 {
@@ -137,8 +164,8 @@ func describe(m *v1alpha1.Measurements, latest *result) (v1alpha1.Reason, string
 		message += fmt.Sprintf(" Its layers add nothing: %v", latest.err)
 	case latest.err != nil:
 		message += fmt.Sprintf(" Its layers cannot be read yet; trying again: %v", latest.err)
-	case latest.Skipped != nil:
+	case latest.Measured != nil && latest.Skipped != nil:
 		message += fmt.Sprintf(" Its layers add nothing: %v", latest.Skipped)
 	}
-	return v1alpha1.ReasonImageCommitted, message
+	return reason, message
 }

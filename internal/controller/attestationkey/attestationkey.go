@@ -22,15 +22,13 @@ import (
 	"github.com/tecoperator/tec-operator/internal/attest/ek"
 	"github.com/tecoperator/tec-operator/internal/fleet"
 	"github.com/tecoperator/tec-operator/internal/kube"
-	"github.com/tecoperator/tec-operator/internal/policy/release"
 	"github.com/tecoperator/tec-operator/internal/upstream"
 )
 
 var enrollmentChanged = predicate.Funcs{UpdateFunc: func(e event.UpdateEvent) bool {
 	before, okBefore := e.ObjectOld.(*kube.Cluster)
 	after, okAfter := e.ObjectNew.(*kube.Cluster)
-	return okBefore && okAfter && (!reflect.DeepEqual(before.Spec.Enrollment, after.Spec.Enrollment) ||
-		release.BeyondTrustee(before.Spec.BootPolicy) != release.BeyondTrustee(after.Spec.BootPolicy))
+	return okBefore && okAfter && (!reflect.DeepEqual(before.Enrollment(), after.Enrollment()) || newGoToTrustee(before) != newGoToTrustee(after))
 }}
 
 type reconciler struct{ pendingTTL time.Duration }

@@ -5,15 +5,18 @@ import (
 	"fmt"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
 	"github.com/tecoperator/tec-operator/internal/attest/evidence"
 	"github.com/tecoperator/tec-operator/internal/fleet"
+	"github.com/tecoperator/tec-operator/internal/install/component"
 	"github.com/tecoperator/tec-operator/internal/kube"
 	"github.com/tecoperator/tec-operator/internal/policy/binding"
 	"github.com/tecoperator/tec-operator/internal/policy/release"
+	"github.com/tecoperator/tec-operator/internal/tokens"
 )
 
 // verdict is the Approved condition, and what goes with it.
@@ -46,7 +49,7 @@ func decide(ctx context.Context, p *kube.Pass, ak *v1alpha1.AttestationKey) (ver
 	}
 	d, m := binding.Decide(in), in.Machine
 	if d.Write != nil {
-		if err := bind(ctx, p, m, *d.Write); err != nil {
+		if err := bind(ctx, p, m, d); err != nil {
 			return v, err
 		}
 	}
@@ -68,7 +71,14 @@ func gather(ctx context.Context, p *kube.Pass, key binding.Key) (in binding.Inpu
 	if err != nil {
 		return in, err
 	} else if in.Machine = m; cluster != nil {
-		in.Enrollment = &cluster.Spec.Enrollment
+		in.Enrollment = cluster.Enrollment()
+	}
+	if id := m.State().Token; id != "" && !m.BoundTo(key.Fingerprint) {
+		var stored corev1.ConfigMap
+		if _, err := p.Get(ctx, component.JoinTokens, &stored); err != nil {
+			return in, err
+		}
+		in.Token = tokens.In(&stored)[id]
 	}
 	var named v1alpha1.AttestationKeyList
 	err = p.ListCached(ctx, &named, client.MatchingFields{fleet.ByMachineID: m.Spec.ID})
@@ -82,35 +92,47 @@ func gather(ctx context.Context, p *kube.Pass, key binding.Key) (in binding.Inpu
 	return in, err
 }
 
-func bind(ctx context.Context, p *kube.Pass, m *v1alpha1.Machine, status v1alpha1.MachineStatus) error {
+func bind(ctx context.Context, p *kube.Pass, m *v1alpha1.Machine, d binding.Decision) error {
 	c, err := p.Live()
+	if err == nil && d.Spend {
+		err = tokens.Spend(ctx, c, m, time.Now())
+	}
 	if err != nil {
 		return err
 	}
-	key := status.Binding.Fingerprint
+	key := d.Write.Binding.Fingerprint
 	if was := m.Status.Binding; was != nil && was.Fingerprint != key {
 		message := fmt.Sprintf("An administrator gave this disk to the attestation key %s, in place of %s.", key, was.Fingerprint)
 		if err := p.Warn(ctx, m, v1alpha1.ReasonRebound, message); err != nil {
 			return err
 		}
 	}
-	if err = kube.ApplyStatus(ctx, c, kube.BindingManager, m, status); err == nil {
+	if err = kube.ApplyStatus(ctx, c, kube.BindingManager, m, *d.Write); err == nil {
 		log.FromContext(ctx).Info("bound", "machine", m.Name, "ak", key)
 	}
 	return err
 }
 
+// newGoToTrustee reports whether a Trustee is to have a new Machine's key. If not, the Machine
+// stays pending until the built-in broker has judged a boot, and so is open to a vTPM too.
+func newGoToTrustee(c *kube.Cluster) bool {
+	return c != nil && c.Spec.UsesTrustee() && release.BeyondTrustee(c.Spec.BootPolicy)+release.NewNeedLogs(c.Spec) == ""
+}
+
 // releaseToTrustee keeps the Machine of an approved key from expiring, if a
 // Trustee is to have its disk key. Trustee never tells us of a release, so a key counts
-// as released once it is sent, and none is sent while its Machine is pending. m may be nil.
+// as released once it is sent, and none is sent while its Machine is new. m may be nil.
 func releaseToTrustee(ctx context.Context, p *kube.Pass, m *v1alpha1.Machine) error {
-	if m == nil || !m.Pending() || m.Status.Key == nil {
+	if m == nil || m.HadKey() || m.Status.Key == nil {
 		return nil
-	}
-	// Under some boot policies no Trustee gets a key. The Machine then stays pending, and so open to a vTPM.
-	if c, err := fleet.ReadCluster(ctx, p.ListCached); err != nil || c == nil || !c.Spec.UsesTrustee() || release.BeyondTrustee(c.Spec.BootPolicy) != "" {
+	} else if c, err := fleet.ReadCluster(ctx, p.ListCached); err != nil || !newGoToTrustee(c) {
 		return err
 	}
 	// This and expiry both carry the Machine's resourceVersion, so exactly one wins.
-	return kube.Edit(ctx, p, m, func(m *v1alpha1.Machine) { delete(m.Labels, v1alpha1.PendingLabel) })
+	return kube.Edit(ctx, p, m, func(m *v1alpha1.Machine) {
+		state := m.State()
+		state.New = false
+		m.SetState(state)
+		delete(m.Labels, v1alpha1.PendingLabel)
+	})
 }

@@ -48,7 +48,7 @@ func applyChild[O client.Object, C childConfiguration[C]](
 
 // ensureRandomKey keeps a key that a server's replicas share. Losing one costs nothing:
 // a node in mid-exchange starts again.
-func ensureRandomKey(ctx context.Context, p *kube.Pass, c *kube.Cluster, name string, role v1alpha1.Role, annotations map[string]string) error {
+func ensureRandomKey(ctx context.Context, p *kube.Pass, c *kube.Cluster, name string, role v1alpha1.Role) error {
 	have := &corev1.Secret{}
 	return applyChild(ctx, p, c, name, have, corev1ac.ExtractSecret, func() *corev1ac.SecretApplyConfiguration {
 		key := have.Data[component.RandomKeyField]
@@ -56,28 +56,23 @@ func ensureRandomKey(ctx context.Context, p *kube.Pass, c *kube.Cluster, name st
 			key = make([]byte, len(release.SessionKey{}))
 			_, _ = rand.Read(key) // it never fails
 		}
-		return corev1ac.Secret(name, c.Namespace).WithLabels(kube.RoleLabels(role)).WithAnnotations(annotations).
-			WithData(map[string][]byte{component.RandomKeyField: key})
+		want := corev1ac.Secret(name, c.Namespace).WithLabels(kube.RoleLabels(role)).WithData(map[string][]byte{component.RandomKeyField: key})
+		if earlier := have.Annotations[v1alpha1.BrokerSchemeAnnotation]; earlier != "" {
+			want.WithAnnotations(map[string]string{v1alpha1.BrokerSchemeAnnotation: earlier})
+		}
+		return want
 	})
-}
-
-// applyChallengeKey is for the modes that challenge a TPM.
-func applyChallengeKey(ctx context.Context, p *kube.Pass, c *kube.Cluster) error {
-	if c.Spec.Enrollment.TrustsFirstUse() {
-		return nil
-	}
-	return ensureRandomKey(ctx, p, c, component.ChallengeSecret, v1alpha1.RoleChallengeKey, nil)
 }
 
 // applyChildren tries them all, so that one that fails holds up no other. asTrustee says
 // which program the broker's Deployment is to run.
 func (r *reconciler) applyChildren(ctx context.Context, p *kube.Pass, c *kube.Cluster, asTrustee bool) error {
+	errs := []error{applyReferenceValues(ctx, p, c), ensureRandomKey(ctx, p, c, component.ChallengeSecret, v1alpha1.RoleChallengeKey)}
 	if r.Embedded {
-		return errors.Join(applyReferenceValues(ctx, p, c), applyChallengeKey(ctx, p, c), r.applyTrustee(ctx, p, c, asTrustee))
+		return errors.Join(append(errs, r.applyTrustee(ctx, p, c, asTrustee))...)
 	}
 	notYet := upstream.MayReplaceBroker(ctx, p, c)
-	errs := []error{applyReferenceValues(ctx, p, c), applyChallengeKey(ctx, p, c), notYet}
-	if notYet == nil {
+	if errs = append(errs, notYet); notYet == nil {
 		errs = append(errs, r.applyTrustee(ctx, p, c, asTrustee))
 	}
 	for _, server := range component.Servers {

@@ -2,8 +2,10 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"sync"
 	"time"
 
@@ -12,6 +14,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
+	"sigs.k8s.io/controller-runtime/pkg/event"
+	"sigs.k8s.io/controller-runtime/pkg/handler"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/predicate"
 
@@ -19,6 +23,7 @@ import (
 	"github.com/tecoperator/tec-operator/internal/fleet"
 	"github.com/tecoperator/tec-operator/internal/install/component"
 	"github.com/tecoperator/tec-operator/internal/kube"
+	"github.com/tecoperator/tec-operator/internal/policy/release"
 	"github.com/tecoperator/tec-operator/internal/server"
 	"github.com/tecoperator/tec-operator/internal/wire/pin"
 )
@@ -39,8 +44,8 @@ type Options struct {
 
 const (
 	certificatePoll = time.Minute
-	// machinePoll is for what waits on Machines, which are too many to watch from here.
-	machinePoll = 10 * time.Second
+	// machineDelay gathers the changes of Machines, since each pass looks at them all.
+	machineDelay = 2 * time.Second
 )
 
 type reconciler struct {
@@ -48,12 +53,18 @@ type reconciler struct {
 	// orphaning holds the UID of each cluster object that our watch showed with the
 	// garbage collector's orphan finalizer.
 	orphaning sync.Map
+	guard     guardProbe
 }
 
 // Add sets up the controller.
 func Add(mgr manager.Manager, store *kube.Store, options Options) error {
-	r := &reconciler{Options: options}
+	r := &reconciler{Options: options, guard: guardProbe{client: store.Live}}
 	all := kube.EnqueueAll[v1alpha1.TrustedExecutionClusterList](store)
+	soon := func(ctx context.Context, q kube.Queue) {
+		for _, request := range store.Requests(ctx, &v1alpha1.TrustedExecutionClusterList{}) {
+			q.AddAfter(request, machineDelay)
+		}
+	}
 	// One worker: electing the active object, installing and uninstalling never overlap.
 	return builder.ControllerManagedBy(mgr).Named("trustedexecutioncluster").
 		Watches(&kube.Cluster{}, all, builder.WithPredicates(predicate.NewPredicateFuncs(r.noteOrphaning))).
@@ -62,6 +73,10 @@ func Add(mgr manager.Manager, store *kube.Store, options Options) error {
 		Watches(&corev1.ConfigMap{}, all).
 		Watches(&corev1.Secret{}, all, builder.WithPredicates(predicate.NewPredicateFuncs(func(s client.Object) bool { return component.OwnsSecret(s.GetName()) }))).
 		Watches(&v1alpha1.ApprovedImage{}, all).
+		Watches(&v1alpha1.Machine{}, handler.Funcs{
+			UpdateFunc: func(ctx context.Context, _ event.UpdateEvent, q kube.Queue) { soon(ctx, q) },
+			DeleteFunc: func(ctx context.Context, _ event.DeleteEvent, q kube.Queue) { soon(ctx, q) },
+		}, builder.WithPredicates(predicate.GenerationChangedPredicate{})).
 		WithOptions(kube.ControllerOptions(1)).
 		Complete(store.Reconciler(r.reconcile))
 }
@@ -97,15 +112,6 @@ func standAside(ctx context.Context, p *kube.Pass, c, active *kube.Cluster) erro
 }
 
 func (r *reconciler) install(ctx context.Context, p *kube.Pass, c *kube.Cluster) (time.Duration, error) {
-	if change, err := schemeChange(ctx, p, c); err != nil {
-		return 0, err
-	} else if change != "" {
-		// With no finalizer and no child, deleting it disturbs nothing.
-		if err := releaseFinalizer(ctx, p, c); err != nil {
-			return 0, err
-		}
-		return machinePoll, setStatus(ctx, p, c, v1alpha1.TrustedExecutionClusterStatus{}, installed(v1alpha1.ReasonSchemeChanged, change))
-	}
 	if err := kube.Edit(ctx, p, c, func(c *kube.Cluster) { controllerutil.AddFinalizer(c, v1alpha1.ClusterFinalizer) }); err != nil {
 		return 0, err
 	}
@@ -114,13 +120,13 @@ func (r *reconciler) install(ctx context.Context, p *kube.Pass, c *kube.Cluster)
 		return 0, err
 	}
 	var again time.Duration
-	err = applySessionKey(ctx, p, c)
+	err = ensureRandomKey(ctx, p, c, component.SessionSecret, v1alpha1.RoleSessionKey)
 	status := v1alpha1.TrustedExecutionClusterStatus{Established: err == nil || c.Status.Established, CAFingerprint: c.Status.CAFingerprint}
 	if err == nil {
 		status.CAFingerprint, again, err = applyTLS(ctx, p, c)
 		// Without the CA, a new pod might have no certificate to serve with.
 		if _, lost := errors.AsType[caLostError](err); !lost {
-			err = errors.Join(err, r.applyChildren(ctx, p, c, r.deploysTrustee(c) && held == ""))
+			err = errors.Join(err, r.applyChildren(ctx, p, withCA(c, status.CAFingerprint), r.deploysTrustee(c) && held == ""))
 		}
 	}
 	if status.Established {
@@ -142,15 +148,17 @@ func (r *reconciler) install(ctx context.Context, p *kube.Pass, c *kube.Cluster)
 	} else if err != nil {
 		finding = installed(v1alpha1.ReasonInstalling, "Trying again: "+err.Error())
 	} else if held != "" {
-		finding, again = installed(v1alpha1.ReasonSwitchHeld, held), machinePoll
+		finding = installed(v1alpha1.ReasonSwitchHeld, held)
 	}
 	current, unknown := upToDate(ctx, p, c)
-	if unknown != nil {
+	guarded, probeAgain := r.guard.inForce(ctx, c)
+	hardness, unread := hardened(ctx, p, c, guarded)
+	if again, unknown = min(cmp.Or(again, probeAgain), probeAgain), errors.Join(unknown, unread); unknown != nil {
 		return 0, errors.Join(err, unknown)
 	} else if !current.OK {
 		again, status.BackupSigner = upgradePoll, "" // an old CRD would refuse it
 	}
-	return again, errors.Join(err, setStatus(ctx, p, c, status, finding, current))
+	return again, errors.Join(err, setStatus(ctx, p, c, status, finding, current, hardness, enrolling(c.Spec)))
 }
 
 func releaseFinalizer(ctx context.Context, p *kube.Pass, c *kube.Cluster) error {
@@ -163,8 +171,10 @@ func installed(reason v1alpha1.Reason, message string) kube.Finding {
 
 func setStatus(ctx context.Context, p *kube.Pass, c *kube.Cluster, want v1alpha1.TrustedExecutionClusterStatus, findings ...kube.Finding) error {
 	have := c.Status
-	have.LastBackup, have.RetainedKeys, want.LastBackup, want.RetainedKeys = nil, 0, nil, 0 // these have other managers
-	have.Conditions, want.Conditions = kube.Conditions(c.Status.Conditions, c.Generation, append(findings, knownAddress(c.Spec), hardened(c.Spec))...)
+	for _, s := range []*v1alpha1.TrustedExecutionClusterStatus{&have, &want} {
+		s.LastBackup, s.RetainedKeys, s.BannedEKs = nil, 0, nil // these have other managers
+	}
+	have.Conditions, want.Conditions = kube.Conditions(c.Status.Conditions, c.Generation, append(findings, knownAddress(c.Spec))...)
 	return kube.SetStatus(ctx, p, c, have, want)
 }
 
@@ -179,4 +189,11 @@ func knownAddress(spec v1alpha1.TrustedExecutionClusterSpec) kube.Finding {
 		f.OK, f.Reason, f.Message = true, v1alpha1.ReasonAddressFound, "Nodes reach the broker at "+address+"."
 	}
 	return f
+}
+
+func enrolling(spec v1alpha1.TrustedExecutionClusterSpec) kube.Finding {
+	if h := release.Hinders(spec); h != nil {
+		return kube.Finding{Type: v1alpha1.Enrolling, Reason: h.Reason, Message: h.Message}
+	}
+	return kube.Finding{Type: v1alpha1.Enrolling, OK: true, Reason: v1alpha1.ReasonOpen, Message: fmt.Sprintf("Nodes enrol in the mode %s.", spec.EnrollmentMode())}
 }

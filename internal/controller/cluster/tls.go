@@ -1,16 +1,16 @@
 package cluster
 
 import (
-	"cmp"
 	"context"
+	"errors"
 	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	corev1ac "k8s.io/client-go/applyconfigurations/core/v1"
-	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
+	"github.com/tecoperator/tec-operator/internal/fleet"
 	"github.com/tecoperator/tec-operator/internal/install/authority"
 	"github.com/tecoperator/tec-operator/internal/install/component"
 	"github.com/tecoperator/tec-operator/internal/kube"
@@ -27,17 +27,18 @@ func (e caLostError) Error() string {
 // applyTLS keeps the CA and each server's certificate. It gives the CA's fingerprint,
 // and how soon a certificate is due.
 func applyTLS(ctx context.Context, p *kube.Pass, c *kube.Cluster) (v1alpha1.Fingerprint, time.Duration, error) {
-	if !c.Spec.ManagedTLS {
-		return "", 0, nil
+	used, err := caWasUsed(ctx, p, c)
+	if err != nil || (!used && !c.Spec.ManagesTLS(false)) {
+		return c.Status.CAFingerprint, 0, err
 	}
-	ca, err := ensureCA(ctx, p, c)
+	ca, err := ensureCA(ctx, p, c, used)
 	if err != nil {
 		return c.Status.CAFingerprint, 0, err
 	}
-	now, next := time.Now(), 24*time.Hour
+	now, next, served := time.Now(), 24*time.Hour, withCA(c, ca.Fingerprint())
 	for _, server := range component.Servers {
 		name, have := server.ManagedSecret(), &corev1.Secret{}
-		if server.TLSSecret(c.Spec) != name {
+		if server.ServedSecret(served) != name {
 			continue
 		} else if _, err := p.Get(ctx, name, have); err != nil {
 			return ca.Fingerprint(), 0, err
@@ -57,11 +58,18 @@ func applyTLS(ctx context.Context, p *kube.Pass, c *kube.Cluster) (v1alpha1.Fing
 	return ca.Fingerprint(), next, nil
 }
 
+// withCA is a copy of the cluster object whose status has that CA.
+func withCA(c *kube.Cluster, ca v1alpha1.Fingerprint) *kube.Cluster {
+	copied := *c
+	copied.Status.CAFingerprint = ca
+	return &copied
+}
+
 // ensureCA treats the CA as a disk key is treated: made once, and never replaced.
-func ensureCA(ctx context.Context, p *kube.Pass, c *kube.Cluster) (*authority.CA, error) {
+func ensureCA(ctx context.Context, p *kube.Pass, c *kube.Cluster, used bool) (*authority.CA, error) {
 	secret, err := findOrMake(ctx, p, c, component.CASecret, v1alpha1.RoleCA, func() (*corev1.Secret, error) {
-		if used, err := caWasUsed(ctx, p, c); err != nil || used {
-			return nil, cmp.Or[error](err, caLostError{"is gone"})
+		if used {
+			return nil, caLostError{"is gone"}
 		}
 		pair, err := authority.New(time.Now())
 		return &corev1.Secret{Type: corev1.SecretTypeTLS, Data: map[string][]byte{corev1.TLSCertKey: pair.Cert, corev1.TLSPrivateKeyKey: pair.Key}}, err
@@ -78,18 +86,16 @@ func ensureCA(ctx context.Context, p *kube.Pass, c *kube.Cluster) (*authority.CA
 	return ca, adoptLasting(ctx, p, c, secret, v1alpha1.RoleCA)
 }
 
-// caWasUsed reports whether a node may already hold a scheme and a CA. A cluster object
-// that was made anew has no record, but then its Machines are older than it.
+// caWasUsed reports whether a node may hold the CA. A cluster object that was made anew has no record
+// of it, but its Machines have their scheme.
 func caWasUsed(ctx context.Context, p *kube.Pass, c *kube.Cluster) (bool, error) {
-	if c.Status.CAFingerprint != "" {
-		return true, nil
-	} else if component.Broker.TLSSecret(c.Spec) != component.Broker.ManagedSecret() {
-		return false, nil // a LUKS header holds the broker's CA alone
+	if c.Status.CAFingerprint != "" || c.Spec.TrusteeSecret != "" { // a LUKS header holds the broker's CA alone
+		return c.Status.CAFingerprint != "", nil
 	}
+	schemes, err := fleet.ReadSchemes(ctx, p, c)
 	var machines v1alpha1.MachineList
-	err := p.Peek(ctx, &machines)
+	err = errors.Join(err, p.Peek(ctx, &machines))
 	return slices.ContainsFunc(machines.Items, func(m v1alpha1.Machine) bool {
-		inheritedKey := controllerutil.ContainsFinalizer(&m, v1alpha1.MachineFinalizer) && !m.KeyIsItsOwn()
-		return m.DeletionTimestamp == nil && !m.Pending() && (inheritedKey || m.Status.Binding != nil)
+		return m.DeletionTimestamp == nil && m.HadKey() && schemes.Of(m.State()) == v1alpha1.HTTPS
 	}), err
 }

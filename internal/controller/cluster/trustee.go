@@ -2,9 +2,9 @@ package cluster
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
-	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -12,10 +12,9 @@ import (
 	corev1ac "k8s.io/client-go/applyconfigurations/core/v1"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
+	"github.com/tecoperator/tec-operator/internal/fleet"
 	"github.com/tecoperator/tec-operator/internal/install/component"
 	"github.com/tecoperator/tec-operator/internal/kube"
-	bootpolicy "github.com/tecoperator/tec-operator/internal/policy/boot"
-	"github.com/tecoperator/tec-operator/internal/policy/release"
 	"github.com/tecoperator/tec-operator/internal/text"
 	"github.com/tecoperator/tec-operator/internal/trustee"
 	"github.com/tecoperator/tec-operator/internal/upstream"
@@ -102,30 +101,37 @@ func applyTrusteeAuth(ctx context.Context, p *kube.Pass, c *kube.Cluster) (map[s
 // maxNamed keeps the condition's message within its limit.
 const maxNamed = 20
 
-// switchHeld says why the built-in broker does not yet give way to Trustee, or is "".
+// switchHeld says why the built-in broker serves in Trustee's place, or is "".
 func (r *reconciler) switchHeld(ctx context.Context, p *kube.Pass, c *kube.Cluster) (string, error) {
-	if !r.deploysTrustee(c) || c.Spec.TrusteeWaivesEventLog {
+	if !r.deploysTrustee(c) {
 		return "", nil
 	}
 	broker := &appsv1.Deployment{}
-	found, err := p.Get(ctx, component.Broker.Deployment, broker)
-	if err != nil || !found || broker.Spec.Template.Labels[v1alpha1.RoleLabel] == string(v1alpha1.RoleTrustee) {
-		return "", err
-	}
 	var machines v1alpha1.MachineList
-	if err := p.Peek(ctx, &machines); err != nil {
+	found, err := p.Get(ctx, component.Broker.Deployment, broker)
+	schemes, unread := fleet.ReadSchemes(ctx, p, c)
+	if err = errors.Join(err, unread, p.Peek(ctx, &machines)); err != nil {
 		return "", err
 	}
-	var names []string
-	for i := range machines.Items {
-		if m := &machines.Items[i]; m.DeletionTimestamp == nil && release.CheckHistory(m, bootpolicy.Traits{}, time.Now()) != nil {
-			names = append(names, m.Name)
+	switching := found && broker.Spec.Template.Labels[v1alpha1.RoleLabel] != string(v1alpha1.RoleTrustee)
+	var logged, otherScheme []string
+	for _, m := range machines.Items {
+		if state := m.State(); m.DeletionTimestamp != nil || !m.HadKey() || m.Status.Key == nil {
+			continue
+		} else if schemes.Of(state) != component.Scheme(c.Spec) {
+			otherScheme = append(otherScheme, m.Name)
+		} else if state.EventLogSince != nil && switching && !c.Spec.TrusteeWaivesEventLog {
+			logged = append(logged, m.Name)
 		}
 	}
-	if len(names) == 0 {
-		return "", nil
+	slices.Sort(logged)
+	switch slices.Sort(otherScheme); {
+	case len(otherScheme) > 0:
+		return fmt.Sprintf("The built-in broker serves, because Trustee would speak only %s, and some nodes do not. "+
+			"Set spec.managedTLS to match them, or set spec.keyBroker to Builtin. They are: %s.", component.Scheme(c.Spec), text.Some(otherScheme, maxNamed)), nil
+	case len(logged) > 0:
+		return "The built-in broker serves on, because Trustee reads no event log and would refuse the nodes that must send one. " +
+			"Set spec.trusteeWaivesEventLog, or set spec.keyBroker back to Builtin. They are: " + text.Some(logged, maxNamed) + ".", nil
 	}
-	slices.Sort(names)
-	return "The built-in broker serves on, because Trustee reads no event log and would refuse the nodes that must send one. " +
-		"Set spec.trusteeWaivesEventLog, or set spec.keyBroker back to Builtin. They are: " + text.Some(names, maxNamed) + ".", nil
+	return "", nil
 }

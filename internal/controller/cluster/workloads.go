@@ -45,7 +45,7 @@ func (r *reconciler) deployment(c *kube.Cluster, server *component.Server, have 
 	}
 
 	scheme := corev1.URISchemeHTTP
-	if secret := server.TLSSecret(c.Spec); secret != "" {
+	if secret := server.ServedSecret(c); secret != "" {
 		scheme = corev1.URISchemeHTTPS
 		mount("tec-tls", component.TLSDir, corev1ac.SecretVolumeSource().WithSecretName(secret))
 		container.WithArgs("--cert-path="+path.Join(component.TLSDir, corev1.TLSCertKey), "--key-path="+path.Join(component.TLSDir, corev1.TLSPrivateKeyKey))

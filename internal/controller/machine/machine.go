@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"reflect"
 	"slices"
 	"time"
 
@@ -79,7 +80,7 @@ func (r *reconciler) reconcile(ctx context.Context, p *kube.Pass, name string) (
 		return 0, err
 	}
 	// A key goes on record only after the finalizer. A loss is reported regardless.
-	if err = p.Step(func(p *kube.Pass) error { return adopt(ctx, p, m, key.OK) }); err == nil || !key.OK {
+	if err = p.Step(func(p *kube.Pass) error { return adopt(ctx, p, m, key) }); err == nil || !key.OK {
 		err = errors.Join(err, report(ctx, p, m, key))
 	}
 	if err == nil {
@@ -95,13 +96,20 @@ func (r *reconciler) reconcile(ctx context.Context, p *kube.Pass, name string) (
 }
 
 // adopt adds the owner, and the finalizer once there is a key; package keys takes it to mean that.
-func adopt(ctx context.Context, p *kube.Pass, m *v1alpha1.Machine, hasKey bool) error {
+func adopt(ctx context.Context, p *kube.Pass, m *v1alpha1.Machine, key keys.State) error {
 	cluster, err := fleet.Owner(ctx, p)
 	if err != nil {
 		return err
 	}
+	state, err := completed(ctx, p, m, key, cluster)
+	if err != nil {
+		return err
+	}
 	return kube.Edit(ctx, p, m, func(m *v1alpha1.Machine) {
-		if hasKey {
+		if !reflect.DeepEqual(state, m.State()) {
+			m.SetState(state)
+		}
+		if key.OK {
 			controllerutil.AddFinalizer(m, v1alpha1.MachineFinalizer)
 		}
 		if fleet.TakesMachines(cluster) {
@@ -141,7 +149,7 @@ func isRegistered(ctx context.Context, p *kube.Pass, m *v1alpha1.Machine) (bool,
 	var named v1alpha1.AttestationKeyList
 	err := p.Peek(ctx, &named, client.MatchingFields{fleet.ByMachineID: m.Spec.ID})
 	return slices.ContainsFunc(named.Items, func(ak v1alpha1.AttestationKey) bool {
-		return ak.Spec.PublicKey == bound.PublicKey || ak.Status.Fingerprint == bound.Fingerprint
+		return ak.Claim() != v1alpha1.ClaimRevoked && (ak.Spec.PublicKey == bound.PublicKey || ak.Status.Fingerprint == bound.Fingerprint)
 	}), err
 }
 

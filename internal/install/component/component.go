@@ -83,13 +83,31 @@ func (s *Server) ServicePort(spec v1alpha1.TrustedExecutionClusterSpec) int32 {
 	return cmp.Or(port, s.Port)
 }
 
-// TLSSecret names the server's certificate, or is "" for plain HTTP.
+// TLSSecret names the certificate that new nodes are told to expect, or is "" for plain HTTP.
 func (s *Server) TLSSecret(spec v1alpha1.TrustedExecutionClusterSpec) string {
 	_, secret := s.settings(spec)
-	if secret == "" && spec.ManagedTLS {
+	if secret == "" && spec.ManagesTLS(s == Broker) {
 		return s.ManagedSecret()
 	}
 	return secret
+}
+
+// ServedSecret is TLSSecret, but for a broker that has been taken off managed TLS: it keeps
+// its certificate, for the nodes that use it.
+func (s *Server) ServedSecret(c *v1alpha1.TrustedExecutionCluster) string {
+	secret := s.TLSSecret(c.Spec)
+	if secret == "" && s == Broker && c.Status.CAFingerprint != "" {
+		return s.ManagedSecret()
+	}
+	return secret
+}
+
+// Scheme is how new nodes are told to reach the broker.
+func Scheme(spec v1alpha1.TrustedExecutionClusterSpec) v1alpha1.Scheme {
+	if Broker.TLSSecret(spec) == "" {
+		return v1alpha1.HTTP
+	}
+	return v1alpha1.HTTPS
 }
 
 // ManagedSecret is the one that managed TLS keeps for the server.
@@ -108,6 +126,9 @@ const (
 	// ChallengeSecret holds the key that the replicas of attestation-key-register share.
 	ChallengeSecret = "tec-challenge-key" //nolint:gosec // a name
 )
+
+// JoinTokens is the ConfigMap that holds them.
+const JoinTokens = "tec-join-tokens" //nolint:gosec // a name
 
 // RandomKeyField is the entry of SignerSecret, SessionSecret and ChallengeSecret.
 const RandomKeyField = "key"

@@ -4,18 +4,26 @@ import (
 	"fmt"
 
 	admissionv1 "k8s.io/api/admissionregistration/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	admissionac "k8s.io/client-go/applyconfigurations/admissionregistration/v1"
 	metav1ac "k8s.io/client-go/applyconfigurations/meta/v1"
+	rbacv1ac "k8s.io/client-go/applyconfigurations/rbac/v1"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
+	"github.com/tecoperator/tec-operator/internal/install/component"
 )
 
 // collectors delete what has lost its owner or its namespace. Which name they have depends
 // on the controller manager's --use-service-account-credentials.
 const collectors = `["system:kube-controller-manager", "system:serviceaccount:kube-system:generic-garbage-collector", ` +
 	`"system:serviceaccount:kube-system:namespace-controller"]`
+
+// GuardNames are those of the policies, and of their bindings.
+func GuardNames(namespace string) [3]string {
+	return [...]string{"tec-guard-cluster." + namespace, "tec-guard-secrets." + namespace, "tec-guard-namespace." + namespace}
+}
 
 const backUpFirst = "Back up first: tec backup --recipient AGE_KEY FILE."
 
@@ -47,17 +55,23 @@ func guard(namespace string) []runtime.ApplyConfiguration {
 
 	var objects []runtime.ApplyConfiguration
 	add := func(name string, policy *admissionac.ValidatingAdmissionPolicySpecApplyConfiguration, param *admissionac.ParamRefApplyConfiguration) {
-		name += "." + namespace
 		objects = append(objects,
 			admissionac.ValidatingAdmissionPolicy(name).WithSpec(policy),
 			admissionac.ValidatingAdmissionPolicyBinding(name).WithSpec(admissionac.ValidatingAdmissionPolicyBindingSpec().
 				WithPolicyName(name).WithValidationActions(admissionv1.Deny).WithParamRef(param)))
 	}
-	add("tec-guard-cluster", cluster, nil)
-	add("tec-guard-secrets", secret, nil)
-	add("tec-guard-namespace", container,
+	names := GuardNames(namespace)
+	add(names[0], cluster, nil)
+	add(names[1], secret, nil)
+	add(names[2], container,
 		admissionac.ParamRef().WithNamespace(namespace).WithSelector(holdsKeys).WithParameterNotFoundAction(admissionv1.AllowAction))
-	return objects
+	// The operator's only right outside its namespace, so that Hardened can report a missing guard.
+	reader := "tec-guard." + namespace
+	return append(objects,
+		rbacv1ac.ClusterRole(reader).WithRules(rbacv1ac.PolicyRule().WithAPIGroups(admissionv1.GroupName).WithVerbs("get").
+			WithResources("validatingadmissionpolicies", "validatingadmissionpolicybindings").WithResourceNames(names[:]...)),
+		rbacv1ac.ClusterRoleBinding(reader).WithRoleRef(rbacv1ac.RoleRef().WithAPIGroup(rbacv1.GroupName).WithKind("ClusterRole").WithName(reader)).
+			WithSubjects(rbacv1ac.Subject().WithKind(rbacv1.ServiceAccountKind).WithName(component.OperatorName).WithNamespace(namespace)))
 }
 
 func deleting(group, resource string) *admissionac.NamedRuleWithOperationsApplyConfiguration {

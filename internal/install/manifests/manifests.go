@@ -6,6 +6,7 @@ import (
 	"embed"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"slices"
 
@@ -13,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
+	k8syaml "k8s.io/apimachinery/pkg/util/yaml"
 	appsv1ac "k8s.io/client-go/applyconfigurations/apps/v1"
 	corev1ac "k8s.io/client-go/applyconfigurations/core/v1"
 	metav1ac "k8s.io/client-go/applyconfigurations/meta/v1"
@@ -111,9 +113,35 @@ func Install(namespace, image string) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	rest, err := YAML(slices.Concat([]Object{Namespace(namespace)},
-		p.OperatorAccess, p.ServerAccess, p.People, p.NetworkPolicies, []Object{p.Budget, p.Operator}, p.Guard)...)
+	rest, err := YAML(slices.Concat([]Object{Namespace(namespace)}, p.namespaced(), p.Guard)...)
 	return append(definitions, rest...), err
+}
+
+func (p Parts) namespaced() []Object {
+	return slices.Concat(p.OperatorAccess, p.ServerAccess, p.People, p.NetworkPolicies, []Object{p.Budget, p.Operator})
+}
+
+// Objects are those of Install. Without an operator, they are the CRDs, the namespace and the guard.
+func Objects(namespace, image string, operator bool) (objects []Object, _ error) {
+	definitions, err := CRDs()
+	if err != nil {
+		return nil, err
+	}
+	for stream := k8syaml.NewYAMLToJSONDecoder(bytes.NewReader(definitions)); ; {
+		o := &unstructured.Unstructured{}
+		if err := stream.Decode(&o.Object); errors.Is(err, io.EOF) {
+			break
+		} else if err != nil {
+			return nil, err
+		} else if o.Object != nil {
+			objects = append(objects, o)
+		}
+	}
+	p, err := For(namespace, image)
+	if objects = slices.Concat(objects, []Object{Namespace(namespace)}, p.Guard); operator {
+		objects = append(objects, p.namespaced()...)
+	}
+	return objects, err
 }
 
 // Guard returns the admission policies alone, as a YAML stream.

@@ -39,6 +39,9 @@ type role struct {
 
 func roles() []role {
 	const tec = v1alpha1.Group
+	tokens := func(verbs ...string) *rule {
+		return allow("", verbs, "configmaps").WithResourceNames(component.JoinTokens)
+	}
 	return []role{
 		{component.OperatorName, []*rule{
 			allow(tec, []string{"get", "list", "watch", "patch"}, clusters),
@@ -58,11 +61,13 @@ func roles() []role {
 			allow(tec, patch, machines, machines+"/status"),
 			allow("", follow, "secrets"),
 			allow("", create, "events"),
+			tokens("get", "patch"),
 		}},
 		{component.Register.ServiceAccount, []*rule{
 			allow(tec, read, clusters),
 			allow(tec, block, clusters+"/finalizers"),
 			allow(tec, []string{"create", "list", "watch"}, machines),
+			tokens("get"),
 		}},
 		{component.AKRegister.ServiceAccount, []*rule{
 			allow(tec, read, clusters),
@@ -71,6 +76,7 @@ func roles() []role {
 			allow(tec, patch, machines+"/status"),
 			allow(tec, []string{"get", "list", "watch", "create", "patch"}, keys),
 			allow("", []string{"get"}, "secrets").WithResourceNames(component.ChallengeSecret),
+			tokens("get", "patch"),
 		}},
 	}
 }

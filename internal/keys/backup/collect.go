@@ -138,10 +138,7 @@ func namedSecrets(o fleet.Objects) sets.Set[string] {
 		}
 		named.Insert(c.Spec.Recovery.CredentialsSecret)
 	}
-	if o.Cluster == nil || o.Cluster.Spec.ManagedTLS {
-		named.Insert(component.CASecret)
-	}
-	return named.Delete("")
+	return named.Insert(component.CASecret).Delete("")
 }
 
 func byName[O client.Object](a, b O) int { return cmp.Compare(a.GetName(), b.GetName()) }
@@ -173,7 +170,7 @@ func (b *Backup) Missing() (names []string) {
 			names = append(names, m.Name)
 		}
 	}
-	if c := b.Cluster; c != nil && c.Spec.ManagedTLS && c.Status.CAFingerprint != "" && c.Status.CAFingerprint != caIn(secrets[component.CASecret]) {
+	if c := b.Cluster; c != nil && c.Status.CAFingerprint != "" && c.Status.CAFingerprint != caIn(secrets[component.CASecret]) {
 		names = append(names, "the CA")
 	}
 	return names

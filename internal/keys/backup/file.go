@@ -17,6 +17,7 @@ import (
 
 	"filippo.io/age"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/utils/ptr"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
 	"github.com/tecoperator/tec-operator/internal/atomicfile"
@@ -135,5 +136,21 @@ func Parse(plain []byte) (*Backup, error) {
 	} else if !b.Signature.covers(plain) {
 		b.Signature = nil
 	}
+	if b.Format == 1 && b.Cluster != nil {
+		b.addSchemes()
+	}
 	return b, nil
+}
+
+// addSchemes is for format 1, in which every node had the scheme that the cluster object spelled out.
+func (b *Backup) addSchemes() {
+	scheme := v1alpha1.HTTP
+	if spec := b.Cluster.Spec; spec.TrusteeSecret != "" || ptr.Deref(spec.ManagedTLS, false) {
+		scheme = v1alpha1.HTTPS
+	}
+	for _, m := range b.Machines {
+		state := m.State()
+		state.Scheme = scheme
+		m.SetState(state)
+	}
 }

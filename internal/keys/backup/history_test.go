@@ -117,9 +117,9 @@ func TestLatestHasEachForgottenNodeAndNoDeletedOne(t *testing.T) {
 }
 
 func TestANewClusterObjectThatLacksTheFleetDoesNotSetItsPolicy(t *testing.T) {
-	old := newHistory(t).then(enrol("a", "b"), func(b *Backup) { b.Cluster.UID, b.Cluster.Spec.BootPolicy.RequireEventLog = "old", true })
+	old := newHistory(t).then(enrol("a", "b"), func(b *Backup) { b.Cluster.UID, b.Cluster.Spec.BootPolicy.RequireEventLog = "old", new(true) })
 	etcd{old.history, scene(), ""}.then(enrol("c"))
-	if b := fixture.Must(reader().Latest(t.Context(), old.dir)); serving(b) != "a b c" || !b.Cluster.Spec.BootPolicy.RequireEventLog {
+	if b := fixture.Must(reader().Latest(t.Context(), old.dir)); serving(b) != "a b c" || !b.Cluster.Spec.BootPolicy.OfEveryMachine().EventLog {
 		t.Fatalf("it serves %q, under %+v", serving(b), b.Cluster.Spec.BootPolicy)
 	}
 }

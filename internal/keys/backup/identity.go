@@ -5,11 +5,16 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
+	"os"
 	"regexp"
+	"slices"
 	"strings"
 
 	"filippo.io/age"
 
+	"github.com/tecoperator/tec-operator/api/v1alpha1"
+	"github.com/tecoperator/tec-operator/internal/atomicfile"
 	"github.com/tecoperator/tec-operator/internal/text"
 )
 
@@ -82,4 +87,56 @@ func (r Reader) Recipients() (recipients []string) {
 		}
 	}
 	return recipients
+}
+
+// EnsureIdentity gives the recipients of an identity file, which it makes if there is none. known are a cluster's
+// recipients. If there are any, the file must be the identity of one, or it would open nothing.
+func EnsureIdentity(path string, known []string, tell func(string)) ([]string, error) {
+	r, err := NewReader(path)
+	isKnown := func(recipient string) bool {
+		return slices.ContainsFunc(known, func(typed string) bool { return strings.TrimSpace(typed) == recipient })
+	}
+	switch missing := errors.Is(err, fs.ErrNotExist); {
+	case err != nil && !missing:
+		return nil, err
+	case len(known) > 0 && !slices.ContainsFunc(r.Recipients(), isKnown):
+		return nil, fmt.Errorf("this cluster has spec.recovery.recipients, and %s is not the identity of any; name that file with --identity", path)
+	case !missing:
+		return r.Recipients(), nil
+	}
+	identity, err := age.GenerateX25519Identity()
+	if err != nil {
+		return nil, err
+	}
+	recipient := identity.Recipient().String()
+	if err := create(path, fmt.Sprintf("# public key: %s\n%s\n", recipient, identity)); err != nil {
+		return nil, err
+	}
+	tell("wrote " + path + ", which opens every disk; keep it safe, and outside the cluster")
+	return []string{recipient}, nil
+}
+
+// NameSigner adds a signer to an identity file, unless it names that one.
+func NameSigner(path string, signer v1alpha1.Signer) error {
+	if r, err := NewReader(path); err != nil || slices.Contains(r.Signers, signer) {
+		return err
+	}
+	// It is written anew, since it may have been saved as UTF-16.
+	content, err := text.ReadFile(path, maxIdentityFile)
+	if err != nil {
+		return err
+	}
+	return atomicfile.Write(path, func(w io.Writer) error {
+		_, err := fmt.Fprintf(w, "%s# signer: %s\n", text.Pasted(content), signer)
+		return err
+	})
+}
+
+func create(path, content string) error {
+	f, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	if err != nil {
+		return err
+	}
+	_, err = f.WriteString(content)
+	return errors.Join(err, f.Sync(), f.Close())
 }

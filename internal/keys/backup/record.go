@@ -30,11 +30,11 @@ func FleetDigest(o fleet.Objects) string {
 		parts = append(parts, string(boot.Sum(encoded)))
 	}
 	if o.Cluster != nil {
-		add(o.Cluster.Spec)
+		add(o.Cluster.Spec, o.Cluster.Status.BannedEKs)
 	}
 	for _, image := range o.Images {
 		if image.Approves() {
-			add(image.Name, image.Status.Measurements, image.Status.Layers == v1alpha1.LayersReading)
+			add(image.Name, image.Spec.TrustLabel, image.Status.Measurements, image.Status.Layers == v1alpha1.LayersReading)
 		}
 	}
 	aks := keysByMachine(alive(o.AttestationKeys))
@@ -43,7 +43,10 @@ func FleetDigest(o fleet.Objects) string {
 			continue
 		}
 		bound, state := cmp.Or(m.Status.Binding, &v1alpha1.Binding{}), m.State()
-		add(latestKey(m).Checksum, bound.Fingerprint, bound.EK, m.Spec.AttestationKeyFingerprint, state.VTPM, state.EventLogSince != nil)
+		proven := *cmp.Or(state.Proven, &v1alpha1.Proven{})
+		proven.FirstBoot = ""
+		add(latestKey(m).Checksum, bound.Fingerprint, bound.EK, m.Spec.AttestationKeyFingerprint,
+			state.VTPM, state.EventLogSince != nil, state.Revoked, state.Scheme, proven)
 		for _, ak := range aks[m.Spec.ID] {
 			if ak.Claim() == v1alpha1.ClaimVouched {
 				add(m.Spec.ID, ak.Spec.PublicKey)

@@ -32,7 +32,7 @@ func TestFleetDigestChangesOnlyWithWhatAColdStartAnswers(t *testing.T) {
 		"a new image":         {image("new", &v1alpha1.Measurements{}), true},
 		"a withdrawn image":   {func(b *Backup) { b.Images[0].DeletionTimestamp = now }, true},
 		"other measurements":  {func(b *Backup) { b.Images[0].Status.Measurements.Kernels = []v1alpha1.Kernel{{}} }, true},
-		"the boot policy":     {func(b *Backup) { b.Cluster.Spec.BootPolicy.RequireEventLog = true }, true},
+		"the boot policy":     {func(b *Backup) { b.Cluster.Spec.BootPolicy.RequireEventLog = new(true) }, true},
 
 		"a confirmation":       {confirm("b"), false},
 		"a stranger's Machine": {ignite("c"), false},

@@ -12,6 +12,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
@@ -213,7 +214,8 @@ func (p *planner) image(image, have *v1alpha1.ApprovedImage) {
 		})
 	case have.Spec.Image != image.Spec.Image:
 		p.add(Conflict, image, "it approves another image than "+image.Spec.Image, nil)
-	case have.Status.Measurements == nil && image.Status.Measurements != nil:
+	case !have.Approves() && image.Approves() && have.DeletionTimestamp == nil && image.Status.Standing == "",
+		have.Status.Measurements == nil && image.Status.Measurements != nil:
 		p.add(Complete, image, "its measurements", measure)
 	default:
 		p.add(Keep, image, "", nil)
@@ -239,7 +241,14 @@ func (p *planner) cluster(b *Backup, now fleet.Objects) {
 	case now.Cluster == nil:
 		c := &kube.Cluster{ObjectMeta: p.meta(b.Cluster.ObjectMeta), Spec: b.Cluster.Spec}
 		b.annotate(c)
-		p.create(c)
+		p.add(Create, c, "", func(ctx context.Context) error {
+			if err := p.client.Create(ctx, c); err != nil {
+				return err
+			}
+			return fleet.SetBans(ctx, p.client, b.Cluster.Status.BannedEKs, nil)
+		})
+	case !sets.New(now.Cluster.Status.BannedEKs...).HasAll(b.Cluster.Status.BannedEKs...):
+		p.add(Complete, now.Cluster, "its bans", func(ctx context.Context) error { return fleet.SetBans(ctx, p.client, b.Cluster.Status.BannedEKs, nil) })
 	case equality.Semantic.DeepEqual(now.Cluster.Spec, b.Cluster.Spec):
 		p.add(Keep, now.Cluster, "", nil)
 	default:

@@ -120,11 +120,15 @@ func caughtUp(have, m *v1alpha1.Machine) *v1alpha1.Machine {
 	}
 	want.Spec.KeyGeneration = max(have.Spec.KeyGeneration, m.Spec.KeyGeneration)
 	state, saved := have.State(), m.State()
+	if state.Scheme == "" || saved.ConfirmedKeyGeneration > state.ConfirmedKeyGeneration {
+		state.Scheme = cmp.Or(saved.Scheme, state.Scheme)
+	}
+	state.New, state.Revoked = state.New && !m.HadKey(), state.Revoked || saved.Revoked
 	state.ConfirmedKeyGeneration = max(state.ConfirmedKeyGeneration, saved.ConfirmedKeyGeneration)
 	// Without it, the key that the pin registered would get the disk.
 	state.VTPM = cmp.Or(state.VTPM, saved.VTPM)
 	if have.Status.Binding == nil || have.Pending() {
-		state.EventLogSince = cmp.Or(saved.EventLogSince, state.EventLogSince)
+		state.EventLogSince, state.Proven = cmp.Or(saved.EventLogSince, state.EventLogSince), cmp.Or(saved.Proven, state.Proven)
 	}
 	if !equality.Semantic.DeepEqual(state, have.State()) {
 		want.SetState(state)

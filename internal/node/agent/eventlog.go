@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"context"
 	"crypto/sha256"
 	"errors"
 	"fmt"
@@ -23,12 +24,28 @@ const (
 type logged struct {
 	Quoter
 	log []byte
+	// files gives what GRUB has read. It is asked anew for each quote, since a disk may be slow to appear.
+	files func() [][]byte
 }
 
 func (l logged) Quote(data []byte) (kbs.TPMEvidence, error) {
 	evidence, err := l.Quoter.Quote(data)
-	evidence.EventLog = l.log
+	evidence.EventLog, evidence.BootFiles = l.log, l.files()
 	return evidence, err
+}
+
+// quoter gives the TPM with all that goes with its quotes.
+func (a *agent) quoter(ctx context.Context, t *tpm.TPM) (Quoter, error) {
+	log, err := a.eventLog(t)
+	files := newBootFiles(log)
+	return logged{t, log, func() [][]byte {
+		if a.bootDir != "" {
+			files.searchIn(a.bootDir)
+		} else if t.Device {
+			files.searchDisks(ctx, a.initramfs)
+		}
+		return files.found
+	}}, err
 }
 
 // eventLog reads the log to send, which is empty if there is none. Going without
@@ -65,10 +82,11 @@ func kernelLogPath(device string) string {
 // leaveInitrd makes the broker refuse this boot from now on, so that nothing which
 // runs after the initramfs can ask for the key.
 func (a *agent) leaveInitrd() error {
+	forgotten := a.initramfs.forget()
 	t, err := tpm.Open(a.tpmPath)
 	if err != nil {
 		return err
 	}
 	defer t.Close()
-	return t.Extend(phasePCR, sha256.Sum256([]byte(leaveInitrd)))
+	return errors.Join(forgotten, t.Extend(phasePCR, sha256.Sum256([]byte(leaveInitrd))))
 }

@@ -29,6 +29,7 @@ Usage:
   tec-agent ak                                 print the attestation key, creating it if need be
   tec-agent ek                                 print the endorsement key's fingerprint
   tec-agent rotate DEVICE...                   take up a staged disk key, and store the recovery copy; name every volume
+  tec-agent check-root DIRECTORY               in the initramfs, check that the root and every open volume are this node's
   tec-agent leave-initrd                       end this boot's right to its key, by extending PCR 11
   tec-agent version
 
@@ -38,6 +39,8 @@ CONFIG is JSON, as the registration server gives it to Ignition:
 Environment:
   TEC_TPM        the TPM device or a swtpm Unix socket (default /dev/tpmrm0)
   TEC_EVENTLOG   the event log to send (default: the kernel's, if the TPM is a device); an empty file sends none
+  TEC_BOOT_DIR   a directory with the files that GRUB has read (default: search the disks)
+  TEC_INITRD     the directory that marks an initramfs, and has this boot's state (default /etc/tec-agent-initrd)
   TEC_EK_CHAIN   a PEM file with intermediate certificates for the endorsement key
   TEC_ROUNDS     how many times to try the servers, in place of the token's num_retries,
                  and of the 720 rounds (an hour) for which a new key waits to be approved
@@ -52,6 +55,7 @@ func Main(ctx context.Context, argv []string, getenv func(string) string, stdin 
 		args = slices.Insert(args, 0, strings.TrimSuffix(verb, "-trustee"))
 	}
 	a := &agent{tpmPath: cmp.Or(getenv("TEC_TPM"), tpm.DefaultDevice), logPath: getenv("TEC_EVENTLOG"), chainPath: getenv("TEC_EK_CHAIN"), console: stderr}
+	a.bootDir, a.initramfs = getenv("TEC_BOOT_DIR"), initramfs(cmp.Or(getenv("TEC_INITRD"), defaultInitramfs))
 	if given := getenv("TEC_ROUNDS"); given != "" {
 		var err error
 		if a.rounds, err = pin.ParseRounds(strings.TrimSpace(given)); err != nil {
@@ -77,6 +81,8 @@ func Main(ctx context.Context, argv []string, getenv func(string) string, stdin 
 		out, err = a.ek()
 	case verb == "rotate" && len(args) > 1:
 		err = a.rotate(ctx, args[1:])
+	case verb == "check-root" && len(args) == 2:
+		err = a.initramfs.checkRoot(ctx, args[1])
 	case verb == leaveInitrd && len(args) == 1:
 		err = a.leaveInitrd()
 	case (verb == "version" || verb == "--version") && len(args) == 1:

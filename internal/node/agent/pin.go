@@ -27,6 +27,9 @@ type agent struct {
 	logPath string
 	// chainPath, unless empty, has intermediate certificates to send with the TPM's own.
 	chainPath string
+	// bootDir, unless empty, has GRUB's files, in place of the disks.
+	bootDir   string
+	initramfs initramfs
 	// rounds, unless zero, overrides the config and the token.
 	rounds  pin.Rounds
 	console io.Writer
@@ -73,7 +76,10 @@ func (a *agent) encrypt(ctx context.Context, rawConfig []byte, stdin io.Reader) 
 		return nil, err
 	}
 	token, err := pin.Seal(settings, key, plaintext)
-	return []byte(token), err
+	if err = cmp.Or(err, a.initramfs.giveOut(key, plaintext)); err != nil {
+		return nil, err
+	}
+	return []byte(token), nil
 }
 
 // decrypt never creates an attestation key: a new one could not be the bound one.
@@ -90,7 +96,14 @@ func (a *agent) decrypt(ctx context.Context, stdin io.Reader) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	return token.Open(key)
+	passphrase, err := token.Open(key)
+	if err == nil {
+		err = a.initramfs.giveOut(key, passphrase)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return passphrase, nil
 }
 
 func (a *agent) fetchKey(ctx context.Context, settings pin.Settings) (key kbs.DiskKey, err error) {
@@ -99,12 +112,12 @@ func (a *agent) fetchKey(ctx context.Context, settings pin.Settings) (key kbs.Di
 		return key, err
 	}
 	defer t.Close()
-	log, err := a.eventLog(t)
+	quoter, err := a.quoter(ctx, t)
 	if err != nil {
 		return key, err
 	}
 	err = a.retry(ctx, settings, settings.Servers, func(c *Client) (err error) {
-		key, err = c.Unlock(ctx, logged{t, log}, settings)
+		key, err = c.Unlock(ctx, quoter, settings)
 		return err
 	})
 	if err != nil {

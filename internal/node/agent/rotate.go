@@ -53,13 +53,13 @@ func (a *agent) rotate(ctx context.Context, devices []string) error {
 		return err
 	}
 	defer t.Close()
-	log, err := a.eventLog(t)
+	quoter, err := a.quoter(ctx, t)
 	if err != nil {
 		return err
 	}
 	a.rounds = cmp.Or(a.rounds, 1) // the disk is open, and the next boot tries again
 	for _, id := range slices.Sorted(maps.Keys(volumes)) {
-		r := &rotator{agent: a, quoter: logged{t, log}, id: id, opaque: opaque}
+		r := &rotator{agent: a, quoter: quoter, id: id, opaque: opaque}
 		if failed := r.run(ctx, volumes[id]); failed != nil {
 			err = errors.Join(err, fmt.Errorf("the rotation is not finished, and goes on at the next boot: %w", failed))
 		}

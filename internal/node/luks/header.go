@@ -28,9 +28,20 @@ type Header struct {
 	Copies map[int]pin.RecoveryCopy
 	// Foreign are the slots that other tokens claim.
 	Foreign []Slot
+	// Segments say how the data is encrypted, and SlotCiphers how each slot is.
+	Segments    []Segment
+	SlotCiphers map[Slot]string
 	// Opaque is set if some clevis token may depend on our pin in a way that we cannot
 	// rewrite: inside sss, or in a form that does not parse.
 	Opaque bool
+}
+
+// Segment is a run of sectors under one key. A volume has several only while it is being reencrypted.
+type Segment struct {
+	Cipher     string `json:"encryption"`
+	Offset     int64  `json:"offset,string"`
+	IVTweak    uint64 `json:"iv_tweak,string"`
+	SectorSize int    `json:"sector_size"`
 }
 
 // Token is one of our pin. It has no slot while it is a draft, or once its slot is gone.
@@ -60,13 +71,18 @@ type storedToken struct {
 // ParseHeader reads the header's JSON.
 func ParseHeader(metadata []byte) (*Header, error) {
 	var stored struct {
-		Keyslots map[Slot]struct{}   `json:"keyslots"`
-		Tokens   map[int]storedToken `json:"tokens"`
+		Keyslots map[Slot]struct{ Area struct{ Encryption string } } `json:"keyslots"`
+		Segments map[int]Segment                                     `json:"segments"`
+		Tokens   map[int]storedToken                                 `json:"tokens"`
 	}
 	if err := json.Unmarshal(metadata, &stored); err != nil {
 		return nil, fmt.Errorf("its LUKS2 metadata is not valid: %w", err)
 	}
 	h := &Header{Slots: slices.Sorted(maps.Keys(stored.Keyslots)), Copies: map[int]pin.RecoveryCopy{}}
+	h.Segments, h.SlotCiphers = slices.Collect(maps.Values(stored.Segments)), map[Slot]string{}
+	for slot, s := range stored.Keyslots {
+		h.SlotCiphers[slot] = s.Area.Encryption
+	}
 	for _, id := range slices.Sorted(maps.Keys(stored.Tokens)) {
 		t := stored.Tokens[id]
 		var slots []Slot

@@ -39,7 +39,7 @@ const withCopies = `{"keyslots":{"0":{},"1":{}},"tokens":{
 
 func TestRecoveryCopiesAreFoundAndADamagedOneHidesNothing(t *testing.T) {
 	want := &Header{
-		Slots: []Slot{0, 1}, Foreign: []Slot{1},
+		Slots: []Slot{0, 1}, Foreign: []Slot{1}, SlotCiphers: map[Slot]string{0: "", 1: ""},
 		Copies: map[int]pin.RecoveryCopy{2: {Path: "default/a/root", Age: []byte("age"), MAC: []byte("mac")}, 3: {}, 4: {}},
 	}
 	if h, err := ParseHeader([]byte(withCopies)); err != nil || !reflect.DeepEqual(h, want) {

@@ -5,6 +5,7 @@ package luks
 import (
 	"bytes"
 	"context"
+	"encoding/hex"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -119,4 +120,28 @@ func (d Device) AddCopy(ctx context.Context, c pin.RecoveryCopy) (err error) {
 func (d Device) RemoveToken(ctx context.Context, id int) error {
 	_, err := d.run(ctx, nil, nil, []string{"token", "remove", "--token-id", strconv.Itoa(id)})
 	return err
+}
+
+// CopyHeader writes the header and its slots to a new file, which can be used as a Device.
+func (d Device) CopyHeader(ctx context.Context, file string) (Device, error) {
+	_, err := d.run(ctx, nil, nil, []string{"luksHeaderBackup", "--header-backup-file", file})
+	return Device(file), err
+}
+
+// VolumeKey gives the key in a slot, or nil if the passphrase does not open that.
+func (d Device) VolumeKey(ctx context.Context, slot Slot, passphrase []byte) ([]byte, error) {
+	out, err := d.run(ctx, passphrase, nil, []string{"luksDump", "-q", "--dump-master-key", "--key-slot", slot.String(), "--key-file", "-"})
+	if exit, ok := errors.AsType[*exec.ExitError](err); ok && exit.ExitCode() == wrongPassphrase {
+		return nil, nil
+	} else if err != nil {
+		return nil, err
+	}
+	// The header's own text comes first, and may hold these words too.
+	const label = "MK dump:"
+	at := bytes.LastIndex(out, []byte(label))
+	key, err := hex.DecodeString(string(bytes.Join(bytes.Fields(out[min(at+len(label), len(out)):]), nil)))
+	if at < 0 || err != nil || len(key) == 0 {
+		return nil, fmt.Errorf("cryptsetup shows no volume key for %s", d)
+	}
+	return key, nil
 }

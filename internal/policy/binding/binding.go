@@ -1,4 +1,4 @@
-// Package binding decides which attestation key a Machine is bound to. This file is the whole
+// Package binding decides which attestation key a Machine is bound to. This file and token.go are the whole
 // rule. It does no I/O: the registration server, the operator and "tec approve --key" gather an
 // Input, and write what the Decision says.
 package binding
@@ -28,8 +28,10 @@ type Input struct {
 	Key Key
 	// Machine is the one that the key is to be bound to, or nil if there is none.
 	Machine *v1alpha1.Machine
-	// Enrollment is nil if there is no cluster object.
+	// Enrollment is the cluster object's, with its defaults, or nil if there is none.
 	Enrollment *v1alpha1.Enrollment
+	// Token is the join token that the Machine names, or nil if there is none or it has been revoked.
+	Token *Token
 	// Filing is true when the key comes through the registration server, which anyone can reach. Brought is the
 	// endorsement in that request, or nil.
 	Filing  bool
@@ -80,6 +82,8 @@ type Decision struct {
 	// Write, unless nil, is the Machine's new binding and its past ones. Write it on the condition
 	// that the Machine has not changed, so that of two racing keys exactly one is bound.
 	Write *v1alpha1.MachineStatus
+	// Spend is true if the binding rests on the join token, whose use must be counted first.
+	Spend bool
 }
 
 // Has gives the objection of that kind, or nil.
@@ -101,6 +105,7 @@ func Decide(in Input) Decision {
 	switch {
 	case len(d.Objections) == 0:
 		d.Claim, d.Write = v1alpha1.ClaimVouched, in.record(d.Endorsement.ProvenEK())
+		d.Spend = in.restsOnToken(d.Endorsement)
 	case d.Has(Closed) != nil:
 		d.Claim = v1alpha1.ClaimContested
 	case in.bound():
@@ -113,11 +118,18 @@ func Decide(in Input) Decision {
 func (in Input) bound() bool  { return in.Machine != nil && in.Machine.BoundTo(in.Key.Fingerprint) }
 func (in Input) chosen() bool { return in.Machine != nil && in.Machine.Chose(in.Key.Fingerprint) }
 
+// claim is Revoked for a bound key that has come back after its AttestationKey was deleted.
 func (in Input) claim() v1alpha1.Claim {
-	if claim := in.Key.Claim(); !in.Filing || claim != v1alpha1.ClaimVouched {
-		return claim
+	claim, stored := in.Key.Claim(), in.Key.UID != ""
+	switch inUse := in.bound() && in.Machine.HadKey(); {
+	case inUse && in.Filing && !stored:
+		return v1alpha1.ClaimRevoked
+	case inUse && claim != v1alpha1.ClaimVouched && in.Key.CreationTimestamp.After(in.Machine.Status.Binding.Time.Time):
+		return v1alpha1.ClaimRevoked // the registration server did not find its Machine
+	case in.Filing && claim == v1alpha1.ClaimVouched:
+		return v1alpha1.ClaimEarly
 	}
-	return v1alpha1.ClaimEarly
+	return claim
 }
 
 func (in Input) machineIsOpen() *Objection {
@@ -133,7 +145,7 @@ func (in Input) machineIsOpen() *Objection {
 		open = m.Spec.AttestationKeyFingerprint == in.Key.Fingerprint
 	case m.Status.Binding != nil:
 		open = in.bound()
-	case claim == v1alpha1.ClaimContested: // it does not get a later Machine of that id either
+	case claim == v1alpha1.ClaimContested || claim == v1alpha1.ClaimRevoked: // it does not get a later Machine of that id either
 	case claim == v1alpha1.ClaimVouched:
 		open = true
 	case m.Status.Key != nil:
@@ -169,12 +181,16 @@ func (in Input) vouchedFor(e *v1alpha1.Endorsement) *Objection {
 		return object(Unvouched, reason, "%s If it is that node's TPM, run \"tec approve --key %s\".", fmt.Sprintf(format, args...), in.Key.Name)
 	}
 	switch spec := in.Enrollment; {
+	case in.claim() == v1alpha1.ClaimRevoked:
+		return wait(v1alpha1.ReasonNeedsAdministrator, "This key's AttestationKey was deleted after its node had had the disk key.")
 	case in.claim() == v1alpha1.ClaimVouched || in.chosen():
 		return nil
 	case spec == nil:
 		return object(NotYet, v1alpha1.ReasonRegistration, "Waiting for a TrustedExecutionCluster, which says who may enrol.")
-	case spec.TrustsFirstUse():
+	case spec.Mode == v1alpha1.EnrollFirstUse:
 		return nil
+	case spec.Mode == v1alpha1.EnrollToken:
+		return in.hasToken(wait)
 	case e != nil && e.Failure != "":
 		return wait(e.Failure, "%s", e.Detail)
 	case spec.Mode != v1alpha1.EnrollEndorsed:
@@ -189,7 +205,36 @@ func (in Input) vouchedFor(e *v1alpha1.Endorsement) *Objection {
 	if err := ek.VerifyChain(e.Certificates, in.Enrollment.EndorsementCAs, in.Now); err != nil {
 		return wait(v1alpha1.ReasonUnknownCA, "The certificate of the endorsement key %s does not lead to one in spec.enrollment.endorsementCAs: %v.", e.EK, err)
 	}
+	return in.hasToken(wait) // a maker vouches for strangers' TPMs too
+}
+
+func (in Input) hasToken(wait func(v1alpha1.Reason, string, ...any) *Objection) *Objection {
+	if in.Machine == nil {
+		return nil // it waits for its Machine, which names the token
+	} else if err := in.Token.Admits(in.Machine.Spec.ID, in.Now); err != nil {
+		return wait(v1alpha1.ReasonTokenRequired, "%v.", err)
+	}
 	return nil
+}
+
+// restsOnToken is for a key that has no objection.
+func (in Input) restsOnToken(e *v1alpha1.Endorsement) bool {
+	return in.claim() != v1alpha1.ClaimVouched && !in.chosen() && in.Enrollment.Mode.TakesTokens() &&
+		(in.Enrollment.Mode == v1alpha1.EnrollToken || !ListOf(in.Enrollment.AllowedEKs)[e.ProvenEK()])
+}
+
+// MayFile says why a node's key may not even be stored to wait, or is nil. In the mode Token that needs
+// a Machine, which only a token or an administrator makes.
+func MayFile(in Input) error {
+	switch m := in.Machine; {
+	case in.Enrollment.Mode != v1alpha1.EnrollToken:
+		return nil
+	case m == nil:
+		return ErrNoToken
+	case m.State().Token == "" || m.HadKey() || in.chosen():
+		return nil
+	}
+	return in.Token.Admits(in.Machine.Spec.ID, in.Now)
 }
 
 // noRival settles two keys that name one Machine. If the Machine is new, the oldest key wins. If it may have a
@@ -200,7 +245,7 @@ func (in Input) noRival() *Objection {
 		return nil
 	}
 	for _, rival := range slices.SortedFunc(slices.Values(in.Rivals), v1alpha1.Older) {
-		alone := Input{Key: rival, Machine: m, Enrollment: in.Enrollment, Now: in.Now}
+		alone := Input{Key: rival, Machine: m, Enrollment: in.Enrollment, Token: in.Token, Now: in.Now}
 		switch {
 		case rival.Fingerprint == in.Key.Fingerprint || rival.DeletionTimestamp != nil || len(Decide(alone).Objections) > 0:
 		case !m.Pending() && !m.KeyIsItsOwn():
@@ -288,9 +333,9 @@ const VTPMWindow = 15 * time.Minute
 func OpenToVTPM(m *v1alpha1.Machine, mode v1alpha1.EnrollmentMode, now time.Time) bool {
 	state, bound := m.State(), m.Status.Binding
 	switch {
-	case state.VTPM != "" || m.DeletionTimestamp != nil:
+	case state.VTPM != "" || state.Revoked || m.DeletionTimestamp != nil:
 		return false
-	case state.VTPMOpenUntil != nil && now.Before(state.VTPMOpenUntil.Time):
+	case InWindow(m, now):
 		return true
 	case !m.Pending() || !m.KeyIsItsOwn(): // a restored copy may have the label, but its key was made for another UID
 		return false
@@ -300,7 +345,13 @@ func OpenToVTPM(m *v1alpha1.Machine, mode v1alpha1.EnrollmentMode, now time.Time
 		return false
 	}
 	// In Endorsed, a key that is bound was proven or chosen, so its Machine is taken.
-	return mode == "" || mode == v1alpha1.EnrollFirstUse || (mode == v1alpha1.EnrollEndorsed && bound == nil)
+	return mode == v1alpha1.EnrollFirstUse || (state.Token != "" && (mode == v1alpha1.EnrollToken || (mode == v1alpha1.EnrollEndorsed && bound == nil)))
+}
+
+// InWindow reports whether an administrator has opened the Machine to a vTPM.
+func InWindow(m *v1alpha1.Machine, now time.Time) bool {
+	until := m.State().VTPMOpenUntil
+	return until != nil && now.Before(until.Time)
 }
 
 // List is a set of endorsement keys.
@@ -322,5 +373,5 @@ func (l List) Ban(key v1alpha1.Fingerprint) *Objection {
 	if !l[key] {
 		return nil
 	}
-	return object(Banned, v1alpha1.ReasonEKBanned, "This TPM's endorsement key, %s, is banned. If that is a mistake, take it out of spec.enrollment.bannedEKs.", key)
+	return object(Banned, v1alpha1.ReasonEKBanned, "This TPM's endorsement key, %s, is banned. If that is a mistake, run: tec approve --ek %[1]s", key)
 }

@@ -78,6 +78,11 @@ func TestEachObjection(t *testing.T) {
 		"no certificate":                   {[]change{endorsed, allowing, with(proof(otherEK, nil))}, []no{unvouched(v1alpha1.ReasonNoEKCertificate, string(otherEK))}},
 		"a root of the node's own":         {[]change{endorsed, with(proof(ownEK, stranger))}, []no{unvouched(v1alpha1.ReasonUnknownCA, "stranger")}},
 		"an expired certificate":           {[]change{endorsed, with(proof(ownEK, factory)), func(in *binding.Input) { in.Now = now.AddDate(200, 0, 0) }}, []no{unvouched(v1alpha1.ReasonUnknownCA, "expired")}},
+		"no join token":                    {[]change{byToken}, []no{unvouched(v1alpha1.ReasonTokenRequired, "tec ignition")}},
+		"an expired token":                 {[]change{byToken, token(0, 0)}, []no{unvouched(v1alpha1.ReasonTokenRequired, "expired")}},
+		"a token that is used up":          {[]change{byToken, token(time.Hour, 2, "a", "b")}, []no{unvouched(v1alpha1.ReasonTokenRequired, "used up")}},
+		"a maker's word alone":             {[]change{endorsed, with(proof(ownEK, factory))}, []no{unvouched(v1alpha1.ReasonTokenRequired, "tec ignition")}},
+		"a token alone, in Endorsed":       {[]change{endorsed, validToken}, []no{unvouched(v1alpha1.ReasonNotEndorsed, "software key")}},
 		"older rivals":                     {[]change{rivals(key("old", otherKey, time.Hour, early), key("oldest", otherKey, 2*time.Hour, early))}, []no{{Obstacle: binding.Rivalled, Reason: v1alpha1.ReasonRegistration, Message: "oldest came first"}}},
 		"a rival of the same second":       {[]change{rivals(key("aa", otherKey, time.Minute, early))}, []no{{Obstacle: binding.Rivalled, Reason: v1alpha1.ReasonRegistration, Message: "aa came first"}}},
 		"any rival for an existing disk":   {[]change{restored, released, vouched, rivals(key("young", otherKey, 0, v1alpha1.ClaimVouched))}, []no{{Obstacle: binding.Rivalled, Reason: v1alpha1.ReasonNeedsAdministrator, Message: "young names node too"}}},
@@ -114,22 +119,25 @@ func TestKeysThatAreBound(t *testing.T) {
 	going := key("going", otherKey, time.Hour, early)
 	going.DeletionTimestamp = ago(0)
 	for name, changes := range map[string][]change{
-		"the first for a new Machine":          nil,
-		"a first filing":                       {unfiled, filing(nil)},
-		"one that comes before the disk key":   {keyless, justEnrolled},
-		"an administrator's, in any mode":      {vouched, restored, released, manual},
-		"an administrator's, with no cluster":  {vouched, keyless, noCluster},
-		"a chosen one that was turned away":    {contested, manual, boundTo(otherKey, ""), choosing(ownKey)},
-		"a failed proof, under first use":      {with(&v1alpha1.Endorsement{Failure: "Any"})},
-		"a listed TPM":                         {endorsed, allowing, with(proof(ownEK, nil))},
-		"a certified TPM":                      {endorsed, with(proof(ownEK, factory))},
-		"a banned key's name, with no proof":   {banning, with(&v1alpha1.Endorsement{EK: ownEK})},
-		"the successor of a banned TPM":        {banning, boundTo(otherKey, ownEK), choosing(ownKey)},
-		"the older of two":                     {rivals(key("young", otherKey, 0, early))},
-		"one whose rivals cannot be bound":     {rivals(going, key("copy", ownKey, time.Hour, early), key("refused", otherKey, time.Hour, v1alpha1.ClaimContested))},
-		"one whose rival is not endorsed":      {endorsed, with(proof(ownEK, factory)), rivals(key("old", otherKey, time.Hour, early))},
-		"the chosen one of two":                {restored, released, choosing(ownKey), rivals(key("old", otherKey, time.Hour, v1alpha1.ClaimVouched))},
-		"one that its last Machine never used": {moving(func(*v1alpha1.Machine, binding.Key) {})},
+		"the first for a new Machine":           nil,
+		"a first filing":                        {unfiled, filing(nil)},
+		"one that comes before the disk key":    {keyless, justEnrolled},
+		"an administrator's, in any mode":       {vouched, restored, released, manual},
+		"an administrator's, with no cluster":   {vouched, keyless, noCluster},
+		"a chosen one that was turned away":     {contested, manual, boundTo(otherKey, ""), choosing(ownKey)},
+		"a failed proof, under first use":       {with(&v1alpha1.Endorsement{Failure: "Any"})},
+		"a listed TPM":                          {endorsed, allowing, with(proof(ownEK, nil))},
+		"a certified TPM":                       {endorsed, validToken, with(proof(ownEK, factory))},
+		"a join token":                          {byToken, validToken},
+		"a token's last use":                    {byToken, token(time.Hour, 2, "a", "a")},
+		"a use that was counted before a crash": {byToken, token(time.Hour, 1, "id")},
+		"a banned key's name, with no proof":    {banning, with(&v1alpha1.Endorsement{EK: ownEK})},
+		"the successor of a banned TPM":         {banning, boundTo(otherKey, ownEK), choosing(ownKey)},
+		"the older of two":                      {rivals(key("young", otherKey, 0, early))},
+		"one whose rivals cannot be bound":      {rivals(going, key("copy", ownKey, time.Hour, early), key("refused", otherKey, time.Hour, v1alpha1.ClaimContested))},
+		"one whose rival is not endorsed":       {endorsed, validToken, with(proof(ownEK, factory)), rivals(key("old", otherKey, time.Hour, early))},
+		"the chosen one of two":                 {restored, released, choosing(ownKey), rivals(key("old", otherKey, time.Hour, v1alpha1.ClaimVouched))},
+		"one that its last Machine never used":  {moving(func(*v1alpha1.Machine, binding.Key) {})},
 		"one that its last Machine has replaced": {moving(func(m *v1alpha1.Machine, k binding.Key) {
 			byBinding(m, k)
 			m.Spec.AttestationKeyFingerprint = otherKey
@@ -253,9 +261,11 @@ func TestOnlyANewOrOpenedMachineTakesAVTPM(t *testing.T) {
 		open    bool
 	}{
 		"new":                         {nil, true},
-		"new, under first use":        {[]change{func(in *binding.Input) { in.Enrollment.Mode = v1alpha1.EnrollFirstUse }}, true},
 		"new, with the pin's key":     {[]change{boundTo(ownKey, "")}, true},
-		"new, in Endorsed":            {[]change{endorsed}, true},
+		"new, in Endorsed":            {[]change{endorsed, validToken}, true},
+		"that, with no token":         {[]change{endorsed}, false},
+		"new, with a token":           {[]change{byToken, validToken}, true},
+		"new, with none":              {[]change{byToken}, false},
 		"in its last second":          {[]change{aged(binding.VTPMWindow - time.Second)}, true},
 		"opened by an administrator":  {[]change{opened, manual, released, restored, boundTo(ownKey, ownEK)}, true},
 		"too late":                    {[]change{aged(binding.VTPMWindow)}, false},
@@ -264,7 +274,7 @@ func TestOnlyANewOrOpenedMachineTakesAVTPM(t *testing.T) {
 		"with no disk key":            {[]change{keyless}, false},
 		"with a chosen key":           {[]change{choosing(ownKey)}, false},
 		"with a proven TPM":           {[]change{boundTo(ownKey, ownEK)}, false},
-		"bound, in Endorsed":          {[]change{endorsed, boundTo(ownKey, "")}, false},
+		"bound, in Endorsed":          {[]change{endorsed, validToken, boundTo(ownKey, "")}, false},
 		"in Manual":                   {[]change{manual}, false},
 		"in a mode that is not known": {[]change{func(in *binding.Input) { in.Enrollment.Mode = "Future" }}, false},
 		"opened, until now":           {[]change{released, state(v1alpha1.MachineState{VTPMOpenUntil: ago(0)})}, false},
@@ -283,6 +293,45 @@ func TestAListIsReadAsTypedAndBansNothingElse(t *testing.T) {
 	for key, want := range map[v1alpha1.Fingerprint]bool{ownEK: true, otherEK: true, ownKey: false, "": false, "sha256:": false} {
 		if got := list.Ban(key); (got != nil) != want {
 			t.Errorf("%q: %+v", key, got)
+		}
+	}
+}
+
+func TestADeletedKeyThatComesBackWaits(t *testing.T) {
+	bound := boundTo(ownKey, "")
+	for name, c := range map[string]struct {
+		changes []change
+		waits   bool
+	}{
+		"filed again":                     {[]change{released, bound, unfiled, filing(nil)}, true},
+		"that, though it was once chosen": {[]change{released, bound, choosing(ownKey), unfiled, filing(nil)}, true},
+		"that, as the operator sees it":   {[]change{released, bound, func(in *binding.Input) { in.Key.Spec.Claim = v1alpha1.ClaimRevoked }}, true},
+		"filed without its Machine":       {[]change{released, bound}, true},
+		"a first filing that was cut off": {[]change{bound, unfiled, filing(nil)}, false},
+		"filed again, and never deleted":  {[]change{released, bound, vouched, filing(nil)}, false},
+		"created by an administrator":     {[]change{released, bound, vouched}, false},
+		"just bound in place of another":  {[]change{released, bound, contested, func(in *binding.Input) { in.Key.CreationTimestamp = *ago(2 * time.Hour) }}, false},
+	} {
+		if d := binding.Decide(scene(c.changes...)); (d.Has(binding.Unvouched) != nil) != c.waits || (d.Claim == v1alpha1.ClaimRevoked) != c.waits {
+			t.Errorf("%s: %s, with the claim %s", name, words(d), d.Claim)
+		}
+	}
+}
+
+func TestATokenIsSpentOnlyWhereTheBindingRestsOnIt(t *testing.T) {
+	for name, c := range map[string]struct {
+		changes []change
+		spent   bool
+	}{
+		"in Token":            {[]change{byToken}, true},
+		"beside a maker":      {[]change{endorsed, with(proof(ownEK, factory))}, true},
+		"a listed TPM":        {[]change{endorsed, allowing, with(proof(ownEK, nil))}, false},
+		"under first use":     {nil, false},
+		"a key that is bound": {[]change{byToken, boundTo(ownKey, "")}, false},
+		"a key that waits":    {[]change{byToken, boundTo(otherKey, "")}, false},
+	} {
+		if d := binding.Decide(scene(append(c.changes, validToken)...)); d.Spend != c.spent {
+			t.Errorf("%s: %+v", name, d)
 		}
 	}
 }

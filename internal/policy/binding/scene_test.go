@@ -57,7 +57,7 @@ type change func(*binding.Input)
 // scene starts as a key that is bound: a node filed it for a new Machine, under first use.
 func scene(changes ...change) binding.Input {
 	in := binding.Input{
-		Key: key("ak", ownKey, time.Minute, v1alpha1.ClaimEarly), Enrollment: &v1alpha1.Enrollment{EndorsementCAs: []string{root.PEM()}}, Now: now,
+		Key: key("ak", ownKey, time.Minute, v1alpha1.ClaimEarly), Enrollment: &v1alpha1.Enrollment{Mode: v1alpha1.EnrollFirstUse, EndorsementCAs: []string{root.PEM()}}, Now: now,
 		Machine: &v1alpha1.Machine{
 			ObjectMeta: metav1.ObjectMeta{Name: "node", UID: "node", CreationTimestamp: *ago(time.Minute), Labels: map[string]string{v1alpha1.PendingLabel: "true"}},
 			Spec:       v1alpha1.MachineSpec{ID: "id"},
@@ -111,3 +111,18 @@ func filing(e *v1alpha1.Endorsement) change {
 func rivals(keys ...binding.Key) change { return func(in *binding.Input) { in.Rivals = keys } }
 
 func state(s v1alpha1.MachineState) change { return func(in *binding.Input) { in.Machine.SetState(s) } }
+
+func byToken(in *binding.Input) { in.Enrollment.Mode = v1alpha1.EnrollToken }
+
+// token gives the Machine a join token that others have used.
+func token(left time.Duration, uses int, usedBy ...string) change {
+	return func(in *binding.Input) {
+		in.Machine.SetState(v1alpha1.MachineState{Token: "abcdefgh"})
+		in.Token = &binding.Token{Expires: now.Add(left), Uses: uses}
+		for _, id := range usedBy {
+			in.Token.Spend(id)
+		}
+	}
+}
+
+var validToken = token(time.Second, 0)

@@ -1,8 +1,6 @@
 package boot
 
 import (
-	"slices"
-
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
@@ -29,12 +27,12 @@ type BareBoot struct {
 	Pinned Signers
 }
 
-// NeedsLog names the setting by which no node can boot without an event log, or is "".
-func NeedsLog(spec v1alpha1.BootPolicy) string {
+// NeedsLog names the setting by which a node cannot prove that much without an event log, or is "".
+func NeedsLog(required v1alpha1.Required, spec v1alpha1.BootPolicy) string {
 	switch {
-	case spec.RequireEventLog:
+	case required.EventLog:
 		return "spec.bootPolicy.requireEventLog"
-	case spec.RequireSecureBoot && len(spec.Platforms) == 0:
+	case required.SecureBoot && len(spec.Platforms) == 0:
 		return "spec.bootPolicy.requireSecureBoot, with no platform pinned,"
 	}
 	return ""
@@ -76,21 +74,15 @@ func (p *Policy) linked(c *candidate) map[int32][]boot.Digest {
 	if mok := c.mok(); len(mok) > 0 {
 		linked[14] = append(quoted(boot.Replayed(mok...)), quotedValues(p.pcr14)...)
 	}
-	inInitramfs := func(events []boot.Digest) []boot.Digest {
-		at := boot.Replayed(events...)
-		return []boot.Digest{boot.FromBytes(at), boot.FromBytes(at.Extend(boot.EnterInitrd.Digest()))}
+	var sections []boot.Digest
+	if c.verbatim != nil {
+		sections = boot.VerbatimEvents(*c.verbatim, 11)
+	} else if c.UKI != nil {
+		sections = boot.Digests(boot.SectionEvents(c.UKI.Sections))
 	}
-	switch {
-	case c.verbatim != nil:
-		if events := boot.VerbatimEvents(*c.verbatim, 11); events != nil {
-			linked[11] = inInitramfs(events)
-		}
-	case c.UKI != nil:
-		linked[11] = inInitramfs(boot.Digests(boot.SectionEvents(c.UKI.Sections)))
-		linked[12], linked[13] = quoted(boot.Register{}), quoted(boot.Register{})
-		for _, own := range c.UKI.LoadOptions {
-			linked[12] = slices.Concat(linked[12], quoted(boot.Replayed(own)), quoted(boot.Replayed(own, own)))
-		}
+	at := boot.Replayed(sections...)
+	if linked[11] = []boot.Digest{boot.FromBytes(at), boot.FromBytes(at.Extend(boot.EnterInitrd.Digest()))}; c.Kernel == nil {
+		linked[12], linked[13] = (&judgement{rules: p.rules, seen: seen{&v1alpha1.BootRecord{}}, candidate: c}).bareOptions(), quoted(boot.Register{})
 	}
 	return linked
 }

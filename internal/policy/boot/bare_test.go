@@ -56,11 +56,11 @@ func TestBareListsExactlyWhatJudgeAllowsWithNoLog(t *testing.T) {
 	for name, spec := range map[string]v1alpha1.BootPolicy{
 		"defaults":           {},
 		"extras":             {FirmwareApplications: typed(foreign), UKIExtensions: typed(foreign), PCR14: typed(fixture.Boot{14: {foreign}}.PCR(14))},
-		"pinned by keys":     {RequireSecureBoot: true, Platforms: []v1alpha1.Platform{pinned("A"), pinned("C-sb")}},
+		"pinned by keys":     {RequireSecureBoot: new(true), Platforms: []v1alpha1.Platform{pinned("A"), pinned("C-sb")}},
 		"pinned by value":    {Platforms: []v1alpha1.Platform{byValue}},
 		"a UKI required":     {RequireUKI: true},
-		"a log required":     {RequireEventLog: true},
-		"Secure Boot needed": {RequireSecureBoot: true},
+		"a log required":     {RequireEventLog: new(true)},
+		"Secure Boot needed": {RequireSecureBoot: new(true)},
 	} {
 		p, allowed := approving(spec, images...), 0
 		listed := p.Bare()
@@ -73,7 +73,7 @@ func TestBareListsExactlyWhatJudgeAllowsWithNoLog(t *testing.T) {
 				t.Errorf("%s: Bare disagrees with the verdict %t %s on %v", name, v.Allowed(), v.Message, bare(b).PCRs)
 			}
 		}
-		if (allowed == 0) != (bootpolicy.NeedsLog(spec) != "") || allowed == len(boots) {
+		if (allowed == 0) != (bootpolicy.NeedsLog(spec.OfEveryMachine(), spec) != "") || allowed == len(boots) {
 			t.Errorf("%s: %d of %d boots are allowed", name, allowed, len(boots))
 		}
 	}

@@ -119,8 +119,8 @@ func (r vmRules) checkVendor(l *v1alpha1.Launch) *refusal {
 	return nil
 }
 
-// vmGaps lists what the settings leave open. A cluster that allows no confidential VM has none.
-func vmGaps(spec v1alpha1.BootPolicy) (gaps []string) {
+// VMGaps lists what the settings leave open. A cluster that allows no confidential VM has none.
+func VMGaps(spec v1alpha1.BootPolicy) (gaps []string) {
 	vms := spec.ConfidentialVMs
 	snp, tdx := len(vms.SNP.LaunchMeasurements) > 0, len(vms.TDX.LaunchMeasurements) > 0
 	add := func(open bool, gap, field string) {

@@ -20,7 +20,9 @@ type Explanation struct {
 	EventLog    bool         `json:"eventLog"`
 	CommandLine string       `json:"commandLine,omitempty"`
 	PCRs        []Comparison `json:"pcrs"`
-	Traits      Traits       `json:"-"`
+	// Unjudged says what could not be judged, if anything.
+	Unjudged string `json:"unjudged,omitempty"`
+	Traits   Traits `json:"-"`
 }
 
 // Comparison is one register.
@@ -122,7 +124,7 @@ func (p *Policy) expect(s seen, c *candidate, index int32) expectation {
 		x.events = boot.SectionEvents(c.UKI.Sections)
 	case index == 9 && c.Kernel != nil && c.Kernel.Initramfs != "" && s.EventLog:
 		return p.expectFiles(s, c.Kernel)
-	case (index == 12 || index == 13) && c.UKI != nil:
+	case (index == 12 || index == 13) && c.isUKI():
 		x.permitted = named("command line or extension", func(d boot.Digest) bool {
 			return (&judgement{rules: p.rules, seen: s, candidate: c}).checkExtra(index, d) == nil
 		})

@@ -8,6 +8,9 @@ import (
 	"github.com/tecoperator/tec-operator/internal/attest/boot"
 )
 
+// maxUnknownFiles is how many a refusal names. They travel in the session's cookie.
+const maxUnknownFiles = 4
+
 func (j *judgement) checkGRUBCommands() *refusal {
 	if r := j.explained(8, 9); r != nil {
 		return r
@@ -55,10 +58,10 @@ func (s seen) kernelOptions() []boot.Digest {
 	return []boot.Digest{boot.LoadOptions(options), boot.Sum(boot.UTF16(options))}
 }
 
-// checkGRUBFiles judges what GRUB read before the kernel. Nothing shows what a file
-// was used for, so a kernel and an initramfs of someone else's could stand here,
-// with the approved digests added by them afterwards. A list of files rules that
-// out. Without one, only a kernel that measures its own start gives it away.
+// checkGRUBFiles judges what GRUB read before the kernel. Nothing shows what a file was used for, so a copy of
+// the kernel and someone's own initramfs could stand here, and that initramfs could then add the approved
+// digests. That takes two files that are neither text nor a font. So one file may go unexplained, which an
+// honest node needs: GRUB rewrites its environment block after reading it.
 func (j *judgement) checkGRUBFiles() *refusal {
 	before, _, found := j.filesAround(j.Kernel)
 	switch {
@@ -78,6 +81,10 @@ func (j *judgement) checkGRUBFiles() *refusal {
 				"GRUB read a file that is not in spec.bootPolicy.grubFiles, sha256:%s; the kernel matches %s. "+
 					"Restore this node's GRUB configuration, or add that digest.", file, j.kernel.Name)
 		}
+	}
+	unknown := slices.DeleteFunc(slices.Clone(before), func(d boot.Digest) bool { return j.grubFiles.Has(d) || slices.Contains(j.PlainFiles, d) })
+	if len(unknown) > 1 {
+		j.traits.UnknownFiles = unknown[max(len(unknown)-maxUnknownFiles, 0):]
 	}
 	return nil
 }
@@ -112,6 +119,7 @@ func (j *judgement) checkInitramfs() *refusal {
 	} else if j.GRUB.Initrds > 1 {
 		return wrong("GRUB was told to load a second initramfs")
 	}
+	j.traits.Initramfs = true
 	return nil
 }
 

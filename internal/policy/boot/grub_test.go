@@ -150,19 +150,6 @@ func TestKernelArguments(t *testing.T) {
 	check(t, "nor Ignition", strict.Judge(logged(a.WithArguments("ignition.firstboot"))), "CommandLineNotAllowed")
 }
 
-func TestAVerdictSaysWhetherTheBootHadALogAndRanIgnition(t *testing.T) {
-	p, a := approving(defaults, grubImage("A")), fixture.RecordedLog("A")
-	for want, record := range map[bootpolicy.Traits]*v1alpha1.BootRecord{
-		{}:                                bare(a.Boot()),
-		{EventLog: true}:                  logged(a),
-		{EventLog: true, FirstBoot: true}: logged(a.WithArguments("ignition.firstboot")),
-	} {
-		if v := p.Judge(record); !v.Allowed() || v.Traits != want || p.Explain(record).Traits != want {
-			t.Errorf("got %+v; want %+v", v, want)
-		}
-	}
-}
-
 func TestUpdatesKeepAKernelWithItsInitramfs(t *testing.T) {
 	a, d := fixture.RecordedLog("A"), fixture.RecordedLog("D")
 	next := grubImage("D")
@@ -182,7 +169,7 @@ func TestUpdatesKeepAKernelWithItsInitramfs(t *testing.T) {
 func TestALabelAloneProvesNoInitramfs(t *testing.T) {
 	label, bad := labelled("A", fixture.RecordedLog("A").Boot()), fixture.RecordedLog("E-initrd")
 	checkLogs(t, approving(defaults, label), []logCase{{"any initramfs", bad, "A+A"}, {"but not any command line", fixture.RecordedLog("E"), "CommandLineNotAllowed"}})
-	strict := approving(v1alpha1.BootPolicy{RequireEventLog: true}, label)
+	strict := approving(v1alpha1.BootPolicy{RequireEventLog: new(true)}, label)
 	check(t, "proof required", strict.Judge(logged(bad)), "InitramfsNotApproved gives nothing to prove")
 	check(t, "a log required", strict.Judge(bare(bad.Boot())), "EventLogRequired")
 	label.Reading = true

@@ -23,12 +23,30 @@ type Verdict struct {
 	nearest *candidate
 }
 
-// Traits are the facts about an approved boot that package release compares with the Machine's history.
+// Traits are what an approved boot has proven. Package release compares them with what its Machine must prove.
 type Traits struct {
-	EventLog bool
+	EventLog, SecureBoot, UKI bool
+	// Initramfs is true if an image vouches for the initramfs. Otherwise TrustLabel is that image's.
+	Initramfs, TrustLabel bool
+	// UnknownFiles are some of the files that GRUB read first, if they could be another kernel and initramfs.
+	UnknownFiles []boot.Digest
+	Signers      map[boot.Digest]Voucher
+	// AnyTCB is true of an SEV-SNP guest if the policy sets no minimum for its host.
+	AnyTCB bool
 	// FirstBoot is true if its command line has Ignition run.
 	FirstBoot bool
+	ID        v1alpha1.BootID
 }
+
+// Voucher says on whose word a Secure Boot signer is accepted.
+type Voucher int
+
+// The vouchers. With none, only a Machine's own record can accept the signer.
+const (
+	Nobody Voucher = iota
+	ByImage
+	ByPolicy
+)
 
 // Allowed reports whether the boot is approved.
 func (v Verdict) Allowed() bool { return v.Kernel != nil }
@@ -62,17 +80,22 @@ func (p *Policy) Judge(record *v1alpha1.BootRecord) Verdict {
 		return p.diagnose(s)
 	}
 	// Several approvals may share PCR 4, such as one kernel with two initramfs images.
-	// The refusal is that of the one that came furthest.
-	var refused Verdict
+	// The one that proves most counts, and a refusal is that of the one that came furthest.
+	var refused, unproven Verdict
 	furthest := -1
 	for _, c := range matches {
 		j := &judgement{rules: p.rules, seen: s, candidate: c}
-		passed, r := j.run()
-		if r == nil {
-			return Verdict{Loaders: c.loaders, Kernel: c.kernel, Traits: Traits{EventLog: s.EventLog, FirstBoot: j.firstBoot}, nearest: c}
-		} else if passed > furthest {
+		switch passed, r := j.run(); {
+		case r == nil && j.traits.Initramfs:
+			return j.verdict()
+		case r == nil && (!unproven.Allowed() || c.kernel.TrustLabel):
+			unproven = j.verdict()
+		case r != nil && passed > furthest:
 			furthest, refused = passed, r.near(c)
 		}
+	}
+	if unproven.Allowed() {
+		return unproven
 	}
 	return refused
 }
@@ -124,7 +147,43 @@ type judgement struct {
 	rules
 	seen
 	*candidate
-	firstBoot bool
+	// traits are set by the checks that prove them.
+	traits Traits
+}
+
+// verdict is for a boot that has passed every check.
+func (j *judgement) verdict() Verdict {
+	t := j.traits
+	t.EventLog, t.UKI, t.TrustLabel, t.Signers, t.ID = j.EventLog, j.isUKI(), j.kernel.TrustLabel, j.signers(), j.ID
+	t.SecureBoot = len(j.platforms) > 0 || (j.EventLog && !j.secureBootOff())
+	t.AnyTCB = j.ConfidentialVM != nil && j.ConfidentialVM.Kind == v1alpha1.AzureSNP && len(j.vms.SNP.MinimumTCB) == 0
+	return Verdict{Loaders: j.loaders, Kernel: j.kernel, Traits: t, nearest: j.candidate}
+}
+
+func (c *candidate) isUKI() bool {
+	return c.UKI != nil || (c.verbatim != nil && boot.VerbatimEvents(*c.verbatim, 11) != nil)
+}
+
+// signers says who vouches for each signer of the boot. An image does for those of its own programs,
+// so that a new shim strands nobody. Someone who enrols such a certificate gains nothing without its key.
+func (j *judgement) signers() map[boot.Digest]Voucher {
+	own, signers := j.Loaders.Signers, make(map[boot.Digest]Voucher, len(j.Signers))
+	// A label lists no signers, but the PCR 14 that it gives covers all of shim's.
+	shimsCovered := len(own) == 0 && len(j.mok()) > 0
+	if j.UKI != nil {
+		own = slices.Concat(own, j.UKI.Signers)
+	}
+	for _, s := range j.Signers {
+		switch {
+		case slices.Contains(own, s.Key) || (s.Shim && shimsCovered):
+			signers[s.Key] = ByImage
+		case j.listedSigners.Has(s.Key):
+			signers[s.Key] = ByPolicy
+		default:
+			signers[s.Key] = Nobody
+		}
+	}
+	return signers
 }
 
 // run gives the first refusal, and how many checks passed before it.
@@ -134,9 +193,11 @@ func (j *judgement) run() (int, *refusal) {
 	case j.verbatim != nil:
 		checks = append(checks, j.checkVerbatim)
 	case j.UKI != nil:
-		checks = append(checks, j.checkSections, j.checkUKIExtras, j.checkDrivers)
+		checks = append(checks, j.checkSections, j.checkUKIExtras, j.checkUKIInitramfs, j.checkDrivers)
 	case j.EventLog:
 		checks = append(checks, j.checkGRUBCommands, j.checkCommandLine, j.checkGRUBFiles, j.checkInitramfs, j.checkGRUBPhase)
+	default:
+		checks = append(checks, j.checkGRUBPhase)
 	}
 	for passed, check := range checks {
 		if r := check(); r != nil {
@@ -180,7 +241,7 @@ func (j *judgement) checkSecureBoot() *refusal {
 }
 
 func (j *judgement) checkChain() *refusal {
-	if j.requireUKI && j.UKI == nil && (j.verbatim == nil || boot.VerbatimEvents(*j.verbatim, 11) == nil) {
+	if j.requireUKI && !j.isUKI() {
 		return refuse(v1alpha1.ReasonUKIRequired,
 			"This node booted the bare kernel of %s, and spec.bootPolicy requires a UKI. Restore its boot entry, or give it an image that has one.", j.kernel.Name)
 	}
@@ -228,19 +289,8 @@ func (j *judgement) checkVerbatim() *refusal {
 			return r
 		}
 		return cmp.Or(j.checkCommandLine(), j.checkGRUBPhase(), j.unprovable("its initramfs"))
-	} else if events == nil {
-		return j.unprovable("its initramfs")
 	}
-	own := boot.SectionDigest(v1alpha1.UKI{Sections: boot.SectionsIn(events)}, ".cmdline")
-	for _, text := range j.LoadOptions {
-		isOwn := slices.ContainsFunc([]string{"", "\n", "\x00"}, func(end string) bool { return boot.Sum([]byte(text+end)) == own })
-		if isOwn {
-			continue
-		} else if r := j.checkArguments(text); r != nil {
-			return r
-		}
-	}
-	return cmp.Or(j.checkPhase(events...), j.explained(12), j.checkDrivers(), j.unprovable("what it took from its boot partition"))
+	return cmp.Or(j.checkPhase(events...), j.checkUKIExtras(), j.checkDrivers(), j.unprovable("its initramfs"))
 }
 
 // unprovable is for a part of the boot that the image gives nothing to compare with.
@@ -264,6 +314,6 @@ func (j *judgement) checkArguments(commandLine string) *refusal {
 			"The kernel command line has %.200q, which is not an allowed argument; the kernel matches %s. "+
 				"Remove it from this node's boot entry, or add it to spec.bootPolicy.kernelArguments.", refused, j.kernel.Name)
 	}
-	j.firstBoot = j.firstBoot || firstBoot
+	j.traits.FirstBoot = j.traits.FirstBoot || firstBoot
 	return nil
 }

@@ -41,12 +41,12 @@ func TestPinnedPlatforms(t *testing.T) {
 	checkBoth(t, "a forged kernel", p, forged, "SecureBootOff", "PlatformNotApproved Secure Boot is off")
 	checkBoth(t, "a UKI with Secure Boot off", p, fixture.RecordedLog("C"), "SecureBootOff", "PlatformNotApproved")
 
-	required := approving(v1alpha1.BootPolicy{RequireSecureBoot: true}, images...)
+	required := approving(v1alpha1.BootPolicy{RequireSecureBoot: new(true)}, images...)
 	checkBoth(t, "required", required, a, "A+A", "SecureBootUnproven")
 	checkBoth(t, "required of a UKI", required, fixture.RecordedLog("C"), "SecureBootOff", "SecureBootUnproven")
 
 	for name, record := range map[string]*v1alpha1.BootRecord{"a log": logged(a), "a value": bare(a.Boot())} {
-		taken := approving(v1alpha1.BootPolicy{RequireSecureBoot: true, Platforms: []v1alpha1.Platform{fixture.Must(bootpolicy.PlatformOf("p", record))}}, images...)
+		taken := approving(v1alpha1.BootPolicy{RequireSecureBoot: new(true), Platforms: []v1alpha1.Platform{fixture.Must(bootpolicy.PlatformOf("p", record))}}, images...)
 		checkBoth(t, "pinned from "+name, taken, a, "A+A", "A+A")
 		checkBoth(t, "not pinned from "+name, taken, uki, "PlatformNotApproved", "PlatformNotApproved")
 	}

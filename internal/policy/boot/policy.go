@@ -20,6 +20,8 @@ type Image struct {
 	// Reading is true while only its label is known and its layers are on their way.
 	Reading bool
 
+	// TrustLabel admits it where a boot must otherwise prove its initramfs.
+	TrustLabel bool
 	// Stamp is set by Stamp and by New. It changes with anything above, and with the boot policy.
 	Stamp string
 }
@@ -28,6 +30,7 @@ type Image struct {
 func ImageOf(a *v1alpha1.ApprovedImage) (Image, bool) {
 	return Image{
 		Name: a.Name, UID: string(a.UID), Measurements: a.Status.Measurements, Reading: a.Status.Layers == v1alpha1.LayersReading,
+		TrustLabel: a.Spec.TrustLabel,
 	}, a.Approves()
 }
 
@@ -78,6 +81,7 @@ func New(images []Image, spec v1alpha1.BootPolicy) *Policy {
 
 	b := builder{Policy: p, starts: p.preambles(), combined: map[[2]string]bool{}}
 	for _, image := range p.images {
+		image.Measurements = boot.Overruled(image.Measurements) // a status of format 1 may have more
 		for _, l := range append(slices.Clip(image.Measurements.Loaders), v1alpha1.Loaders{}) {
 			b.combine(l, image, image)
 		}

@@ -15,18 +15,18 @@ type rules struct {
 	platforms                                 []*platform
 	applications                              []boot.Digest
 	arguments                                 arguments
-	extensions, grubFiles                     sets.Set[boot.Digest]
+	extensions, grubFiles, listedSigners      sets.Set[boot.Digest]
 	pcr14                                     []boot.Digest
 	vms                                       vmRules
 }
 
 func newRules(spec v1alpha1.BootPolicy) rules {
 	r := rules{
-		requireLog: spec.RequireEventLog, requireSecureBoot: spec.RequireSecureBoot, requireUKI: spec.RequireUKI,
+		requireLog: spec.OfEveryMachine().EventLog, requireSecureBoot: spec.OfEveryMachine().SecureBoot, requireUKI: spec.RequireUKI,
 		applications: digests(spec.FirmwareApplications...), arguments: newArguments(spec),
 		extensions: sets.New(digests(spec.UKIExtensions...)...), grubFiles: sets.New(digests(spec.GRUBFiles...)...),
-		pcr14: digests(spec.PCR14...),
-		vms:   vmRules{spec.RequireConfidentialVM, spec.ConfidentialVMs},
+		pcr14: digests(spec.PCR14...), listedSigners: sets.New(digests(spec.Signers...)...),
+		vms: vmRules{spec.RequireConfidentialVM, spec.ConfidentialVMs},
 	}
 	for _, pinned := range spec.Platforms {
 		r.platforms = append(r.platforms, newPlatform(pinned))
@@ -70,22 +70,4 @@ func (r rules) preambles() []boot.Register {
 			starts[0].Extend(group...).Extend(boot.ReturningFromEFI, call))
 	}
 	return starts
-}
-
-// Gaps lists what a boot policy leaves unproven.
-func Gaps(spec v1alpha1.BootPolicy) (gaps []string) {
-	add := func(open bool, gap, field string) {
-		if open {
-			gaps = append(gaps, gap+" (bootPolicy."+field+")")
-		}
-	}
-	pinned, grub := len(spec.Platforms) > 0, !spec.RequireUKI
-	unproven := !spec.RequireSecureBoot && !pinned
-	add(grub && unproven && !spec.RequireEventLog, "with shim and GRUB and no event log, Secure Boot is not proven, and so neither is the kernel", "requireSecureBoot")
-	add(unproven, "a UKI may boot with Secure Boot off, where a driver from the boot partition can run first", "requireSecureBoot")
-	add(grub && !spec.RequireEventLog, "with shim and GRUB and no event log, the initramfs and the kernel command line are not proven", "requireEventLog")
-	add(grub && len(spec.GRUBFiles) == 0, "GRUB may read any configuration, which can disguise another initramfs", "requireUKI or grubFiles")
-	add(grub && !spec.OmitDefaultKernelArguments, "GRUB's command line may name any root file system, and may run Ignition on a new node", "omitDefaultKernelArguments")
-	add(!pinned, "PCR 7 is not pinned, so any Secure Boot keys are accepted", "platforms")
-	return append(gaps, vmGaps(spec)...)
 }

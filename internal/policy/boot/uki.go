@@ -3,6 +3,8 @@ package boot
 import (
 	"slices"
 
+	"k8s.io/apimachinery/pkg/util/sets"
+
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
 	"github.com/tecoperator/tec-operator/internal/attest/boot"
 )
@@ -11,14 +13,50 @@ func (j *judgement) checkSections() *refusal {
 	return j.checkPhase(boot.Digests(boot.SectionEvents(j.UKI.Sections))...)
 }
 
+// checkUKIInitramfs needs no log, since PCR 11 has the initramfs.
+func (j *judgement) checkUKIInitramfs() *refusal {
+	if j.traits.Initramfs = boot.SectionDigest(*j.UKI, boot.InitrdSection) != ""; !j.traits.Initramfs {
+		return j.unprovable("its initramfs")
+	}
+	return nil
+}
+
+// ownOptions are the digests by which the UKI's own command line may be in PCR 12. has is false if it has none.
+func (j *judgement) ownOptions() (own []boot.Digest, has bool) {
+	if j.UKI != nil {
+		return j.UKI.LoadOptions, len(j.UKI.LoadOptions) > 0
+	}
+	// A label has only the section's digest, which a text in the log may hash to.
+	section := boot.SectionDigest(v1alpha1.UKI{Sections: boot.SectionsIn(boot.VerbatimEvents(*j.verbatim, 11))}, ".cmdline")
+	own = slices.Clip(boot.VerbatimEvents(*j.verbatim, 12))
+	for _, text := range j.LoadOptions {
+		if slices.ContainsFunc([]string{"", "\n", "\x00"}, func(end string) bool { return boot.Sum([]byte(text+end)) == section }) {
+			own = append(own, boot.LoadOptions(text))
+		}
+	}
+	return own, section != ""
+}
+
+// bareOptions are the values that PCR 12 may have with no log: it is empty, or has one command line once or twice.
+func (j *judgement) bareOptions() []boot.Digest {
+	own, _ := j.ownOptions()
+	values := quoted(boot.Register{})
+	for _, d := range slices.Concat(own, sets.List(j.extensions)) {
+		values = slices.Concat(values, quoted(boot.Replayed(d)), quoted(boot.Replayed(d, d)))
+	}
+	if j.verbatim != nil {
+		values = append(values, quoted(boot.Replayed(boot.VerbatimEvents(*j.verbatim, 12)...))...)
+	}
+	return values
+}
+
 // checkUKIExtras judges what the stub took from outside the UKI: another command
 // line, add-ons and credentials in PCR 12, and system extensions in PCR 13.
 func (j *judgement) checkUKIExtras() *refusal {
 	if r := j.explained(12, 13); r != nil {
 		return r
 	}
-	own := func(d boot.Digest) bool { return j.holds(12, d) || j.holds(12, d, d) }
-	if !j.EventLog && (!j.holds(13) || (!j.holds(12) && !slices.ContainsFunc(j.UKI.LoadOptions, own))) {
+	if !j.EventLog && (!j.holds(13) || !slices.Contains(j.bareOptions(), j.value(12))) {
 		return refuse(v1alpha1.ReasonExtensionNotAllowed,
 			"The UKI matches %s, but it was given a command line, a credential or an extension from outside: PCR 12 is %s and PCR 13 is %s. "+
 				"Remove that from this node's boot partition, or put tec-agent in the UKI, whose event log would name it.",
@@ -30,9 +68,6 @@ func (j *judgement) checkUKIExtras() *refusal {
 				return r
 			}
 		}
-	}
-	if boot.SectionDigest(*j.UKI, boot.InitrdSection) == "" {
-		return j.unprovable("its initramfs")
 	}
 	return nil
 }
@@ -55,14 +90,15 @@ func (j *judgement) checkDrivers() *refusal {
 }
 
 func (j *judgement) checkExtra(index int32, event boot.Digest) *refusal {
-	if j.extensions.Has(event) || (index == 12 && slices.Contains(j.UKI.LoadOptions, event)) {
+	own, hasOwn := j.ownOptions()
+	if j.extensions.Has(event) || (index == 12 && slices.Contains(own, event)) {
 		return nil
 	}
 	at := slices.IndexFunc(j.LoadOptions, func(text string) bool { return boot.LoadOptions(text) == event })
 	switch {
 	case index != 12 || at < 0:
 		return extensionNotAllowed(index, event, j.kernel)
-	case len(j.UKI.LoadOptions) == 0:
+	case !hasOwn:
 		return j.checkArguments(j.LoadOptions[at])
 	}
 	// Even harmless arguments would replace the UKI's own, which may be there for safety.

@@ -1,4 +1,4 @@
-// Package release decides whether a TPM may have a disk key. This file is the whole rule. It does
+// Package release decides whether a TPM may have a disk key. This file and history.go are the whole rule. It does
 // no I/O: callers gather an Input, and write what a Grant says before its key leaves.
 //
 // An unlock asks twice. Attest takes the node's proof into its session, and Decide answers each
@@ -13,8 +13,6 @@ import (
 	"slices"
 	"time"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
 	"github.com/tecoperator/tec-operator/internal/attest"
 	"github.com/tecoperator/tec-operator/internal/policy/binding"
@@ -25,7 +23,7 @@ import (
 // Machine adds to the API object the facts from its AttestationKey and its key Secret.
 type Machine struct {
 	*v1alpha1.Machine
-	// Registered is true if an AttestationKey names it and holds the key in its binding.
+	// Registered is true if an AttestationKey that does not wait names it, and holds the key in its binding.
 	Registered bool
 	// Stored is the disk key of the requested generation, or zero if its Secret is missing.
 	Stored kbs.DiskKey
@@ -42,6 +40,10 @@ type Input struct {
 	Mode      v1alpha1.EnrollmentMode
 	Banned    binding.List
 	Approvals bootpolicy.Stamped
+	// OfNew is what a Machine must prove to get its key for the first time.
+	OfNew v1alpha1.Required
+	// Repeated is true unless this is known to be the first request of its kind in the session.
+	Repeated bool
 	// Snapshot is true if these facts are a copy, which may lack a later rotation.
 	Snapshot bool
 	Now      time.Time
@@ -62,8 +64,20 @@ func deny(reason v1alpha1.Reason, about []*v1alpha1.Machine, format string, args
 	return &Refusal{Kind: kbs.PolicyDeny, Reason: reason, Message: fmt.Sprintf(format, args...), About: about}
 }
 
+// mayBeReplay reports whether a request may be a stranger's copy of the node's. Over plain HTTP anyone on the
+// path sees the cookie and the quote, which cover neither the event log nor the key's path. Such a
+// request yields nothing that they can read, and must not change the Machine either.
+func mayBeReplay(m *v1alpha1.Machine, repeated bool) bool {
+	return repeated && m.State().Scheme != v1alpha1.HTTPS
+}
+
 // Attest gives the session that has proven this boot. It also gives the boot, if it came to be judged.
-func Attest(in Input, proof *attest.Proof, policy *bootpolicy.Policy) (Session, *v1alpha1.BootRecord, *Refusal) {
+func Attest(in Input, proof *attest.Proof, policy *bootpolicy.Policy) (_ Session, _ *v1alpha1.BootRecord, refused *Refusal) {
+	defer func() {
+		if refused != nil {
+			refused.About = slices.DeleteFunc(refused.About, func(m *v1alpha1.Machine) bool { return mayBeReplay(m, in.Repeated) })
+		}
+	}()
 	nonce, recipient := proof.Answers()
 	if nonce != in.Session.Nonce {
 		return Session{}, nil, &Refusal{Kind: kbs.AttestationError, Message: "the evidence answers another session's challenge"}
@@ -82,12 +96,12 @@ func Attest(in Input, proof *attest.Proof, policy *bootpolicy.Policy) (Session, 
 		return Session{}, booted, deny(verdict.Reason, own, "%s", verdict.Message)
 	}
 	if len(own) == 1 {
-		if refused := CheckHistory(own[0], verdict.Traits, in.Now); refused != nil {
+		if refused := CheckHistory(own[0], in.OfNew, verdict.Traits); refused != nil {
 			return Session{}, booted, refused
 		}
 	}
 	// The session keeps the challenge's deadline, or it could be renewed for ever by sending the same quote again.
-	in.Session.proven = &proven{who, recipient, verdict.Loaders.Stamp, verdict.Kernel.Stamp, verdict.Traits}
+	in.Session.proven = &proven{who, recipient, verdict.Loaders.Stamp, verdict.Kernel.Stamp, verdict.Traits, in.Repeated}
 	return in.Session, booted, nil
 }
 
@@ -109,18 +123,22 @@ func Decide(in Input) (*Grant, *Refusal) {
 		// Not recorded: another image may cover the boot, and the node attests again.
 		refused = deny("", nil, "an image that this session attested with has been withdrawn, or it or the boot policy has changed; attest again")
 	default:
-		refused = CheckHistory(m.Machine, p.Traits, in.Now)
+		refused = CheckHistory(m.Machine, in.OfNew, p.Traits)
 	}
 	if refused != nil {
-		refused.About = slices.DeleteFunc(refused.About, func(m *v1alpha1.Machine) bool { return !p.Asker.boundTo(m) })
+		refused.About = slices.DeleteFunc(refused.About, func(m *v1alpha1.Machine) bool {
+			return !p.Asker.boundTo(m) || mayBeReplay(m, in.Repeated || p.Repeated)
+		})
 		return nil, refused
 	}
 	g := &Grant{Machine: m.Machine, Generation: in.Generation, Key: m.Stored, Recipient: p.Recipient, Image: kernel.Name, LoaderImage: loaders.Name, state: m.State()}
 	if p.Asker.VTPM && g.state.VTPM == "" {
 		g.state.VTPM, g.state.VTPMOpenUntil = v1alpha1.VTPMKey(p.Asker.AK), nil
+		g.Spend = in.Mode.TakesTokens() && !binding.InWindow(m.Machine, in.Now)
 	}
-	if p.Traits.EventLog && g.state.EventLogSince == nil {
-		g.state.EventLogSince = new(metav1.NewTime(in.Now))
+	// A stranger who added a log to a stock node's quote would otherwise lock that node out.
+	if !m.HadKey() || !mayBeReplay(m.Machine, p.Repeated) {
+		g.state = raised(g.state, p.Traits, in.Now)
 	}
 	return g, nil
 }
@@ -148,12 +166,12 @@ func (a asker) boundTo(m *v1alpha1.Machine) bool {
 }
 
 // machinesOf splits the Machines that are bound to the asker into those that it may use and those that are
-// revoked, because the AttestationKey is gone or the TPM is banned. A TPM that enrolled twice has two.
+// revoked: by name, because the AttestationKey is gone, or because the TPM is banned. A TPM that enrolled twice has two.
 func (in Input) machinesOf(a asker) (own, revoked []*v1alpha1.Machine) {
 	for _, m := range in.Machines {
 		switch {
 		case !a.boundTo(m.Machine):
-		case a.VTPM || (m.Registered && !in.Banned[m.Status.Binding.EK]):
+		case !m.State().Revoked && (a.VTPM || (m.Registered && !in.Banned[m.Status.Binding.EK])):
 			own = append(own, m.Machine)
 		default:
 			revoked = append(revoked, m.Machine)
@@ -195,13 +213,16 @@ func (in Input) ownMachine(a asker) (found Machine, _ *Refusal) {
 // notApproved says why a TPM's key has no Machine.
 func (in Input) notApproved(a asker, revoked []*v1alpha1.Machine) *Refusal {
 	for i, m := range revoked {
-		if ban := in.Banned.Ban(m.Status.Binding.EK); ban != nil {
+		if ban := in.Banned.Ban(cmp.Or(m.Status.Binding, &v1alpha1.Binding{}).EK); ban != nil && !a.VTPM {
 			return deny(ban.Reason, revoked[i:i+1], "%s", ban.Message)
+		} else if m.State().Revoked {
+			return deny(v1alpha1.ReasonMachineRevoked, revoked[i:i+1], "This node has been revoked. To let it back, run: tec approve --machine %s", m.Name)
 		}
 	}
 	switch {
 	case len(revoked) > 0:
-		return deny(v1alpha1.ReasonAKNotApproved, revoked, "The attestation key %s is not approved: its AttestationKey is gone. Register the same key again.", a.AK)
+		return deny(v1alpha1.ReasonAKNotApproved, revoked,
+			"The attestation key %s is not approved: its AttestationKey is gone, or waits. To let the node back, run: tec approve --machine %s", a.AK, revoked[0].Name)
 	case slices.ContainsFunc(in.Machines, func(m Machine) bool { return m.BoundTo(a.AK) && m.State().VTPM != "" }):
 		return deny(v1alpha1.ReasonVTPMRequired, nil,
 			"The attestation key %s gets no disk key: its Machine is bound to a confidential VM's vTPM. Attest with %s or %s evidence.", a.AK, v1alpha1.AzureSNP, v1alpha1.AzureTDX)
@@ -234,25 +255,6 @@ func (in Input) keyOnRecord(m Machine) *Refusal {
 	return refused
 }
 
-// FirstBootWindow is how long after its first proven boot a node may still run Ignition, which
-// may unlock the disk more than once.
-const FirstBootWindow = time.Hour
-
-// CheckHistory refuses an approved boot that proves less than this Machine has before.
-func CheckHistory(m *v1alpha1.Machine, boot bootpolicy.Traits, now time.Time) *Refusal {
-	switch since, about := m.State().EventLogSince, []*v1alpha1.Machine{m}; {
-	case since != nil && !boot.EventLog:
-		return deny(v1alpha1.ReasonEventLogRequired, about,
-			"This node has attested with an event log before, and now sends none, so its initramfs and command line are hidden. "+
-				"If you took tec-agent out of its image, run: tec reset --event-log %s", m.Name)
-	case since != nil && boot.FirstBoot && now.Sub(since.Time) > FirstBootWindow:
-		return deny(v1alpha1.ReasonCommandLineNotAllowed, about,
-			"The kernel command line has %q on a node that is already installed, and Ignition's config is not measured. "+
-				"If you are installing it again, run: tec reset --event-log %s", bootpolicy.FirstBootArgument, m.Name)
-	}
-	return nil
-}
-
 // Grant permits one key's release.
 type Grant struct {
 	Machine    *v1alpha1.Machine
@@ -262,19 +264,22 @@ type Grant struct {
 	Recipient kbs.PublicKey
 	// Image and LoaderImage are the approvals that the boot rests on.
 	Image, LoaderImage string
+	// Spend is true if a use of the Machine's join token must be counted first. If it has none left, the key stays.
+	Spend bool
 
 	state v1alpha1.MachineState
 }
 
-// Confirm adds to the record that the node's disks open with this key, if it is the staged one.
-func (g *Grant) Confirm() {
+// Confirm adds to the record that the node's disks open with this key, if it is the staged one. scheme,
+// unless empty, is that of the node's new LUKS token.
+func (g *Grant) Confirm(scheme v1alpha1.Scheme) {
 	if next := g.Machine.Status.NextKey; next != nil && next.Generation == g.Generation {
-		g.state.ConfirmedKeyGeneration = g.Generation
+		g.state.ConfirmedKeyGeneration, g.state.Scheme = g.Generation, cmp.Or(scheme, g.state.Scheme)
 	}
 }
 
 // Record is the Machine to store before the key leaves, or nil if nothing changes. It has no pending label, so
-// that it cannot expire, and has any first event log, vTPM or confirmed key. Store it on the condition that
+// that it cannot expire, and has what the boot has proven, and any vTPM or confirmed key. Store it on the condition that
 // the Machine has not changed. Then of a release and an expiry, or of two vTPMs, exactly one wins.
 func (g *Grant) Record() *v1alpha1.Machine {
 	if !g.Machine.Pending() && reflect.DeepEqual(g.state, g.Machine.State()) {
@@ -296,22 +301,15 @@ func Offline(before, record *v1alpha1.Machine) error {
 	return nil
 }
 
-// ShutOutBy reports whether these bans take the disk from the Machine's bound key.
-func ShutOutBy(banned binding.List, m *v1alpha1.Machine) bool {
-	in := Input{Machines: []Machine{{Machine: m, Registered: true}}, Banned: banned}
-	_, revoked := in.machinesOf(asker{AK: cmp.Or(m.Status.Binding, &v1alpha1.Binding{}).Fingerprint})
-	return len(revoked) > 0
-}
-
 // ReasonStillPending is ForTrustee's answer for a Machine that could still expire.
 const ReasonStillPending v1alpha1.Reason = "StillPending"
 
 // ForTrustee says why no Trustee may hold a Machine's current key, or is "". Trustee verifies the quote
-// itself. This runs Decide's other checks for the Machine's bound key, as for a boot with no event log.
+// itself. This runs Decide's other checks for the Machine's bound key. Of its history, only the need of a log can be kept to.
 func ForTrustee(m Machine, banned binding.List, waiveEventLog bool) v1alpha1.Reason {
 	in := Input{ID: m.Spec.ID, Generation: m.CurrentGeneration(), Machines: []Machine{m}, Banned: banned}
 	switch {
-	case m.Pending(): // Trustee never tells us of a release
+	case m.Pending() || (m.State().New && m.Status.Binding != nil): // Trustee never tells us of a release
 		return ReasonStillPending
 	case in.keyOnRecord(m) != nil:
 		return v1alpha1.ReasonKeyUnavailable
@@ -322,8 +320,8 @@ func ForTrustee(m Machine, banned binding.List, waiveEventLog bool) v1alpha1.Rea
 	}
 	if _, refused := in.ownMachine(asker{AK: m.Status.Binding.Fingerprint}); refused != nil {
 		return v1alpha1.ReasonAKNotApproved
-	} else if refused := CheckHistory(m.Machine, bootpolicy.Traits{}, in.Now); refused != nil && !waiveEventLog {
-		return refused.Reason
+	} else if m.State().EventLogSince != nil && !waiveEventLog {
+		return v1alpha1.ReasonEventLogRequired
 	}
 	return ""
 }
@@ -332,7 +330,7 @@ func ForTrustee(m Machine, banned binding.List, waiveEventLog bool) v1alpha1.Rea
 func BeyondTrustee(spec v1alpha1.BootPolicy) string {
 	if spec.RequireConfidentialVM {
 		return "spec.bootPolicy.requireConfidentialVM needs checks that only the built-in broker makes."
-	} else if setting := bootpolicy.NeedsLog(spec); setting != "" {
+	} else if setting := bootpolicy.NeedsLog(spec.OfEveryMachine(), spec); setting != "" {
 		return setting + " needs an event log, which Trustee does not read."
 	}
 	return ""

@@ -8,7 +8,6 @@ import (
 	"k8s.io/apimachinery/pkg/api/equality"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
-	bootpolicy "github.com/tecoperator/tec-operator/internal/policy/boot"
 	"github.com/tecoperator/tec-operator/internal/policy/release"
 	"github.com/tecoperator/tec-operator/internal/wire/kbs"
 )
@@ -129,7 +128,7 @@ func TestDecideRefuses(t *testing.T) {
 		"withdrawn loaders":                {[]change{halfUpdated}, []change{func(s *scene) { s.images = s.images[1:] }}, withdrawn},
 		"a withdrawn kernel":               {[]change{halfUpdated}, []change{func(s *scene) { s.images = s.images[:1] }}, withdrawn},
 		"an image approved anew":           {nil, []change{func(s *scene) { s.images[0].UID = "new" }}, withdrawn},
-		"a changed boot policy":            {nil, []change{func(s *scene) { s.rules.RequireEventLog = true }}, withdrawn},
+		"a changed boot policy":            {nil, []change{func(s *scene) { s.rules.RequireEventLog = new(true) }}, withdrawn},
 		"a log that was sent since":        {nil, []change{loggedFor(0)}, needsLog},
 		"a log withheld, on two Machines":  {[]change{loggedFor(0), beside("again", ownKey())}, nil, needsLog},
 		"Ignition on an installed machine": {[]change{runsIgnition}, []change{loggedFor(2 * time.Hour)}, installed},
@@ -177,7 +176,6 @@ func TestAGrantHasTheNodesOwnKeyAndRecordsWhatItProved(t *testing.T) {
 		"a first release":                    {changes: []change{pending}, want: &recorded{}},
 		"a first log":                        {changes: []change{sendsLog}, want: &recorded{EventLogSince: ago(0)}},
 		"a later log":                        {changes: []change{sendsLog, loggedFor(48 * time.Hour)}},
-		"Ignition's second unlock":           {changes: []change{runsIgnition, loggedFor(time.Minute)}},
 		"a new Machine's vTPM":               {changes: []change{inVM, pending}, want: &recorded{VTPM: itsVTPM}},
 		"a vTPM in a window":                 {changes: []change{inVM, openFor(time.Hour)}, want: &recorded{VTPM: itsVTPM}},
 		"a bound vTPM":                       {changes: []change{inVM, vtpm(ownKey()), unbound, unregistered}},
@@ -187,12 +185,20 @@ func TestAGrantHasTheNodesOwnKeyAndRecordsWhatItProved(t *testing.T) {
 		"a confirmation of the old key":      {changes: []change{func(s *scene) { s.own.Status.NextKey = &v1alpha1.KeyRecord{Generation: 1} }}, confirm: true},
 	} {
 		inEachFormat(t, name, func(t *testing.T, s *scene) {
-			before := s.apply(c.changes...).own.DeepCopy()
+			// The record of the boot itself has its own test.
+			s.apply(c.changes...)
+			proven := newScene(t)
+			proven.tpm = s.tpm
+			if proven.apply(unlocks); c.want != nil {
+				want := *c.want
+				c.want, want.Proven = &want, proven.own.State().Proven
+			}
+			before := s.apply(state(func(s *v1alpha1.MachineState) { s.Proven = proven.own.State().Proven })).own.DeepCopy()
 			g, refused := release.Decide(s.attested().gather())
 			if refused != nil {
 				t.Fatalf("%+v", refused)
 			} else if c.confirm {
-				g.Confirm()
+				g.Confirm("")
 			}
 			if g.Machine != s.own.Machine || g.Key.Checksum() != s.own.Stored.Checksum() || g.Generation != s.Generation ||
 				g.Recipient != recipient || g.Image != "A" || g.LoaderImage != "A" {
@@ -213,30 +219,6 @@ func TestAGrantHasTheNodesOwnKeyAndRecordsWhatItProved(t *testing.T) {
 			s.own.Machine = record
 			if again, refused := release.Decide(s.gather()); refused != nil || again.Record() != nil {
 				t.Errorf("once that is stored it is refused, or writes again: %+v", refused)
-			}
-		})
-	}
-}
-
-func TestHistoryHoldsANodeToItsLogAndEndsItsFirstBoot(t *testing.T) {
-	logged, first := bootpolicy.Traits{EventLog: true}, bootpolicy.Traits{EventLog: true, FirstBoot: true}
-	for name, c := range map[string]struct {
-		past []change
-		boot bootpolicy.Traits
-		want *no
-	}{
-		"a stock node":         {},
-		"a first boot":         {nil, first, nil},
-		"a log, as before":     {[]change{loggedFor(48 * time.Hour)}, logged, nil},
-		"a log withheld":       {[]change{loggedFor(0)}, bootpolicy.Traits{}, &needsLog},
-		"Ignition at the last": {[]change{loggedFor(release.FirstBootWindow)}, first, nil},
-		"Ignition too late":    {[]change{loggedFor(release.FirstBootWindow + time.Second)}, first, &installed},
-	} {
-		inEachFormat(t, name, func(t *testing.T, s *scene) {
-			if refused := release.CheckHistory(s.apply(c.past...).own.Machine, c.boot, now); c.want != nil {
-				c.want.check(t, refused)
-			} else if refused != nil {
-				t.Errorf("%+v", refused)
 			}
 		})
 	}
@@ -263,6 +245,8 @@ func TestATrusteeHoldsOnlyWhatTheBrokerWouldRelease(t *testing.T) {
 		"a ban":                           {changes: []change{banned}, waive: true, want: v1alpha1.ReasonAKNotApproved},
 		"an administrator's other choice": {changes: []change{replaced}, want: v1alpha1.ReasonAKNotApproved},
 		"a deleted Machine":               {changes: []change{deleted}, want: v1alpha1.ReasonAKNotApproved},
+		"a revoked Machine":               {changes: []change{state(func(s *v1alpha1.MachineState) { s.Revoked = true })}, want: v1alpha1.ReasonAKNotApproved},
+		"a new Machine, made by hand":     {changes: []change{state(func(s *v1alpha1.MachineState) { s.New = true })}, want: release.ReasonStillPending},
 		"a node that has sent a log":      {changes: []change{loggedFor(0)}, want: v1alpha1.ReasonEventLogRequired},
 		"that, with the log waived":       {changes: []change{loggedFor(0)}, waive: true},
 	} {
@@ -277,7 +261,7 @@ func TestATrusteeHoldsOnlyWhatTheBrokerWouldRelease(t *testing.T) {
 
 func TestAPolicyThatTrusteeCannotEnforceIsNamed(t *testing.T) {
 	for setting, spec := range map[string]v1alpha1.BootPolicy{
-		"": {}, "requireConfidentialVM": {RequireConfidentialVM: true}, "requireEventLog": {RequireEventLog: true},
+		"": {}, "requireConfidentialVM": {RequireConfidentialVM: true}, "requireEventLog": {RequireEventLog: new(true)},
 	} {
 		if got := release.BeyondTrustee(spec); (got == "") != (setting == "") || !strings.Contains(got, setting) {
 			t.Errorf("got %q; want it to name %q", got, setting)

@@ -83,6 +83,7 @@ func newScene(t *testing.T) *scene {
 		t:     t, own: machine("own", ownKey()), tpm: ownTPM().Booted(bootA.Boot()), images: []bootpolicy.Image{imageOf("A")},
 	}
 	s.rules.ConfidentialVMs.SNP.LaunchMeasurements = []v1alpha1.LaunchMeasurement{azuretest.Paravisor}
+	s.rules.ConfidentialVMs.SNP.MinimumTCB, s.Mode = []v1alpha1.SNPTCB{{Product: v1alpha1.Milan}}, v1alpha1.EnrollFirstUse
 	return s
 }
 

@@ -33,6 +33,8 @@ type Session struct {
 	Nonce   string
 	// VM is the kind of confidential VM that the node says it is, or "".
 	VM v1alpha1.VMKind
+	// Issuer is the replica that made the challenge.
+	Issuer uint64
 
 	proven *proven
 }
@@ -44,6 +46,8 @@ type proven struct {
 	// Loaders and Kernel are the stamps of the approvals that the boot rests on.
 	Loaders, Kernel string
 	Traits          bootpolicy.Traits
+	// Repeated is Input.Repeated, as it was for the quote.
+	Repeated bool
 }
 
 // AK is the attestation key that has attested, or "".
@@ -69,7 +73,7 @@ const saltSize = 24
 //
 // Change the "tec session" number with sealedSession's fields. A node that crosses versions then starts again.
 func (k *SessionKey) cipher(salt []byte) (cipher.AEAD, error) {
-	derived, err := hkdf.Expand(sha256.New, k[:], "tec session 2"+string(salt), len(k))
+	derived, err := hkdf.Expand(sha256.New, k[:], "tec session 3"+string(salt), len(k))
 	if err != nil {
 		return nil, err
 	}
@@ -82,7 +86,7 @@ func (k *SessionKey) cipher(salt []byte) (cipher.AEAD, error) {
 
 // Seal gives the cookie's value.
 func (s Session) Seal(key *SessionKey) (string, error) {
-	plain, err := jsonv2.Marshal(sealedSession{s, s.proven})
+	plain, err := jsonv2.Marshal(sealedSession{s, s.proven}, jsonv2.OmitZeroStructFields(true))
 	if err != nil {
 		return "", err
 	}

@@ -5,7 +5,9 @@ package broker
 import (
 	"cmp"
 	"context"
+	"errors"
 	"log/slog"
+	"math/rand/v2"
 	"net/http"
 	"time"
 
@@ -21,6 +23,7 @@ import (
 	"github.com/tecoperator/tec-operator/internal/server/httpd"
 	"github.com/tecoperator/tec-operator/internal/server/index"
 	"github.com/tecoperator/tec-operator/internal/server/metrics"
+	"github.com/tecoperator/tec-operator/internal/tokens"
 	"github.com/tecoperator/tec-operator/internal/wire/kbs"
 )
 
@@ -45,12 +48,16 @@ type Broker struct {
 	index   *index.Index
 	// change stores a Machine's record, on the condition that it is still as before.
 	change func(ctx context.Context, before, after *v1alpha1.Machine) error
+	// spend counts a use of the Machine's join token.
+	spend func(context.Context, *v1alpha1.Machine) error
 	// recorder is nil if there is no Kubernetes. So is enrolment, which lists the brokers for a new token.
 	recorder   *recorder
 	enrolment  *enroll.Server
 	collateral *collateral.Cache
-	// boots holds each attested boot by its session's nonce, for the Machine's status.
-	// It is too large for the cookie, so a replica that lacks it writes none.
+	// id tells this replica from the others. boots holds each boot that it has judged, by its quote, and nil once
+	// the key has been asked for. A boot is too large for the cookie, so a replica that lacks it writes none to
+	// the Machine's status.
+	id       uint64
 	boots    *lru.Cache
 	released prometheus.Counter
 }
@@ -65,6 +72,7 @@ func Start(ctx context.Context, target kube.Target, options Options) (*Broker, e
 	b := assemble(ctx, index.Watch(ctx, c, options.MaxStale), options)
 	b.recorder = startRecorder(ctx, c, b.index, options.Log)
 	b.change = func(ctx context.Context, before, after *v1alpha1.Machine) error { return c.Change(ctx, before, after) }
+	b.spend = func(ctx context.Context, m *v1alpha1.Machine) error { return tokens.Spend(ctx, c, m, b.options.Now()) }
 	b.enrolment = &enroll.Server{Client: c}
 	b.Handle("GET "+kbs.RotationPath+"{path...}", b.step("rotation", b.planRotation))
 	b.Handle("POST "+kbs.RotationPath+"{path...}", b.step("rotation", b.confirmRotation))
@@ -76,6 +84,9 @@ func Start(ctx context.Context, target kube.Target, options Options) (*Broker, e
 func FromSnapshot(ctx context.Context, snapshot *index.Snapshot, options Options) *Broker {
 	b := assemble(ctx, snapshot.Index, options)
 	b.change = func(_ context.Context, before, after *v1alpha1.Machine) error { return snapshot.Change(before, after) }
+	b.spend = func(context.Context, *v1alpha1.Machine) error {
+		return errors.New("a broker that serves a snapshot has no join tokens")
+	}
 	return b
 }
 
@@ -89,6 +100,7 @@ func assemble(ctx context.Context, ix *index.Index, o Options) *Broker {
 	}
 	b := &Broker{
 		ServeMux: httpd.NewMux(ready), options: o, index: ix, collateral: collateral.NewCache(o.Vendors.Source, o.Now), boots: lru.New(maxBoots),
+		id:       rand.Uint64(),
 		released: metrics.Attestations.WithLabelValues("released", string(v1alpha1.ReasonKeyReleased)),
 	}
 	b.Handle("POST "+kbs.BasePath+"/auth", b.step("auth", b.auth))
@@ -103,6 +115,9 @@ func assemble(ctx context.Context, ix *index.Index, o Options) *Broker {
 	}, time.Second)
 	return b
 }
+
+// ServesHTTP makes the broker an httpd.AlsoPlain.
+func (b *Broker) ServesHTTP() bool { return b.index.ServesHTTP() }
 
 // Drain waits until the outcomes so far are on their Machines. Call it last, on a broker from Start.
 func (b *Broker) Drain() { b.recorder.drain() }
@@ -119,6 +134,14 @@ type exchange struct {
 	// status, unless zero, replaces the one that goes with a refusal's kind.
 	status int
 }
+
+// quoteID names one TPM's answer to one challenge.
+type quoteID struct {
+	nonce string
+	ak    v1alpha1.Fingerprint
+}
+
+func (x *exchange) quote() quoteID { return quoteID{x.session.Nonce, x.ak} }
 
 // refusal is any answer but 200.
 type refusal = release.Refusal

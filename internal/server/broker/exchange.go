@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"encoding/base64"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"log/slog"
 	"net/http"
@@ -17,6 +18,7 @@ import (
 	"github.com/tecoperator/tec-operator/internal/attest"
 	"github.com/tecoperator/tec-operator/internal/policy/release"
 	"github.com/tecoperator/tec-operator/internal/server/httpd"
+	"github.com/tecoperator/tec-operator/internal/tokens"
 	"github.com/tecoperator/tec-operator/internal/wire/kbs"
 )
 
@@ -50,6 +52,7 @@ func (b *Broker) auth(x *exchange) *refusal {
 	random := make([]byte, 32)
 	_, _ = rand.Read(random) // it never fails
 	x.session.Expires, x.session.Nonce = b.options.Now().Add(release.SessionLifetime).Unix(), base64.StdEncoding.EncodeToString(random)
+	x.session.Issuer = b.id
 	return answer(x, kbs.Challenge{Nonce: x.session.Nonce, ExtraParams: json.RawMessage(`""`)})
 }
 
@@ -68,14 +71,18 @@ func (b *Broker) attest(x *exchange) *refusal {
 				"which is no fault of this node: " + err.Error() + ". Try again, or supply it in spec.bootPolicy.confidentialVMs.collateral.documents."}
 		}
 	}
-	refused = b.ask(x, release.Input{Session: x.session}, func(in release.Input) (refused *refusal) {
+	quote := x.quote()
+	_, seen := b.boots.Get(quote)
+	refused = b.ask(x, release.Input{Session: x.session, Repeated: seen || x.session.Issuer != b.id}, func(in release.Input) (refused *refusal) {
 		x.session, x.boot, refused = release.Attest(in, proof, b.index.Policy())
 		return refused
 	})
+	if x.boot != nil && !seen { // a stranger's boot is not read, so a flood displaces nothing
+		b.boots.Add(quote, x.boot)
+	}
 	if refused != nil {
 		return refused
 	}
-	b.boots.Add(x.session.Nonce, x.boot)
 	return answer(x, kbs.AttestAnswer{Token: token(x.session.Expires)})
 }
 
@@ -125,11 +132,12 @@ func (b *Broker) grant(x *exchange, amend func(*release.Grant) *refusal) (g *rel
 	if x.ak = x.session.AK(); !ok && x.ak != "" {
 		return nil, fail(kbs.InvalidPath, "the only resources are default/<machine id>/root, and root-<number> after a rotation")
 	}
-	stashed, _ := b.boots.Get(x.session.Nonce)
-	x.boot, _ = stashed.(*v1alpha1.BootRecord)
-	b.boots.Remove(x.session.Nonce)
+	stashed, _ := b.boots.Get(x.quote())
+	if x.boot, _ = stashed.(*v1alpha1.BootRecord); x.boot != nil {
+		b.boots.Add(x.quote(), nil)
+	}
 
-	request, deadline := release.Input{Session: x.session, ID: id, Generation: v1alpha1.KeyGeneration(generation)}, time.Now().Add(writeTimeout)
+	request, deadline := release.Input{Session: x.session, ID: id, Generation: v1alpha1.KeyGeneration(generation), Repeated: x.boot == nil}, time.Now().Add(writeTimeout)
 	for {
 		refused = b.ask(x, request, func(in release.Input) (refused *refusal) {
 			if g, refused = release.Decide(in); refused == nil && amend != nil {
@@ -143,6 +151,8 @@ func (b *Broker) grant(x *exchange, amend func(*release.Grant) *refusal) (g *rel
 		// After a conflict the Machine is no longer as it was judged, so it is judged again.
 		if err := b.store(x.r.Context(), deadline, g); err == nil {
 			return g, nil
+		} else if errors.Is(err, tokens.ErrRefused) {
+			return nil, &refusal{Kind: kbs.PolicyDeny, Reason: v1alpha1.ReasonTokenRequired, Message: err.Error()}
 		} else if !apierrors.IsConflict(err) {
 			b.options.Log.Error("cannot record a release", "machine", g.Machine.Name, "error", err)
 			return nil, fail(kbs.Unavailable, "the broker cannot record what this request changes on the Machine, so it keeps the key; try again")
@@ -158,6 +168,11 @@ func (b *Broker) store(ctx context.Context, deadline time.Time, g *release.Grant
 	}
 	ctx, cancel := context.WithDeadline(ctx, deadline)
 	defer cancel()
+	if g.Spend {
+		if err := b.spend(ctx, g.Machine); err != nil {
+			return err
+		}
+	}
 	vtpm := record.State().VTPM
 	err := b.change(ctx, g.Machine, record)
 	if err == nil && vtpm != g.Machine.State().VTPM {

@@ -46,7 +46,7 @@ func newSite(t *testing.T) *site {
 	s := &site{t: t, snapshot: index.NewSnapshot(func() error { return nil }), keys: map[string]kbs.DiskKey{}}
 	measured := fixture.Must(boot.ParseLabel([]byte(fixture.Boot{4: approvedLog.Boot()[4], 14: approvedLog.Boot()[14]}.Label("events"))))
 	measured.Kernels[0].File, measured.Kernels[0].Initramfs = v1alpha1.Digest(fixture.RecordedFile("A", "vmlinuz")), v1alpha1.Digest(fixture.RecordedFile("A", "initrd"))
-	s.Cluster, s.Images = &kube.Cluster{}, []*v1alpha1.ApprovedImage{{ObjectMeta: metav1.ObjectMeta{Name: "os"}, Status: v1alpha1.ApprovedImageStatus{Measurements: measured}}}
+	s.Cluster, s.Images = &kube.Cluster{Spec: v1alpha1.TrustedExecutionClusterSpec{Profile: v1alpha1.ProfileStock}}, []*v1alpha1.ApprovedImage{{ObjectMeta: metav1.ObjectMeta{Name: "os"}, Status: v1alpha1.ApprovedImageStatus{Measurements: measured}}}
 	for i, id := range []string{"a", "b"} {
 		meta := metav1.ObjectMeta{Name: id, UID: types.UID(id)}
 		s.keys[id] = kbs.NewDiskKey()

@@ -5,6 +5,7 @@ import (
 	"net/http"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
+	"github.com/tecoperator/tec-operator/internal/install/component"
 	"github.com/tecoperator/tec-operator/internal/policy/release"
 	"github.com/tecoperator/tec-operator/internal/server/httpd"
 	"github.com/tecoperator/tec-operator/internal/wire/kbs"
@@ -53,7 +54,12 @@ func (b *Broker) confirmRotation(x *exchange) *refusal {
 		if !g.Key.Proves(kbs.ConfirmPurpose, x.session.Nonce, proof) {
 			return fail(kbs.PolicyDeny, "the confirmation was not made with that key, in this session")
 		}
-		g.Confirm()
+		// A node confirms through its new token, so this shows whether that has the scheme which plans give.
+		if planned := component.Scheme(b.index.Spec()); (planned == v1alpha1.HTTPS) == (x.r.TLS != nil) {
+			g.Confirm(planned)
+		} else {
+			g.Confirm("")
+		}
 		return nil
 	})
 	if refused == nil {

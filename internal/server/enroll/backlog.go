@@ -27,9 +27,11 @@ const (
 // Backlog bounds the objects that anyone can have us create: Machines that never got
 // their key, or AttestationKeys that wait.
 type Backlog struct {
-	what     string
-	limit    int64
-	count    atomic.Int64
+	what  string
+	limit int64
+	count atomic.Int64
+	// all counts those that do not wait too.
+	all      atomic.Int64
 	synced   func() bool
 	inFlight chan struct{}
 }
@@ -62,7 +64,11 @@ func WatchBacklog(ctx context.Context, c cache.Cache, ofMachines bool, limit int
 	if err != nil {
 		return nil, err
 	}
-	b.synced = registration.HasSynced
+	total, err := informer.AddEventHandler(toolscache.ResourceEventHandlerFuncs{AddFunc: func(any) { b.all.Add(1) }, DeleteFunc: func(any) { b.all.Add(-1) }})
+	if err != nil {
+		return nil, err
+	}
+	b.synced = func() bool { return registration.HasSynced() && total.HasSynced() }
 	return b, nil
 }
 

@@ -19,12 +19,15 @@ import (
 
 // examine deals with a node's claim about its TPM. It gives what to record, which is
 // nil if no claim counts, or else the answer that ends this request.
-func (s *Server) examine(ctx context.Context, spec v1alpha1.Enrollment, req pin.RegisterRequest, key evidence.AK, id string) (*v1alpha1.Endorsement, *answer) {
-	if req.Endorsement == nil || spec.TrustsFirstUse() {
+func (s *Server) examine(ctx context.Context, spec *v1alpha1.Enrollment, req pin.RegisterRequest, key evidence.AK, id string) (*v1alpha1.Endorsement, *answer) {
+	if req.Endorsement == nil {
 		return nil, nil
 	}
 	claim, err := ek.Parse(req.Endorsement, key)
-	if err != nil {
+	if err != nil && (spec.Mode == v1alpha1.EnrollToken || spec.Mode == v1alpha1.EnrollFirstUse) {
+		s.Log.Warn("ignoring a claim about a TPM, which this mode does not need", "machine", id, "error", err)
+		return nil, nil
+	} else if err != nil {
 		return nil, refuse(http.StatusBadRequest, err.Error())
 	}
 	// Certificates are large, so they are kept only with a proof.

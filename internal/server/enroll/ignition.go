@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"strings"
 	"time"
 
 	ignition "github.com/coreos/ignition/v2/config/v3_6/types"
@@ -17,8 +18,10 @@ import (
 	"github.com/tecoperator/tec-operator/internal/fleet"
 	"github.com/tecoperator/tec-operator/internal/install/component"
 	"github.com/tecoperator/tec-operator/internal/kube"
+	"github.com/tecoperator/tec-operator/internal/policy/release"
 	"github.com/tecoperator/tec-operator/internal/server/httpd"
 	"github.com/tecoperator/tec-operator/internal/server/metrics"
+	"github.com/tecoperator/tec-operator/internal/tokens"
 	"github.com/tecoperator/tec-operator/internal/wire/kbs"
 	"github.com/tecoperator/tec-operator/internal/wire/pin"
 )
@@ -28,6 +31,11 @@ const IgnitionPath = "/ignition-clevis-pin-trustee"
 
 // keyWait is how long an answer is held for the operator to make the key.
 const keyWait = 6 * time.Second
+
+// A node presents its join token in a header, which unlike a URL is not logged.
+const tokenHeader, tokenScheme = "Authorization", "Bearer "
+
+type tokenError struct{ error }
 
 type ignitionError struct {
 	Code    int    `json:"code"`
@@ -45,12 +53,16 @@ func (s *Server) IgnitionHandler() http.Handler {
 		}
 		ctx, cancel := context.WithTimeout(r.Context(), apiTimeout)
 		defer cancel()
-		config, err := s.enrol(ctx)
+		config, err := s.enrol(ctx, strings.TrimSpace(strings.TrimPrefix(r.Header.Get(tokenHeader), tokenScheme)))
 		if err != nil {
-			// Ignition retries a 5xx, and gives up for good on anything lower.
-			s.Log.Warn("cannot enrol a node yet", "remote", r.RemoteAddr, "error", err)
-			count(http.StatusServiceUnavailable)
-			httpd.WriteJSON(w, http.StatusServiceUnavailable, ignitionError{http.StatusServiceUnavailable, err.Error()})
+			// Ignition retries a 5xx, and gives up for good on anything lower. No wait makes a token valid.
+			status := http.StatusServiceUnavailable
+			if _, final := errors.AsType[tokenError](err); final {
+				status = http.StatusForbidden
+			}
+			s.Log.Warn("cannot enrol a node", "remote", r.RemoteAddr, "error", err)
+			count(status)
+			httpd.WriteJSON(w, status, ignitionError{status, err.Error()})
 			return
 		}
 		count(http.StatusOK)
@@ -60,7 +72,7 @@ func (s *Server) IgnitionHandler() http.Handler {
 }
 
 // enrol creates nothing until the whole answer is ready.
-func (s *Server) enrol(ctx context.Context) (*ignition.Config, error) {
+func (s *Server) enrol(ctx context.Context, presented string) (*ignition.Config, error) {
 	if err := s.Backlog.room(); err != nil {
 		return nil, err
 	}
@@ -73,7 +85,8 @@ func (s *Server) enrol(ctx context.Context) (*ignition.Config, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := cluster.RetentionFull(); err != nil {
+	token, err := s.admit(ctx, cluster, presented)
+	if err != nil {
 		return nil, err
 	}
 	id := uuid.NewString()
@@ -94,6 +107,7 @@ func (s *Server) enrol(ctx context.Context) (*ignition.Config, error) {
 		},
 		Spec: v1alpha1.MachineSpec{ID: id},
 	}
+	machine.SetState(v1alpha1.MachineState{New: true, Token: token, Scheme: component.Scheme(cluster.Spec)})
 	if kube.SetOwner(machine, cluster); fleet.UpToDate(cluster) {
 		machine.Migrate()
 		machine.EndFormat1()
@@ -104,6 +118,25 @@ func (s *Server) enrol(ctx context.Context) (*ignition.Config, error) {
 	s.Log.Info("enrolled", "machine", machine.Name)
 	s.awaitKey(ctx, machine)
 	return config, nil
+}
+
+// admit says why the cluster takes no such node, or else gives the id of its join token if that counts.
+func (s *Server) admit(ctx context.Context, cluster *kube.Cluster, presented string) (token v1alpha1.TokenID, err error) {
+	spec := cluster.Enrollment()
+	if spec.Mode == v1alpha1.EnrollToken || (spec.Mode.TakesTokens() && presented != "") {
+		known, err := tokens.Read(ctx, s.Client)
+		if err != nil {
+			return "", err
+		} else if token, err = known.Check(presented, time.Now()); err != nil && spec.Mode == v1alpha1.EnrollToken {
+			return "", tokenError{err}
+		}
+	}
+	if h := release.Hinders(cluster.Spec); h != nil && h.Total {
+		return "", errors.New(h.Message)
+	} else if n := s.Backlog.all.Load(); n >= int64(spec.MaxMachines) {
+		return "", fmt.Errorf("there are %d Machines, which is the limit; an administrator must delete some, or raise spec.enrollment.maxMachines", n)
+	}
+	return token, cluster.RetentionFull()
 }
 
 // awaitKey lets the operator finish with the Machine before the node's next

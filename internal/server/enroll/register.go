@@ -20,6 +20,7 @@ import (
 	"github.com/tecoperator/tec-operator/internal/policy/binding"
 	"github.com/tecoperator/tec-operator/internal/server/httpd"
 	"github.com/tecoperator/tec-operator/internal/server/metrics"
+	"github.com/tecoperator/tec-operator/internal/tokens"
 	"github.com/tecoperator/tec-operator/internal/wire/pin"
 )
 
@@ -85,7 +86,7 @@ func (s *Server) register(w http.ResponseWriter, r *http.Request) *answer {
 	if err != nil {
 		return refuse(http.StatusServiceUnavailable, err.Error())
 	}
-	endorsement, a := s.examine(ctx, cluster.Spec.Enrollment, req, key, id)
+	endorsement, a := s.examine(ctx, cluster.Enrollment(), req, key, id)
 	if a != nil {
 		return a
 	}
@@ -107,7 +108,7 @@ func (s *Server) file(ctx context.Context, cluster *kube.Cluster, spec v1alpha1.
 	stored := ak.DeepCopy()
 	stored.Spec.Endorsement = nil
 	in := binding.Input{
-		Key: binding.Key{AttestationKey: stored, Fingerprint: key}, Enrollment: &cluster.Spec.Enrollment, Filing: true, Brought: spec.Endorsement, Now: time.Now(),
+		Key: binding.Key{AttestationKey: stored, Fingerprint: key}, Enrollment: cluster.Enrollment(), Filing: true, Brought: spec.Endorsement, Now: time.Now(),
 	}
 	if id != "" {
 		// A Machine under any other name is matched by the operator.
@@ -122,7 +123,24 @@ func (s *Server) file(ctx context.Context, cluster *kube.Cluster, spec v1alpha1.
 		return nil, fmt.Errorf("reading the AttestationKey: %w", err)
 	}
 
+	if m := in.Machine; m != nil && m.State().Token != "" && in.Enrollment.Mode.TakesTokens() {
+		known, err := tokens.Read(ctx, s.Client)
+		if err != nil {
+			return nil, err
+		}
+		in.Token = known[m.State().Token]
+	}
+	if err := binding.MayFile(in); err != nil {
+		return refuse(http.StatusForbidden, err.Error()), nil //nolint:nilerr // it is the answer
+	}
 	d := binding.Decide(in)
+	if d.Spend {
+		if err := tokens.Spend(ctx, s.Client, in.Machine, in.Now); errors.Is(err, tokens.ErrRefused) {
+			return refuse(http.StatusForbidden, err.Error()), nil
+		} else if err != nil {
+			return nil, err
+		}
+	}
 	var owner client.Object = cluster
 	a := accept(http.StatusCreated, "the key waits for its Machine as AttestationKey "+ak.Name)
 	switch banned, unvouched := d.Has(binding.Banned), d.Has(binding.Unvouched); {

@@ -9,7 +9,6 @@ import (
 
 	ignition "github.com/coreos/ignition/v2/config/v3_6/types"
 
-	"github.com/tecoperator/tec-operator/internal/fleet"
 	"github.com/tecoperator/tec-operator/internal/install/component"
 	"github.com/tecoperator/tec-operator/internal/kube"
 	"github.com/tecoperator/tec-operator/internal/text"
@@ -35,7 +34,8 @@ type stubSecurity struct {
 }
 
 type resource struct {
-	Source string `json:"source"`
+	Source      string               `json:"source"`
+	HTTPHeaders ignition.HTTPHeaders `json:"httpHeaders,omitempty"`
 }
 
 // Stub has a node merge the registration server's answer: over TLS if there is a CA.
@@ -43,21 +43,23 @@ func Stub(address string, ca []byte) (stub StubConfig) {
 	scheme := "http://"
 	if len(ca) > 0 {
 		scheme, stub.Ignition.Security = "https://", &stubSecurity{}
-		stub.Ignition.Security.TLS.CertificateAuthorities = []resource{{"data:text/plain;base64," + base64.StdEncoding.EncodeToString(ca)}}
+		stub.Ignition.Security.TLS.CertificateAuthorities = []resource{{Source: "data:text/plain;base64," + base64.StdEncoding.EncodeToString(ca)}}
 	}
 	stub.Ignition.Version = ignition.MaxVersion.String()
-	stub.Ignition.Config.Merge = []resource{{scheme + address + IgnitionPath}}
+	stub.Ignition.Config.Merge = []resource{{Source: scheme + address + IgnitionPath}}
 	return stub
+}
+
+// Present has the node present a join token.
+func (s *StubConfig) Present(token string) {
+	s.Ignition.Config.Merge[0].HTTPHeaders = ignition.HTTPHeaders{{Name: tokenHeader, Value: new(tokenScheme + token)}}
 }
 
 const maxCABundle = 1 << 20
 
 // StubFor takes the address and the CA from the cluster, unless they are given.
-func StubFor(ctx context.Context, c *kube.Client, address, caFile string) (stub StubConfig, _ error) {
-	cluster, err := fleet.FindCluster(ctx, c)
-	if err != nil {
-		return stub, err
-	} else if address == "" {
+func StubFor(ctx context.Context, c *kube.Client, cluster *kube.Cluster, address, caFile string) (stub StubConfig, err error) {
+	if address == "" {
 		if address, err = component.RegisterAddress(cluster.Spec); err != nil {
 			return stub, fmt.Errorf("%w; or give --address", err)
 		}

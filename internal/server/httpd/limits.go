@@ -144,6 +144,17 @@ type countedConn struct {
 	limiter *limiter
 	from    *source
 	closed  atomic.Bool
+	// peeked has been taken from the connection, and not yet read.
+	peeked []byte
+}
+
+func (c *countedConn) Read(p []byte) (int, error) {
+	if len(c.peeked) == 0 {
+		return c.Conn.Read(p)
+	}
+	n := copy(p, c.peeked)
+	c.peeked = c.peeked[n:]
+	return n, nil
 }
 
 func (c *countedConn) Close() error {

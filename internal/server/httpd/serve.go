@@ -22,8 +22,14 @@ const (
 // Certificate supplies a server's current certificate.
 type Certificate func(*tls.ClientHelloInfo) (*tls.Certificate, error)
 
+// AlsoPlain is a handler that some clients may have to reach without TLS, on the same port.
+type AlsoPlain interface {
+	// ServesHTTP is asked for each connection.
+	ServesHTTP() bool
+}
+
 // Run serves until ctx ends, and then lets requests in progress finish. With a
-// certificate it speaks only TLS.
+// certificate it speaks only TLS, unless the handler is an AlsoPlain.
 func Run(ctx context.Context, listener net.Listener, handler http.Handler, certificate Certificate, limits Limits, log *slog.Logger) error {
 	limited := newLimiter(listener, limits, log)
 	listener = limited
@@ -39,7 +45,12 @@ func Run(ctx context.Context, listener net.Listener, handler http.Handler, certi
 	}
 	if certificate != nil {
 		// A node connects once in a boot, so it would never use a ticket.
-		listener = tls.NewListener(listener, &tls.Config{GetCertificate: certificate, MinVersion: tls.VersionTLS12, SessionTicketsDisabled: true})
+		config := &tls.Config{GetCertificate: certificate, MinVersion: tls.VersionTLS12, SessionTicketsDisabled: true}
+		if both, ok := handler.(AlsoPlain); ok {
+			listener = listenBoth(listener, config, both)
+		} else {
+			listener = tls.NewListener(listener, config)
+		}
 	}
 	log.Info("listening", "address", listener.Addr().String(), "tls", certificate != nil)
 	stopped := make(chan error, 1)

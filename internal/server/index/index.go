@@ -9,6 +9,7 @@ import (
 	"maps"
 	"reflect"
 	"slices"
+	"strings"
 	"sync"
 
 	corev1 "k8s.io/api/core/v1"
@@ -51,8 +52,9 @@ type Index struct {
 	// byKey has each Machine under the key in its binding, and under its vTPM's.
 	byKey      machinesBy[v1alpha1.Fingerprint]
 	registered map[registration]int
-	pending    int
-	events     fleet.SharedEvents
+	// pending counts the Machines that have never had their key, and plain those not known to use TLS.
+	pending, plain int
+	events         fleet.SharedEvents
 
 	// active is the cluster object that counts, or nil.
 	active *kube.Cluster
@@ -112,11 +114,14 @@ func (ix *Index) linkMachine(m *v1alpha1.Machine, delta int) {
 	if m.Pending() {
 		ix.pending += delta
 	}
+	if m.State().Scheme != v1alpha1.HTTPS {
+		ix.plain += delta
+	}
 }
 
 func registrationRow(a *v1alpha1.AttestationKey) (registration, bool) {
 	key, err := evidence.AKOf(a)
-	return registration{a.Spec.MachineID(), key.Fingerprint()}, err == nil && a.DeletionTimestamp == nil
+	return registration{a.Spec.MachineID(), key.Fingerprint()}, err == nil && a.Grants()
 }
 
 func secretRow(s *corev1.Secret) (secret, bool) {
@@ -138,7 +143,7 @@ func (ix *Index) Gather(in release.Input, ak v1alpha1.Fingerprint) release.Input
 		}
 	}
 	if in.Banned, in.Approvals, in.Snapshot = ix.banned, ix.stamped(), ix.isSnapshot; ix.active != nil {
-		in.Mode = ix.active.Spec.Enrollment.Mode
+		in.Mode, in.OfNew = ix.active.Spec.EnrollmentMode(), ix.active.Spec.OfNewMachines()
 	}
 	return in
 }
@@ -213,6 +218,17 @@ func (ix *Index) Enrolling() bool {
 	return ix.pending > 0
 }
 
+// ServesHTTP reports whether any node may reach this broker without TLS.
+func (ix *Index) ServesHTTP() bool {
+	ix.mu.RLock()
+	defer ix.mu.RUnlock()
+	if ix.active == nil {
+		return false
+	}
+	plainFallback := func(b v1alpha1.FallbackBroker) bool { return strings.HasPrefix(b.URL, "http:") }
+	return ix.plain > 0 || component.Scheme(ix.active.Spec) == v1alpha1.HTTP || (ix.isSnapshot && slices.ContainsFunc(ix.active.Spec.FallbackBrokers, plainFallback))
+}
+
 // Await returns once done is true, or ctx ends. It asks again after each change.
 func (ix *Index) Await(ctx context.Context, done func() bool) {
 	for {
@@ -236,7 +252,7 @@ func (ix *Index) resetPolicy() {
 	// With no cluster object there are no rules to judge by, so nothing is approved.
 	if ix.active = fleet.Active(ix.clusters.all()); ix.active != nil {
 		approvals, rules = maps.Clone(ix.images.rows), ix.active.Spec.BootPolicy
-		ix.banned = binding.ListOf(ix.active.Spec.Enrollment.BannedEKs)
+		ix.banned = binding.ListOf(ix.active.Enrollment().BannedEKs)
 	}
 	if ix.policy == nil || !reflect.DeepEqual(approvals, ix.approvals) || !reflect.DeepEqual(rules, ix.rules) {
 		ix.approvals, ix.rules = approvals, rules

@@ -3,6 +3,7 @@ package index
 import (
 	"crypto/rand"
 	"errors"
+	"reflect"
 	"slices"
 	"sync"
 
@@ -25,16 +26,19 @@ type Snapshot struct {
 	session *corev1.Secret
 
 	loading sync.Mutex
-	// logged holds each Machine that first sent an event log here, and when.
-	logged map[types.UID]*metav1.Time
+	// raised holds each Machine that has proven more here than its snapshot knows.
+	raised map[types.UID]raise
 }
+
+// raise is a Machine's state in the snapshot, and now.
+type raise struct{ from, to v1alpha1.MachineState }
 
 // NewSnapshot makes an empty one. current says why it must not be served, if so.
 func NewSnapshot(current func() error) *Snapshot {
 	key := make([]byte, len(release.SessionKey{}))
 	_, _ = rand.Read(key) // it never fails
 	s := &Snapshot{
-		Index: newIndex(), logged: map[types.UID]*metav1.Time{},
+		Index: newIndex(), raised: map[types.UID]raise{},
 		session: &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: component.SessionSecret}, Data: map[string][]byte{component.RandomKeyField: key}},
 	}
 	s.current, s.isSnapshot = current, true
@@ -65,8 +69,8 @@ func (s *Snapshot) Load(o fleet.Objects) error {
 		s.secrets.Replace(items(append(slices.Clip(o.Secrets), s.session)...), ""))
 }
 
-// Change stands in for the API server when the broker records a release. It remembers a first event log until
-// a restart, or until a snapshot has it.
+// Change stands in for the API server when the broker records a release. It remembers what the node has proven
+// until a restart, or until the cluster has changed its own record of that.
 func (s *Snapshot) Change(before, after *v1alpha1.Machine) error {
 	s.loading.Lock()
 	defer s.loading.Unlock()
@@ -75,16 +79,22 @@ func (s *Snapshot) Change(before, after *v1alpha1.Machine) error {
 	} else if s.Machine(before.Name) != before {
 		return apierrors.NewConflict(schema.GroupResource{}, before.Name, errors.New("another snapshot has been loaded"))
 	}
-	s.logged[after.UID] = after.State().EventLogSince
+	r, known := s.raised[after.UID]
+	if r.to = after.State(); !known {
+		r.from = before.State()
+	}
+	s.raised[after.UID] = r
 	return s.machines.Update(after)
 }
 
 func (s *Snapshot) withHistory(m *v1alpha1.Machine) *v1alpha1.Machine {
-	if state := m.State(); state.EventLogSince != nil {
-		delete(s.logged, m.UID)
-	} else if state.EventLogSince = s.logged[m.UID]; state.EventLogSince != nil {
-		m = m.DeepCopy()
-		m.SetState(state)
+	r, known := s.raised[m.UID]
+	state := m.State()
+	if !known || !state.EventLogSince.Equal(r.from.EventLogSince) || !reflect.DeepEqual(state.Proven, r.from.Proven) {
+		delete(s.raised, m.UID)
+		return m
 	}
+	m, state.EventLogSince, state.Proven, state.New = m.DeepCopy(), r.to.EventLogSince, r.to.Proven, false
+	m.SetState(state)
 	return m
 }

@@ -190,8 +190,7 @@ func (s *Server) Run(ctx context.Context, listener net.Listener) error {
 	}
 	go wait.UntilWithContext(ctx, func(context.Context) { metrics.SnapshotAge.WithLabelValues().Set(s.age().Seconds()) }, time.Second)
 
-	mux := http.NewServeMux()
-	mux.Handle("/", broker.FromSnapshot(ctx, s.index, broker.Options{Log: s.Log, Vendors: collateral.RealVendors()}))
-	mux.HandleFunc("GET /snapshot", func(w http.ResponseWriter, _ *http.Request) { httpd.WriteJSON(w, http.StatusOK, s.status()) })
-	return httpd.Run(ctx, listener, mux, s.Certificate, s.Limits, s.Log)
+	b := broker.FromSnapshot(ctx, s.index, broker.Options{Log: s.Log, Vendors: collateral.RealVendors()})
+	b.HandleFunc("GET /snapshot", func(w http.ResponseWriter, _ *http.Request) { httpd.WriteJSON(w, http.StatusOK, s.status()) })
+	return httpd.Run(ctx, listener, b, s.Certificate, s.Limits, s.Log)
 }

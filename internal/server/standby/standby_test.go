@@ -30,7 +30,7 @@ func open(t *testing.T, maxAge time.Duration, cluster *kube.Cluster, secrets ...
 
 func TestASnapshotIsNotServedPastItsMaxAgeOrWithNoPolicy(t *testing.T) {
 	for maxAge, serves := range map[time.Duration]bool{0: true, 24 * time.Hour: true, time.Minute: false} {
-		if _, err := fixture.Must(open(t, maxAge, &kube.Cluster{})).index.SessionKey(); (err == nil) != serves {
+		if _, err := fixture.Must(open(t, maxAge, &kube.Cluster{Spec: v1alpha1.TrustedExecutionClusterSpec{Profile: v1alpha1.ProfileStock}})).index.SessionKey(); (err == nil) != serves {
 			t.Errorf("--max-age %s: %v", maxAge, err)
 		}
 	}
@@ -41,7 +41,7 @@ func TestASnapshotIsNotServedPastItsMaxAgeOrWithNoPolicy(t *testing.T) {
 
 func TestManagedTLSCoversTheFallbacksAndNeverMeansPlainHTTP(t *testing.T) {
 	cluster := &kube.Cluster{Spec: v1alpha1.TrustedExecutionClusterSpec{
-		ManagedTLS: true, PublicTrusteeAddr: "kbs.example:8080", FallbackBrokers: []v1alpha1.FallbackBroker{{URL: "https://standby.example.:8443"}},
+		ManagedTLS: new(true), PublicTrusteeAddr: "kbs.example:8080", FallbackBrokers: []v1alpha1.FallbackBroker{{URL: "https://standby.example.:8443"}},
 	}}
 	if _, err := open(t, 0, cluster); err == nil || !strings.Contains(err.Error(), "lacks the Secret "+component.CASecret) {
 		t.Errorf("with no CA: %v", err)

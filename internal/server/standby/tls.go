@@ -1,13 +1,16 @@
 package standby
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"fmt"
 	"net/url"
+	"slices"
 	"strings"
 	"time"
 
+	"github.com/tecoperator/tec-operator/api/v1alpha1"
 	"github.com/tecoperator/tec-operator/internal/install/authority"
 	"github.com/tecoperator/tec-operator/internal/install/component"
 	"github.com/tecoperator/tec-operator/internal/keys/backup"
@@ -15,16 +18,15 @@ import (
 	"github.com/tecoperator/tec-operator/internal/server/httpd"
 )
 
-// certificate serves TLS if the cluster's broker does. It is nil for plain HTTP.
+// certificate fails if a node needs TLS and the snapshot cannot give it. Otherwise a later snapshot may.
 func (s *Server) certificate() (httpd.Certificate, error) {
-	if component.Broker.TLSSecret(s.served.Load().Cluster.Spec) == "" {
-		return nil, nil
-	}
 	certificate := server.Reloading(s.Log, func(context.Context) (cert, key []byte, err error) {
 		pair, err := keyPair(s.served.Load())
 		return pair.Cert, pair.Key, err
 	})
-	if _, err := certificate(&tls.ClientHelloInfo{}); err != nil {
+	b := s.served.Load()
+	needed := !s.index.ServesHTTP() || slices.ContainsFunc(b.Machines, func(m *v1alpha1.Machine) bool { return m.State().Scheme == v1alpha1.HTTPS })
+	if _, err := certificate(&tls.ClientHelloInfo{}); err != nil && needed {
 		return nil, fmt.Errorf("the cluster's broker serves TLS, but %w; give --cert-path and --key-path", err)
 	}
 	return certificate, nil
@@ -34,10 +36,7 @@ func (s *Server) certificate() (httpd.Certificate, error) {
 // valid however old the snapshot is, and has the fallback brokers' names in it too.
 func keyPair(b *backup.Backup) (pair authority.Pair, _ error) {
 	spec := b.Cluster.Spec
-	name := component.Broker.TLSSecret(spec)
-	if name == component.Broker.ManagedSecret() {
-		name = component.CASecret
-	}
+	name := cmp.Or(spec.TrusteeSecret, component.CASecret)
 	if b.Secret(name) == nil {
 		return pair, fmt.Errorf("the snapshot lacks the Secret %s", name)
 	} else if pair = authority.PairIn(b.Secret(name)); name != component.CASecret {

@@ -28,7 +28,7 @@ const crowded v1alpha1.Reason = "Crowded"
 
 // remedies say what to do about Machines whose keys are withheld.
 var remedies = map[v1alpha1.Reason]string{
-	v1alpha1.ReasonAKNotApproved:    "No approved attestation key identifies these, so bind one",
+	v1alpha1.ReasonAKNotApproved:    "No approved attestation key identifies these, so bind one, or run \"tec approve --machine\"",
 	v1alpha1.ReasonKeyUnavailable:   "These have no usable disk key, as their KeyReady condition explains",
 	v1alpha1.ReasonEventLogRequired: `These must send an event log, which Trustee does not read, so set spec.trusteeWaivesEventLog or run "tec reset --event-log" on them`,
 	v1alpha1.ReasonVTPMRequired:     "These are bound to a confidential VM's vTPM, which only the built-in broker checks, so use that",
@@ -103,7 +103,7 @@ func (pl *planner) plan(ctx context.Context, p *kube.Pass, c *kube.Cluster) (*pl
 	// With no cluster object there are no rules to judge by, so nothing is approved.
 	if c != nil {
 		next.content.Boots, next.unenforceable = pl.approved(c, all.Images), release.BeyondTrustee(c.Spec.BootPolicy)
-		f.waiveLog, f.banned, next.generation = c.Spec.TrusteeWaivesEventLog, binding.ListOf(c.Spec.Enrollment.BannedEKs), c.Generation
+		f.waiveLog, f.banned, next.generation = c.Spec.TrusteeWaivesEventLog, binding.ListOf(c.Enrollment().BannedEKs), c.Generation
 	}
 	for _, image := range all.Images {
 		next.noteGoing(image, "")
@@ -150,7 +150,7 @@ func (pl *planner) grants(aks []*v1alpha1.AttestationKey, machines []*v1alpha1.M
 				r = registration{claim{id, key.Fingerprint()}, trustee.NewGrant(key, spec.path)}
 			}
 		}
-		if parsed[spec] = r; r.key != "" && aks[i].DeletionTimestamp == nil {
+		if parsed[spec] = r; r.key != "" && aks[i].Grants() {
 			grants[r.claim] = r.grant
 		}
 	}

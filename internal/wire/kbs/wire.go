@@ -14,6 +14,8 @@ const (
 	PCRCount = 24
 	// MaxEventLog is the size of the largest event log that we take.
 	MaxEventLog = 512 << 10
+	// MaxBootFiles is the size of those files together. With the largest log, they fit in one request.
+	MaxBootFiles = 192 << 10
 )
 
 // AuthRequest opens an exchange.
@@ -73,6 +75,8 @@ type TPMEvidence struct {
 	Quote    TPMQuote `json:"tpm_quote"`
 	// EventLog is the firmware's log. It is our addition, which Trustee ignores.
 	EventLog []byte `json:"event_log,omitempty"`
+	// BootFiles is the content of the text files and fonts that GRUB has read. It is our addition too.
+	BootFiles [][]byte `json:"boot_files,omitempty"`
 }
 
 // TPMQuote is an unverified quote.

@@ -82,11 +82,11 @@ func TestBootPolicyBitesAtOnceAndHardenedFollowsIt(t *testing.T) {
 	e := e2e.NewFleet(t)
 	n := e.Enrol()
 	e.Unlocks(n)
-	e.AwaitReason(e.Cluster, v1alpha1.Hardened, v1alpha1.ReasonProtectionsOff, "neither is the kernel", "initramfs", "PCR 7 is not pinned")
+	e.AwaitReason(e.Cluster, v1alpha1.Hardened, v1alpha1.ReasonProtectionsOff, "requireEventLog", "requireSecureBoot", "have not proven their initramfs")
 	session, answer := challenged(e, e.AgentClient(e.BrokerURL), n)
 	e.Must(session.Attest(e.Context(), answer))
 
-	setBootPolicy(e, v1alpha1.BootPolicy{RequireEventLog: true})
+	setBootPolicy(e, v1alpha1.BootPolicy{RequireEventLog: new(true)})
 	e.AwaitRefusal(n, http.StatusUnauthorized, "sent no event log")
 	_, err := session.Key(e.Context(), kbs.ResourcePath(n.ID))
 	e.Refused(err, http.StatusUnauthorized, "boot policy has changed")

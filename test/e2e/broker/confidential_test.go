@@ -74,7 +74,7 @@ func TestConfidentialVMGetsItsKeyAndHoldsItsMachine(t *testing.T) {
 				t.Error("a VM that is not allowed made the broker fetch")
 			}
 			c.AllowParavisor()
-			c.AwaitReason(c.Cluster, v1alpha1.Hardened, v1alpha1.ReasonProtectionsOff, "requireConfidentialVM", "snp.minimumTCB", "requireFreshReport")
+			c.AwaitReason(c.Cluster, v1alpha1.Hardened, v1alpha1.ReasonProtectionsOff, "requireConfidentialVM", "requireFreshReport")
 
 			old := g
 			old.TEE = strings.ReplaceAll(g.TEE, "-", "")
@@ -186,6 +186,8 @@ func TestConfidentialVMFollowsTheEnrolmentMode(t *testing.T) {
 	c.Boots(g)
 
 	c.Patch(c.Cluster, `{"spec":{"enrollment":{"mode":"Endorsed"}}}`)
+	isRefused(c, c.NewGuest(v1alpha1.AzureSNP, c.Enrol().ID), 401, "not open to it")
+	c.UseJoinToken()
 	c.Boots(c.NewGuest(v1alpha1.AzureSNP, c.Enrol().ID))
 	c.Refused(c.Ask(c.BrokerURL, taken), 401, "not open to it")
 }

@@ -26,6 +26,9 @@ func setEnrollment(e *e2e.Env, spec v1alpha1.Enrollment) {
 	e.Helper()
 	e.SetSpec(`"enrollment":%s`, fixture.Must(json.Marshal(spec)))
 	e.Until(e.Secret(component.ChallengeSecret), "there", func() bool { return true })
+	if spec.Mode.TakesTokens() {
+		e.UseJoinToken()
+	}
 }
 
 func endorsedBy(authorities ...string) v1alpha1.Enrollment {
@@ -240,7 +243,8 @@ func TestAProofThatNobodyVouchesForNamesNoMakerAndGivesWay(t *testing.T) {
 		}))
 		return e.KeysOf(id)[0]
 	}
-	_, earlier := enrols(e, n)
+	earlier := e.Ignite()
+	e.Must(harness.Register(e.Context(), e.AgentClient(e.AKURL), key, earlier.ID))
 	setEnrollment(e, endorsedBy(maker.PEM()))
 	if ak := forge(earlier.ID); ak.Spec.Endorsement != nil {
 		t.Fatal("a stranger has given a bound key an endorsement key")

@@ -98,6 +98,8 @@ func TestEnrolmentToFirstKeyCostsFewWritesAndNoList(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			e := e2e.NewFleet(t)
 			e.Approve("debian", e2e.DebianImage())
+			e.Unlocks(e.Enrol()) // the first also changes the cluster object
+			e.AwaitReason(e.Cluster, v1alpha1.Hardened, v1alpha1.ReasonProtectionsOff, "some Machines")
 			e.Settle()
 			audit := e.Audit()
 			const nodes = 5
@@ -112,17 +114,12 @@ func TestEnrolmentToFirstKeyCostsFewWritesAndNoList(t *testing.T) {
 				e.AwaitReason(e.KeyOf(n), v1alpha1.Approved, v1alpha1.ReasonMachineCreated)
 			}
 			e.Settle()
-			w, each := e2e.Writes(audit), 9
-			if logs {
-				// The first log raises the Machine's generation. The operator then renews
-				// KeyReady, in a race with the broker's status.
-				each++
-				w = slices.DeleteFunc(w, func(r harness.Request) bool {
-					return r.Status == http.StatusConflict && r.Resource == "machines/status"
-				})
-			}
-			// The first release also marks the cluster object, for the guard.
-			if len(w) > each*nodes+1 || len(w) < nodes {
+			// The first release raises the Machine's generation. The operator then renews
+			// KeyReady, in a race with the broker's status.
+			w := slices.DeleteFunc(e2e.Writes(audit), func(r harness.Request) bool {
+				return r.Status == http.StatusConflict && r.Resource == "machines/status"
+			})
+			if len(w) > 10*nodes || len(w) < nodes {
 				t.Errorf("%d writes for %d nodes: %v", len(w), nodes, w)
 			}
 			for _, r := range fixture.Must(audit.Requests()) {
@@ -206,7 +203,7 @@ func TestBindingOutlivesTheAttestationKey(t *testing.T) {
 	_, err := e.Unlock(other)
 	e.Refused(err, http.StatusUnauthorized)
 
-	e.Must(e.Register(n))
+	fixture.Must(e.Tec("approve", "--machine", n.ID, "--yes"))
 	if e.Unlocks(n).Checksum() != key.Checksum() {
 		t.Fatal("the key changed")
 	}

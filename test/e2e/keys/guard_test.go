@@ -32,6 +32,19 @@ func applyGuard(e *e2e.Env) {
 	}
 }
 
+func TestHardenedSeesTheGuardWithTheOperatorsOwnRights(t *testing.T) {
+	e := e2e.NewFleet(t)
+	e.AwaitReason(e.Cluster, v1alpha1.Hardened, v1alpha1.ReasonProtectionsOff, "the guard is missing")
+	applyGuard(e)
+	days := 30
+	e.Await(func() error {
+		days++ // a change of the spec has it look at once
+		e.SetSpec(`"recovery":{"retentionDays":%d}`, days)
+		said := e.AwaitReason(e.Cluster, v1alpha1.Hardened, v1alpha1.ReasonProtectionsOff)
+		return e2e.Unless(e2e.Missing(said, "the guard is missing") != "", said)
+	})
+}
+
 func awaitGuarded(e *e2e.Env, obj client.Object, words ...string) {
 	e.Helper()
 	e.Await(func() error {

@@ -48,7 +48,7 @@ func TestFleetOutlivesItsControlPlane(t *testing.T) {
 	images := fixture.StartRegistry()
 	defer images.Close()
 	cluster := e.NewCluster()
-	cluster.Spec.ManagedTLS = true
+	cluster.Spec.ManagedTLS = new(true)
 	e.Must(api.Create(e.Context(), cluster))
 	d.Shell("tec approve --name a " + images.Push("a", fixture.Labelled(fixture.Image(), e2e.GoodBoot.Label("events"))))
 

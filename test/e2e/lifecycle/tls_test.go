@@ -65,10 +65,6 @@ func TestManagedTLSRenewsItselfUnderOneCA(t *testing.T) {
 		return e2e.Unless(conn.(*tls.Conn).ConnectionState().PeerCertificates[0].Equal(renewed), "it serves another certificate")
 	})
 	e.Must(n.Unlock(e.Context(), n.Disk))
-
-	changed := e2e.Get(e, e.Cluster).DeepCopy()
-	changed.Spec.ManagedTLS = false
-	e.Contains(e2e.ErrorText(e2e.Plane.Client.Update(e.Context(), changed)), "must be set at creation")
 }
 
 func TestADeletedCAComesBackAndALostOneIsNeverMadeAgain(t *testing.T) {
@@ -78,6 +74,7 @@ func TestADeletedCAComesBackAndALostOneIsNeverMadeAgain(t *testing.T) {
 	m := e.Machine("m")
 	e.Create(m, e.AttestationKey("key", "m", fixture.NewSoftTPM(nil)))
 	e.Until(m, "bound", func() bool { return m.Status.Binding != nil })
+	e.Patch(m, `{"spec":{"state":{"new":false}}}`) // as its first unlock does
 	saved, fingerprint := e2e.Get(e, e.Secret(component.CASecret)).DeepCopy(), e.Cluster.Status.CAFingerprint
 	e.Delete(saved)
 	back := e.Secret(component.CASecret)
@@ -111,42 +108,4 @@ func TestADeletedCAComesBackAndALostOneIsNeverMadeAgain(t *testing.T) {
 		t.Fatal(e.Cluster.Status)
 	}
 	e.AwaitControlled(e.Cluster, restored)
-}
-
-func TestANewClusterObjectCannotChangeTheBrokersScheme(t *testing.T) {
-	for name, wasManaged := range map[string]bool{"to http": true, "to https": false} {
-		t.Run(name, func(t *testing.T) {
-			e := e2e.NewEnv(t)
-			e.StartOperator()
-			same, other := func(c *kube.Cluster) { c.Spec.ManagedTLS = wasManaged }, func(c *kube.Cluster) { c.Spec.ManagedTLS = !wasManaged }
-			leave := func() {
-				e.Delete(e.Cluster, e2e.Orphan)
-				e.AwaitGone(e.Cluster)
-			}
-			e.Install(same)
-			m := e.Machine("m")
-			e.Create(m)
-			e.AwaitReason(m, v1alpha1.KeyReady, v1alpha1.ReasonKeyPresent)
-			leave()
-			broker := e2e.Get(e, e.Deployment("trustee-deployment"))
-			before := broker.Spec.DeepCopy()
-
-			e.Cluster = e.NewCluster()
-			other(e.Cluster)
-			e.Create(e.Cluster)
-			e.AwaitReason(e.Cluster, v1alpha1.Installed, v1alpha1.ReasonSchemeChanged, "managedTLS")
-			e.Delete(e.Cluster) // even without orphaning, it takes nothing along
-			e.AwaitGone(e.Cluster)
-			e.Install(same)
-			if !equality.Semantic.DeepEqual(&e2e.Get(e, broker).Spec, before) || e2e.Get(e, m).DeletionTimestamp != nil {
-				t.Fatal("the broker was changed, or the Machine deleted")
-			}
-
-			// With no node to strand, it may change.
-			e.Delete(m)
-			e.AwaitGone(m)
-			leave()
-			e.Install(other)
-		})
-	}
 }

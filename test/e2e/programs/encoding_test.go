@@ -20,7 +20,7 @@ func TestPolicyFileMayBeUTF16(t *testing.T) {
 	d.Fails(explain, "CommandLineNotAllowed", "site=north")
 	for _, order := range []string{"LE", "BE"} {
 		d.Shell(asWindows + "windows " + order + " <cluster.yaml >saved.yaml")
-		d.Contains(d.Shell(explain+" --policy saved.yaml"), "The boot is approved")
+		d.Contains(d.Shell(explain+" --policy saved.yaml"), "The boot is approved", "are not judged")
 	}
 }
 

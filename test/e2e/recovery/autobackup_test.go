@@ -50,7 +50,7 @@ func TestImageOrPolicyGivesANewObjectAndIdlenessNone(t *testing.T) {
 	s.disks[nodes[1].Booted(update)] = s.disks[nodes[1]]
 	for _, strict := range []bool{true, false} {
 		s.SetSpec(`"bootPolicy":{"requireEventLog":%t}`, strict)
-		s.awaitNewest("the policy", func(b *backup.Backup) bool { return b.Cluster.Spec.BootPolicy.RequireEventLog == strict })
+		s.awaitNewest("the policy", func(b *backup.Backup) bool { return b.Cluster.Spec.BootPolicy.OfEveryMachine().EventLog == strict })
 	}
 
 	// Neither a reboot, a stranger's request nor a restart changes what a cold start needs.

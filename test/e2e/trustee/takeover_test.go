@@ -43,6 +43,13 @@ func newUpstream(e *e2e.Env, old bool) *upstream {
 	return &upstream{e, client.WithFieldOwner(e2e.Plane.Client, "unknown"), old, map[string]kbs.DiskKey{}}
 }
 
+// cluster has none of our fields.
+func (u *upstream) cluster() *kube.Cluster {
+	c := u.NewCluster()
+	c.Spec.Profile = ""
+	return c
+}
+
 func (u *upstream) put(owner, obj client.Object, finalizer string, conditions ...string) {
 	u.Helper()
 	if owner != nil {
@@ -95,7 +102,7 @@ func TestTakeoverFromEitherEra(t *testing.T) {
 		t.Run(form, func(t *testing.T) {
 			e := e2e.NewEnv(t)
 			u := newUpstream(e, old)
-			if e.Cluster = e.NewCluster(); old {
+			if e.Cluster = u.cluster(); old {
 				e.Cluster.Spec.TrusteeImage, e.Cluster.Spec.PcrsComputeImage = "example.org/ignored:1", "example.org/ignored:1"
 				e.Cluster.Spec.RegisterServerImage, e.Cluster.Spec.AttestationKeyRegisterImage = "example.org/ignored:1", "example.org/ignored:1"
 			}
@@ -153,6 +160,9 @@ func TestTakeoverFromEitherEra(t *testing.T) {
 				}
 			}
 			same(plain)
+			if scheme := e2e.Get(e, e.Machine(plain.ID)).State().Scheme; scheme != v1alpha1.HTTP {
+				t.Fatalf("the broker would stop serving its scheme: %q", scheme)
+			}
 			e.AwaitReason(e.KeyOf(stranger), v1alpha1.Approved, v1alpha1.ReasonNeedsAdministrator, "not open to this key")
 			for _, n := range []e2e.Node{first, second, nameless, stranger} {
 				e.AwaitRefusal(n, http.StatusUnauthorized, "not approved")
@@ -182,7 +192,7 @@ func TestTakeoverFromEitherEra(t *testing.T) {
 func TestTakeoverWaitsForAnImageThatMustBeMeasuredAgain(t *testing.T) {
 	e := e2e.NewEnv(t)
 	u := newUpstream(e, false)
-	e.Cluster = e.NewCluster()
+	e.Cluster = u.cluster()
 	u.put(nil, e.Cluster, "", "Installed", "InstallationCompleted")
 	u.workloads()
 	unreachable := e.Image("unreachable", harness.Address(e.Host, 1)+"/os@sha256:"+e2e.GoodBoot.PCR(4).String())
@@ -202,7 +212,7 @@ func TestTakeoverWaitsForAnImageThatMustBeMeasuredAgain(t *testing.T) {
 func TestTakeoverIntoTrusteeLeavesTheOldPodItsFiles(t *testing.T) {
 	e := e2e.NewEnv(t)
 	u := newUpstream(e, true)
-	e.Cluster = e.NewCluster()
+	e.Cluster = u.cluster()
 	e.Cluster.Spec.KeyBroker = v1alpha1.TrusteeBroker
 	u.put(nil, e.Cluster, "", "Installed", "InstallationCompleted")
 	u.workloads()
@@ -211,6 +221,8 @@ func TestTakeoverIntoTrusteeLeavesTheOldPodItsFiles(t *testing.T) {
 		e2e.Get(e, broker).Status = appsv1.DeploymentStatus{ObservedGeneration: broker.Generation, Replicas: all, UpdatedReplicas: updated}
 		e.Must(e2e.Plane.Client.Status().Update(e.Context(), broker))
 	}
+	n := e2e.Node{ID: "plain", TPM: fixture.NewSoftTPM(e2e.GoodBoot)}
+	u.node(n.ID, n.TPM)
 	pods(1, 1)
 	old := maps.Clone(data.Data)
 	e.StartOperator()
@@ -227,12 +239,17 @@ func TestTakeoverIntoTrusteeLeavesTheOldPodItsFiles(t *testing.T) {
 		left := e2e.Get(e, e.ConfigMap(data.Name)).Data
 		return e2e.Unless(len(left) == 1 && left[trustee.ConfigField] != "", fmt.Sprint(left))
 	})
+	// Its nodes go on with their scheme, and no log is asked of them.
+	pod, s := trusteePod(e)
+	if awaitServed(e, s, n); pod.Container().ReadinessProbe.HTTPGet.Scheme != corev1.URISchemeHTTP {
+		t.Fatal("Trustee has changed to TLS")
+	}
 }
 
 func checkTakenOver(e *e2e.Env, d *appsv1.Deployment) {
 	e.Helper()
 	all := string(fixture.Must(json.Marshal(d)))
-	for _, left := range []string{`"manager":"unknown"`, `"manager":"operator"`, "inherited-", "upstream", "ignored", "RUST_LOG", `"volumes"`, "/opt/trustee"} {
+	for _, left := range []string{`"manager":"unknown"`, `"manager":"operator"`, "inherited-", "upstream", "ignored", "RUST_LOG", "/opt/trustee"} {
 		if strings.Contains(all, left) {
 			e.Errorf("%s still has %s: %s", d.Name, left, all)
 		}

@@ -18,6 +18,7 @@ import (
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
 	"github.com/tecoperator/tec-operator/internal/controller"
+	"github.com/tecoperator/tec-operator/internal/install/component"
 	"github.com/tecoperator/tec-operator/internal/kube"
 	"github.com/tecoperator/tec-operator/internal/trustee"
 	"github.com/tecoperator/tec-operator/internal/wire/kbs"
@@ -119,7 +120,7 @@ func TestSwitchingToTrusteeAndBackLosesNothing(t *testing.T) {
 	if pod.Container().Image != "example.org/kbs:1" || *pod.Spec.AutomountServiceAccountToken || pod.Labels["app"] != "kbs" {
 		t.Fatalf("%+v", pod.Pod)
 	}
-	e.AwaitReason(e.Cluster, v1alpha1.Hardened, v1alpha1.ReasonProtectionsOff, "Trustee reads no event log", "--max-pending", "unencrypted", "attestation-key-register has no TLS.")
+	e.AwaitReason(e.Cluster, v1alpha1.Hardened, v1alpha1.ReasonProtectionsOff, "Trustee reads no event log", "--max-pending", "unencrypted", "attestation-key-register has no TLS", "guard is missing", "recovery.url")
 
 	e.SetSpec(`"keyBroker":"Builtin"`)
 	d := e.Deployment("trustee-deployment")
@@ -131,7 +132,7 @@ func TestSwitchingToTrusteeAndBackLosesNothing(t *testing.T) {
 	e.Delete(e.KeyOf(n))
 	awaitWithheld(e, s, n)
 	e.Delete(pod.Pod)
-	e.Until(e.Cluster, "rid of Trustee's conditions", func() bool { return len(e.Cluster.Status.Conditions) == 4 })
+	e.Until(e.Cluster, "rid of Trustee's conditions", func() bool { return len(e.Cluster.Status.Conditions) == 5 })
 }
 
 // sentALog is a patch that makes a Machine require an event log.
@@ -140,6 +141,7 @@ const sentALog = `{"spec":{"state":{"eventLogSince":"2026-01-01T00:00:00Z"}}}`
 func TestASwitchToTrusteeWaitsWhileItWouldStrandNodes(t *testing.T) {
 	e := e2e.NewFleet(t)
 	logged := e.Enrol()
+	e.Unlocks(logged)
 	e.Patch(e.Machine(logged.ID), sentALog)
 	e.Settle()
 	d := e2e.Get(e, e.Deployment("trustee-deployment"))
@@ -311,7 +313,7 @@ func TestWhatTrusteeCannotJudgeIsWithheldAndNamed(t *testing.T) {
 	e.Create(e.Machine("no-ak"))
 	_, s := externalTrustee(e)
 	awaitServed(e, s, plain, lost)
-	e.AwaitReason(e.Cluster, v1alpha1.TrusteeServesAll, v1alpha1.ReasonMachinesWithheld, "bind one: machine-no-ak.", "tec reset --event-log", "machine-"+logged.ID+".")
+	e.AwaitReason(e.Cluster, v1alpha1.TrusteeServesAll, v1alpha1.ReasonMachinesWithheld, `"tec approve --machine": machine-no-ak.`, "tec reset --event-log", "machine-"+logged.ID+".")
 	if granted(s, logged) || keyAt(s, logged) != "" {
 		t.Fatal("a node can shed its event log by asking Trustee")
 	}
@@ -405,4 +407,16 @@ func TestConfidentialVMIsNeverLeftToTrustee(t *testing.T) {
 	c.Boots(c.NewGuest(v1alpha1.AzureTDX, next.ID))
 	c.SetSpec(`"bootPolicy":{"requireConfidentialVM":false}`)
 	awaitServed(c.Env, s, plain, waiting)
+}
+
+func TestTrusteeDoesNotTakeNodesOfTheOtherScheme(t *testing.T) {
+	e := e2e.NewFleet(t)
+	n := e.Enrol()
+	e.Unlocks(n)
+	trusteePod(e)
+	e.SetSpec(`"managedTLS":true`)
+	e.AwaitReason(e.Cluster, v1alpha1.Installed, v1alpha1.ReasonSwitchHeld, "only https", n.ID)
+	if d := e2e.Get(e, e.Deployment("trustee-deployment")); d.Spec.Template.Spec.Containers[0].Command[0] != component.Binary {
+		t.Fatal("the built-in broker has not taken over")
+	}
 }

@@ -22,6 +22,7 @@ func reader() backup.Reader { return fixture.Must(backup.NewReader(fixturePath("
 
 func (c *cluster) restore(file string) {
 	c.Helper()
+	c.restored = true
 	c.tec("restore", "--identity", fixturePath("identity.txt"), file)
 }
 

@@ -29,6 +29,8 @@ type cluster struct {
 	states map[string]v1alpha1.MachineState
 	// retired is set once an operator has finished the rotation of the node "confirmed".
 	retired bool
+	// restored is set if the fleet is from a backup, after which any Machine may have had its key.
+	restored bool
 }
 
 func newCluster(t *testing.T) *cluster {
@@ -150,7 +152,11 @@ func (c *cluster) migrated() error {
 		if name == "early" { // it has no Machine
 			continue
 		}
-		if got, want := stored[n.ID], c.states[name]; !equality.Semantic.DeepEqual(got, &want) {
+		got, want := stored[n.ID], c.states[name]
+		if want.Scheme = v1alpha1.HTTP; got != nil {
+			want.Proven = got.Proven // it follows from the last boot, and has its own test
+		}
+		if !equality.Semantic.DeepEqual(got, &want) {
 			errs = append(errs, fmt.Errorf("%s has the state %+v, not %+v", name, got, want))
 		}
 	}

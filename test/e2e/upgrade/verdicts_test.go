@@ -60,6 +60,8 @@ func (c *cluster) expected(name string, a attempt) verdict {
 	switch {
 	case name == "confirmed" && a.Generation == 0 && c.retired:
 		return verdict{Status: http.StatusGone, Reason: "KeyRetired"}
+	case name == "pending" && !c.restored:
+		return verdict{Status: http.StatusUnauthorized, Reason: "EventLogRequired"} // it never had its key, so the defaults apply
 	case name == "window" && a.TPM == "pin" && c.states[name].VTPM != "":
 		return verdict{Status: http.StatusUnauthorized, Reason: "VTPMRequired"}
 	}
@@ -71,9 +73,6 @@ func (c *cluster) checkFirstUnlocks() {
 	c.Helper()
 	c.checkVerdicts(func(a attempt) bool { return a.ChangesState })
 	c.states["window"] = v1alpha1.MachineState{VTPM: vtpmOf("window")}
-	if e2e.Get(c.Env, c.machineOf("pending")).Pending() {
-		c.Fatal("a Machine whose key has left may still expire")
-	}
 	c.startBroker()
 }
 

@@ -1,22 +1,9 @@
 {{- if .Values.cluster.create }}
-{{- /*
-Managed TLS is the default for a new cluster alone. Nodes keep their scheme and CA for
-life, so an existing cluster object keeps its setting, and Machines that have outlived
-theirs keep what they had.
-*/}}
+{{- /* An existing cluster object keeps a managedTLS that it has, since Trustee serves only the scheme that it is told. */}}
 {{- $spec := deepCopy .Values.cluster.spec }}
-{{- if not (hasKey $spec "managedTLS") }}
-{{- $managed := true }}
 {{- $api := "trusted-execution-clusters.io/v1alpha1" }}
-{{- if .Capabilities.APIVersions.Has $api }}
-{{- $existing := lookup $api "TrustedExecutionCluster" .Release.Namespace .Values.cluster.name }}
-{{- if $existing }}
-{{- $managed = dig "spec" "managedTLS" false $existing }}
-{{- else if (lookup $api "Machine" .Release.Namespace "").items }}
-{{- $managed = not (empty (lookup "v1" "Secret" .Release.Namespace "tec-ca")) }}
-{{- end }}
-{{- end }}
-{{- if $managed }}
+{{- if and (not (hasKey $spec "managedTLS")) (.Capabilities.APIVersions.Has $api) }}
+{{- if dig "spec" "managedTLS" false (lookup $api "TrustedExecutionCluster" .Release.Namespace .Values.cluster.name) }}
 {{- $_ := set $spec "managedTLS" true }}
 {{- end }}
 {{- end }}

@@ -16,6 +16,8 @@ install() {
 	inst_script "$moddir/ask-again.sh" /usr/bin/ask-again
 	inst_simple "$moddir/root-init.sh" /usr/share/root-init
 	inst_hook cmdline 90 "$moddir/settings.sh"
+	inst_hook cmdline 91 "$moddir/disguise.sh"
+	inst_hook cleanup 90 "$moddir/lose-tpm.sh"
 	inst_hook initqueue/online 90 "$moddir/first-boot.sh"
 	inst_hook pre-mount 90 "$moddir/break.sh"
 }

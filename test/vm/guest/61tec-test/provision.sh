@@ -1,16 +1,15 @@
 #!/bin/bash
-# What Ignition does: enrol, format the disk under a throw-away key, have clevis bind it, remove
-# that key. The root file system gets an init and the test's data.
+# What Ignition does with the config that it has fetched: format the disk under a throw-away key, have
+# clevis bind it, remove that key. The root file system gets an init and the test's data.
 set -euo pipefail
 disk=/dev/disk/by-id/virtio-root
 udevadm settle
 
-config=$(busybox wget -qO- "$(</run/test/register)/ignition-clevis-pin-trustee" |
-	jose fmt -j- -g storage -g luks -g 0 -g clevis -g custom -g config -u-)
+config=$(</run/test/pin-config)
 
 head -c 32 /dev/urandom | busybox base64 >/run/format.key
 cryptsetup luksFormat -q --type luks2 --pbkdf pbkdf2 --pbkdf-force-iterations 1000 \
-	--luks2-keyslots-size 1M --key-file /run/format.key $disk
+	--sector-size "$(</run/test/sector-size)" --luks2-keyslots-size 1M --key-file /run/format.key $disk
 clevis luks bind -y -d $disk -k /run/format.key trustee "$config"
 cryptsetup open --key-file /run/format.key $disk new
 cryptsetup luksRemoveKey -q --key-file /run/format.key $disk

@@ -92,6 +92,11 @@ spec:
                 maxItems: 16
                 type: array
                 x-kubernetes-list-type: atomic
+              trustLabel:
+                description: |-
+                  Approve the image although it cannot vouch for its initramfs, as when it has only a label.
+                  Whoever writes the boot partition of a node that boots it can then have that node's key.
+                type: boolean
             required:
             - image
             type: object
@@ -233,6 +238,15 @@ spec:
                           description: shim, as PCR 4 records it.
                           pattern: ^[0-9a-f]{64}$
                           type: string
+                        signers:
+                          description: The SHA-256 of each certificate that the loaders
+                            are signed with, or that is built into shim.
+                          items:
+                            description: Digest is a SHA-256 in lower-case hex.
+                            pattern: ^[0-9a-f]{64}$
+                            type: string
+                          type: array
+                          x-kubernetes-list-type: atomic
                         systemdBoot:
                           description: systemd-boot, as PCR 4 records it.
                           pattern: ^[0-9a-f]{64}$
@@ -295,6 +309,15 @@ spec:
                             - digest
                             - name
                             type: object
+                          type: array
+                          x-kubernetes-list-type: atomic
+                        signers:
+                          description: The SHA-256 of each certificate that it is
+                            signed with.
+                          items:
+                            description: Digest is a SHA-256 in lower-case hex.
+                            pattern: ^[0-9a-f]{64}$
+                            type: string
                           type: array
                           x-kubernetes-list-type: atomic
                         stub:
@@ -366,6 +389,12 @@ spec:
                 description: 'Where the measurements came from: Label, Layers, LabelAndLayers
                   or Inherited.'
                 type: string
+              standing:
+                description: |-
+                  For an image that cannot vouch for its initramfs: Withheld while it needs spec.trustLabel,
+                  and Provisional while it is approved only for that, or for want of a cluster object.
+                  Inherited while one that an earlier operator approved is measured again.
+                type: string
             type: object
         required:
         - spec
@@ -420,9 +449,8 @@ spec:
     schema:
       openAPIV3Schema:
         description: |-
-          AttestationKey is the public half of the key that a node's TPM signs quotes
-          with. Deleting it stops that node's attestations until the same key is
-          registered again; it does not free the Machine for another key.
+          AttestationKey is the public half of the key that a node's TPM signs quotes with. Deleting it stops that
+          node's attestations until an administrator approves it again; it does not free the Machine for another key.
         properties:
           apiVersion:
             description: |-
@@ -447,12 +475,14 @@ spec:
             properties:
               claim:
                 description: |-
-                  Vouched if you created the key, or it is bound. A key that a node filed is Early while it
-                  waits, and Contested once its Machine has turned it away. The operator adds it if it is missing.
+                  Vouched if you created the key, or it is bound. A key that a node filed is Early while it waits, Contested
+                  once its Machine has turned it away, and Revoked if you had deleted it. The operator adds it if it is
+                  missing.
                 enum:
                 - Vouched
                 - Early
                 - Contested
+                - Revoked
                 type: string
               endorsement:
                 description: What the registration server learned of the key's TPM.
@@ -710,6 +740,57 @@ spec:
                     required:
                     - fingerprint
                     type: object
+                  new:
+                    description: True until the disk key first leaves the cluster.
+                      The defaults of the boot policy apply until then.
+                    type: boolean
+                  proven:
+                    description: The most that the node has proven of a boot. One
+                      that proves less is refused.
+                    properties:
+                      firstBoot:
+                        description: The one boot in which it may run Ignition, until
+                          a later boot gets the key.
+                        type: string
+                      grubFiles:
+                        description: Nothing that GRUB read before the kernel could
+                          have been another kernel and initramfs.
+                        type: boolean
+                      initramfs:
+                        description: An image has vouched for its initramfs.
+                        type: boolean
+                      secureBoot:
+                        description: An event log has shown Secure Boot to be on.
+                        type: boolean
+                      signers:
+                        description: |-
+                          The Secure Boot signers of its first boot, and of the approved images that it has booted since.
+                          Unset, they are not known yet.
+                        items:
+                          description: Digest is a SHA-256 in lower-case hex.
+                          pattern: ^[0-9a-f]{64}$
+                          type: string
+                        type: array
+                        x-kubernetes-list-type: atomic
+                      uki:
+                        description: The node has booted a UKI.
+                        type: boolean
+                    type: object
+                  revoked:
+                    description: While true, nobody gets the disk key. "tec revoke
+                      --machine" sets it.
+                    type: boolean
+                  scheme:
+                    description: How the node reaches the broker. The operator adds
+                      it if it is missing.
+                    enum:
+                    - http
+                    - https
+                    type: string
+                  token:
+                    description: The join token that the node enrolled with.
+                    pattern: ^[a-z2-7]{8}$
+                    type: string
                   vtpm:
                     description: |-
                       The confidential VM's vTPM that alone gets the disk key, or none to shut every key out.
@@ -880,6 +961,7 @@ spec:
                         type: string
                       measurement:
                         description: Its launch measurement.
+                        maxLength: 128
                         pattern: ^\s*(sha384:|0x)?[0-9a-fA-F]{96}\s*$
                         type: string
                       migratable:
@@ -972,6 +1054,9 @@ spec:
                         description: Why the commands do not show what was started.
                         type: string
                     type: object
+                  id:
+                    description: Tells this boot from the TPM's others.
+                    type: string
                   loadOptions:
                     description: The command lines that were handed to a UKI, from
                       PCR 12.
@@ -1009,6 +1094,35 @@ spec:
                       required:
                       - pcr
                       - value
+                      type: object
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  plainFiles:
+                    description: The files in PCR 9 whose content the node has shown
+                      to be text or a font.
+                    items:
+                      description: Digest is a SHA-256 in lower-case hex.
+                      pattern: ^[0-9a-f]{64}$
+                      type: string
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  signers:
+                    description: Who vouched for code, from PCR 7.
+                    items:
+                      description: |-
+                        BootSigner is an entry of db, or of one of shim's lists, that Secure Boot has used. An event
+                        that cannot be read counts as one too.
+                      properties:
+                        key:
+                          description: The SHA-256 of its certificate or hash, or
+                            else the event's digest.
+                          pattern: ^[0-9a-f]{64}$
+                          type: string
+                        shim:
+                          description: Whether it is shim's.
+                          type: boolean
+                      required:
+                      - key
                       type: object
                     type: array
                     x-kubernetes-list-type: atomic
@@ -1079,6 +1193,16 @@ spec:
         required:
         - spec
         type: object
+        x-kubernetes-validations:
+        - message: status.binding changes only to the key in spec.attestationKeyFingerprint;
+            use tec approve --key
+          rule: '!has(oldSelf.status) || !has(oldSelf.status.binding) || (has(self.status)
+            && has(self.status.binding) && (self.status.binding.fingerprint == oldSelf.status.binding.fingerprint
+            ? (!has(oldSelf.status.binding.ek) || (has(self.status.binding.ek) &&
+            self.status.binding.ek == oldSelf.status.binding.ek)) && (!has(oldSelf.status.binding.publicKey)
+            || (has(self.status.binding.publicKey) && self.status.binding.publicKey
+            == oldSelf.status.binding.publicKey)) : has(self.spec.attestationKeyFingerprint)
+            && self.spec.attestationKeyFingerprint == self.status.binding.fingerprint))'
     served: true
     storage: true
     subresources:
@@ -1148,7 +1272,7 @@ spec:
           spec:
             description: |-
               TrustedExecutionClusterSpec says where nodes reach the servers. A node keeps
-              the broker's address, scheme and CA in its LUKS header for life, so addresses,
+              the broker's address and CA in its LUKS header, so addresses,
               ports and Secret names never change once set.
             properties:
               attestationKeyRegisterImage:
@@ -1239,6 +1363,7 @@ spec:
                               description: |-
                                 LaunchMeasurement is a SHA-384 in hex, in either case: an SNP report's
                                 MEASUREMENT or a TD quote's MRTD. It identifies the paravisor that runs the vTPM.
+                              maxLength: 128
                               pattern: ^\s*(sha384:|0x)?[0-9a-fA-F]{96}\s*$
                               type: string
                             maxItems: 256
@@ -1246,8 +1371,8 @@ spec:
                             x-kubernetes-list-type: atomic
                           minimumTCB:
                             description: |-
-                              The oldest firmware for each product. If there are any, a product that is not
-                              listed is refused.
+                              The oldest firmware for each product. A product that is not listed is refused. With none, no launch
+                              measurement can be added, and no new Machine gets its key.
                             items:
                               description: SNPTCB holds the patch levels of an AMD
                                 platform.
@@ -1327,6 +1452,7 @@ spec:
                               description: |-
                                 LaunchMeasurement is a SHA-384 in hex, in either case: an SNP report's
                                 MEASUREMENT or a TD quote's MRTD. It identifies the paravisor that runs the vTPM.
+                              maxLength: 128
                               pattern: ^\s*(sha384:|0x)?[0-9a-fA-F]{96}\s*$
                               type: string
                             maxItems: 256
@@ -1355,8 +1481,8 @@ spec:
                     x-kubernetes-list-type: atomic
                   grubFiles:
                     description: |-
-                      If there are any, GRUB may read only these files before the kernel: its
-                      configuration, by SHA-256. It takes an event log to show them.
+                      If there are any, GRUB may read only these files before the kernel, by SHA-256. Otherwise it may read text
+                      and small fonts. It takes an event log to show them.
                     items:
                       description: |-
                         TypedDigest is a SHA-256 in hex as a person may type it: in either case, with or
@@ -1478,19 +1604,32 @@ spec:
                     type: boolean
                   requireEventLog:
                     description: |-
-                      Refuse a node that sends no event log, and a boot whose initramfs no approved
-                      image can vouch for. Only tec-agent sends a log.
+                      Refuse a node that sends no event log, and a boot whose initramfs no approved image can vouch for. Only
+                      tec-agent sends a log. Unset, this holds for new Machines, unless the profile is Stock.
                     type: boolean
                   requireSecureBoot:
                     description: |-
-                      Refuse a node unless its event log, or a pinned platform, proves that Secure
-                      Boot is on.
+                      Refuse a node unless its event log, or a pinned platform, proves that Secure Boot is on. Unset, this holds
+                      for new Machines, unless the profile is Stock.
                     type: boolean
                   requireUKI:
                     description: |-
                       Refuse a node that boots through GRUB's linux command, so that a fleet of UKIs
                       cannot be booted by that weaker chain.
                     type: boolean
+                  signers:
+                    description: |-
+                      Secure Boot signers that may vouch for code on any Machine, beside those of its image and of its
+                      own first boot, by the SHA-256 of each certificate. "tec approve --signer" adds one.
+                    items:
+                      description: |-
+                        TypedDigest is a SHA-256 in hex as a person may type it: in either case, with or
+                        without "sha256:" or "0x" before it.
+                      pattern: ^\s*(sha256:|0x)?[0-9a-fA-F]{64}\s*$
+                      type: string
+                    maxItems: 256
+                    type: array
+                    x-kubernetes-list-type: atomic
                   ukiExtensions:
                     description: |-
                       What a UKI may take from its boot partition: add-ons, credentials and
@@ -1536,18 +1675,25 @@ spec:
                     x-kubernetes-list-type: atomic
                   endorsementCAs:
                     description: |-
-                      The TPM makers' certificate authorities, as PEM, one or more in each entry.
-                      Every certificate here is trusted as a root.
+                      The TPM makers' certificate authorities, as PEM, one or more in each entry. Every certificate here is
+                      trusted as a root. A maker vouches for strangers' TPMs too, so such a node also needs a join token.
                     items:
                       type: string
                     maxItems: 256
                     type: array
                     x-kubernetes-list-type: atomic
+                  maxMachines:
+                    description: While there are this many Machines, no node can enrol.
+                      Defaults to 20000.
+                    format: int32
+                    minimum: 1
+                    type: integer
                   mode:
                     description: |-
-                      FirstUse, the default, suits stock nodes. Endorsed needs tec-agent. In
-                      Manual, every key waits for "tec approve --key".
+                      Token, the default, needs a join token from "tec ignition". FirstUse, the default with the profile Stock,
+                      admits anyone. Endorsed needs tec-agent. In Manual, every key waits for "tec approve --key".
                     enum:
+                    - Token
                     - FirstUse
                     - Endorsed
                     - Manual
@@ -1633,13 +1779,20 @@ spec:
                 type: string
               managedTLS:
                 description: |-
-                  Serve TLS under a CA that the operator makes, in the Secret tec-ca, wherever no
-                  Secret is named above. Nodes keep that CA for life, so it is as precious as a
-                  disk key, and this can be set only at creation.
+                  Serve TLS under a CA that the operator makes, in the Secret tec-ca, wherever no Secret is named above. Nodes
+                  keep that CA, so it is as precious as a disk key. Unset, it is on, but not with the profile Stock, nor for
+                  Trustee as the broker. After a change, the built-in broker serves each scheme that a Machine uses.
                 type: boolean
               pcrsComputeImage:
                 description: Ignored. RELATED_IMAGE_COMPUTE_PCRS on the operator chooses
                   that image.
+                type: string
+              profile:
+                description: |-
+                  Stock gives unset fields the meaning that upstream's nodes need: no TLS, no join token, no event
+                  log, no proof of Secure Boot, no recovery recipient, and a label is enough for an image.
+                enum:
+                - Stock
                 type: string
               publicAttestationKeyRegisterAddr:
                 description: |-
@@ -1814,12 +1967,17 @@ spec:
                 || !has(self.bootPolicy.requireSecureBoot) || !self.bootPolicy.requireSecureBoot
                 || (has(self.bootPolicy.platforms) && size(self.bootPolicy.platforms)
                 > 0)'
-            - message: managedTLS must be set at creation
-              rule: (has(oldSelf.managedTLS) && oldSelf.managedTLS) == (has(self.managedTLS)
-                && self.managedTLS)
             - message: Only the built-in broker can enforce bootPolicy.requireConfidentialVM
               rule: '!has(self.keyBroker) || self.keyBroker != ''Trustee'' || !has(self.bootPolicy)
                 || !has(self.bootPolicy.requireConfidentialVM) || !self.bootPolicy.requireConfidentialVM'
+            - message: A new SEV-SNP launch measurement needs bootPolicy.confidentialVMs.snp.minimumTCB
+              rule: size(self.?bootPolicy.confidentialVMs.snp.minimumTCB.orValue([]))
+                > 0 || !has(self.bootPolicy) || !has(self.bootPolicy.confidentialVMs)
+                || !has(self.bootPolicy.confidentialVMs.snp) || !has(self.bootPolicy.confidentialVMs.snp.launchMeasurements)
+                || (has(oldSelf.bootPolicy) && has(oldSelf.bootPolicy.confidentialVMs)
+                && has(oldSelf.bootPolicy.confidentialVMs.snp) && has(oldSelf.bootPolicy.confidentialVMs.snp.launchMeasurements)
+                && self.bootPolicy.confidentialVMs.snp.launchMeasurements.all(m, m
+                in oldSelf.bootPolicy.confidentialVMs.snp.launchMeasurements))
           status:
             description: TrustedExecutionClusterStatus is written by the operator.
             properties:
@@ -1827,6 +1985,19 @@ spec:
                 description: The key that signs this cluster's backups. Name it beside
                   your age identity.
                 type: string
+              bannedEKs:
+                description: |-
+                  The endorsement keys that "tec revoke --ek" has banned. They are here so that applying the
+                  object's manifest again does not lift a ban.
+                items:
+                  description: |-
+                    Fingerprint is "sha256:" and the hex SHA-256 of a public key's DER
+                    SubjectPublicKeyInfo.
+                  pattern: ^sha256:[0-9a-f]{64}$
+                  type: string
+                maxItems: 10000
+                type: array
+                x-kubernetes-list-type: set
               caFingerprint:
                 description: The key of the CA of managed TLS. Once it is set, no
                   other CA is made or used.
@@ -1834,7 +2005,7 @@ spec:
                 type: string
               conditions:
                 description: |-
-                  Installed, KnownTrusteeAddress, UpToDate and Hardened; with a Trustee, also
+                  Installed, KnownTrusteeAddress, Enrolling, UpToDate and Hardened; with a Trustee, also
                   TrusteeSynced and TrusteeServesAll; with automatic backups, BackedUp.
                 items:
                   description: Condition contains details for one aspect of the current

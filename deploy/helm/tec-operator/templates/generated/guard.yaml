@@ -168,4 +168,42 @@ spec:
   policyName: tec-guard-namespace.{{ .Release.Namespace }}
   validationActions:
   - Deny
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  annotations:
+    helm.sh/resource-policy: keep
+  labels:
+    app.kubernetes.io/part-of: tec-operator
+  name: tec-guard.{{ .Release.Namespace }}
+rules:
+- apiGroups:
+  - admissionregistration.k8s.io
+  resourceNames:
+  - tec-guard-cluster.{{ .Release.Namespace }}
+  - tec-guard-secrets.{{ .Release.Namespace }}
+  - tec-guard-namespace.{{ .Release.Namespace }}
+  resources:
+  - validatingadmissionpolicies
+  - validatingadmissionpolicybindings
+  verbs:
+  - get
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  annotations:
+    helm.sh/resource-policy: keep
+  labels:
+    app.kubernetes.io/part-of: tec-operator
+  name: tec-guard.{{ .Release.Namespace }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: tec-guard.{{ .Release.Namespace }}
+subjects:
+- kind: ServiceAccount
+  name: trusted-cluster-operator
+  namespace: {{ .Release.Namespace | quote }}
 {{- end }}

@@ -355,6 +355,15 @@ rules:
   - events
   verbs:
   - create
+- apiGroups:
+  - ""
+  resourceNames:
+  - tec-join-tokens
+  resources:
+  - configmaps
+  verbs:
+  - get
+  - patch
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -419,6 +428,14 @@ rules:
   - create
   - list
   - watch
+- apiGroups:
+  - ""
+  resourceNames:
+  - tec-join-tokens
+  resources:
+  - configmaps
+  verbs:
+  - get
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -506,6 +523,15 @@ rules:
   - secrets
   verbs:
   - get
+- apiGroups:
+  - ""
+  resourceNames:
+  - tec-join-tokens
+  resources:
+  - configmaps
+  verbs:
+  - get
+  - patch
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

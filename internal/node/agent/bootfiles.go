@@ -1,0 +1,100 @@
+package agent
+
+import (
+	"context"
+	"crypto/sha256"
+	"maps"
+	"os"
+	"os/exec"
+	"path"
+	"regexp"
+	"strings"
+
+	"github.com/prometheus/procfs"
+	"golang.org/x/sys/unix"
+
+	"github.com/tecoperator/tec-operator/internal/wire/eventlog"
+	"github.com/tecoperator/tec-operator/internal/wire/kbs"
+)
+
+// grubPath is how GRUB describes a file in the log: its device, if any, and its path there.
+var grubPath = regexp.MustCompile(`^(?:\([^)]*\))?(/[^\x00]*)\x00?$`)
+
+// asGRUBReads has the mount options of each file system that is searched. Like GRUB, none replays its journal.
+var asGRUBReads = map[string]string{"vfat": "", "ext2": "", "ext3": "noload", "ext4": "noload", "xfs": "norecovery", "btrfs": "rescue=nologreplay"}
+
+// bootFiles finds what GRUB read before the kernel, so that the broker can see that it was only configuration.
+type bootFiles struct {
+	// missing has the paths of those not yet found, by their digests.
+	missing map[[sha256.Size]byte]string
+	found   [][]byte
+	size    int
+}
+
+func newBootFiles(rawLog []byte) *bootFiles {
+	f := &bootFiles{missing: map[[sha256.Size]byte]string{}}
+	log, err := eventlog.Parse(rawLog)
+	if err != nil {
+		return f // the broker says what is wrong with it
+	}
+	// Two are the kernel and the initramfs, and the broker lets one more go unexplained.
+	for _, e := range log[9] {
+		if found := grubPath.FindSubmatch(e.Data); found != nil && len(log[9]) > 3 {
+			f.missing[e.Digest] = strings.TrimPrefix(path.Clean(string(found[1])), "/")
+		}
+	}
+	return f
+}
+
+// searchIn takes a file only if it has the digest that was measured, so the log cannot have any other sent.
+func (f *bootFiles) searchIn(dir string) {
+	root, err := os.OpenRoot(dir)
+	if err != nil {
+		return
+	}
+	defer root.Close()
+	maps.DeleteFunc(f.missing, func(digest [sha256.Size]byte, name string) bool {
+		if info, err := root.Stat(name); err != nil || !info.Mode().IsRegular() {
+			return false
+		} else if info.Size() > int64(kbs.MaxBootFiles-f.size) {
+			return true // as a kernel is
+		}
+		content, err := root.ReadFile(name)
+		if err != nil || sha256.Sum256(content) != digest {
+			return false
+		} else if eventlog.IsPlain(content) {
+			f.found, f.size = append(f.found, content), f.size+len(content)
+		}
+		return true
+	})
+}
+
+// searchDisks looks in the file systems that are mounted. In an initramfs, which has a scratch directory,
+// it then mounts each other one for a moment.
+func (f *bootFiles) searchDisks(ctx context.Context, scratch initramfs) {
+	if len(f.missing) == 0 {
+		return
+	}
+	mounts, _ := procfs.GetMounts() // with none, the refusal names what is missing
+	for _, m := range mounts {
+		if _, searched := asGRUBReads[m.FSType]; searched {
+			f.searchIn(m.MountPoint)
+		}
+	}
+	dir, err := os.MkdirTemp(string(scratch), "boot")
+	if err != nil {
+		return
+	}
+	defer os.Remove(dir)
+	for _, kind := range []string{"vfat", "ext4", "ext3", "ext2", "xfs", "btrfs"} {
+		devices, _ := exec.CommandContext(ctx, "blkid", "-c", "/dev/null", "-o", "device", "-t", "TYPE="+kind).Output() // it fails if there is none
+		for device := range strings.FieldsSeq(string(devices)) {
+			// The root is about to be mounted from a mapped device, and GRUB reads from few.
+			if len(f.missing) > 0 && !strings.HasPrefix(device, "/dev/mapper/") &&
+				unix.Mount(device, dir, kind, unix.MS_RDONLY|unix.MS_NODEV|unix.MS_NOEXEC|unix.MS_NOSUID, asGRUBReads[kind]) == nil {
+				f.searchIn(dir)
+				_ = unix.Unmount(dir, unix.MNT_DETACH)
+			}
+		}
+	}
+}

@@ -1,0 +1,26 @@
+package release
+
+import (
+	"slices"
+
+	"github.com/tecoperator/tec-operator/api/v1alpha1"
+	bootpolicy "github.com/tecoperator/tec-operator/internal/policy/boot"
+)
+
+// Dependents names the Machines that last got their key through one of the images going, and whose
+// boot the other images are not known to cover.
+func Dependents(going []string, images []*v1alpha1.ApprovedImage, spec v1alpha1.BootPolicy, machines []*v1alpha1.Machine) (names []string) {
+	others := bootpolicy.Of(slices.DeleteFunc(slices.Clone(images), func(a *v1alpha1.ApprovedImage) bool { return slices.Contains(going, a.Name) }), spec)
+	covered := func(m *v1alpha1.Machine) bool {
+		verdict := others.Judge(m.Status.LastBoot)
+		return verdict.Allowed() && CheckHistory(m, v1alpha1.Required{}, verdict.Traits) == nil
+	}
+	for _, m := range machines {
+		used := m.DeletionTimestamp == nil && (slices.Contains(going, m.Status.Image) || slices.Contains(going, m.Status.LoaderImage))
+		if used && (m.Status.LastBoot == nil || !covered(m)) {
+			names = append(names, m.Name)
+		}
+	}
+	slices.Sort(names)
+	return names
+}

@@ -1,0 +1,3 @@
+#!/bin/sh
+
+[ ! -e /run/test/lose-tpm ] || rm /dev/tpmrm0
