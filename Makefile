@@ -3,7 +3,7 @@ export CGO_ENABLED := 0
 
 GEN := go tool -modfile=tools/gen/go.mod controller-gen
 
-.PHONY: build demo test test-vm test-interop bench setup generate lint fuzz soak
+.PHONY: build demo demo-node playground test test-vm test-interop bench setup generate lint fuzz soak
 
 build: ## bin/tec and bin/tec-agent
 	go build -ldflags '-s -w' -o bin/ ./cmd/...
@@ -15,6 +15,15 @@ demo: setup ## Run the whole flow on this machine; KEEP=1 stays up
 	@echo "Building; the first time takes a few minutes." >&2
 	@go build -ldflags '-s -w' -o bin/ ./cmd/... ./test/demo
 	@bin/demo $(if $(filter-out 0,$(KEEP)),--keep)
+
+demo-node: setup ## Take the reference node through its life under QEMU
+	@echo "Building; the first time takes a few minutes." >&2
+	@go build -ldflags '-s -w' -o bin/ ./cmd/... ./test/demo
+	@bin/demo --node
+
+playground: setup ## A shell with a control plane and a registry of its own, for the tutorial
+	@go build -ldflags '-s -w' -o bin/ ./cmd/... ./test/demo
+	@bin/demo --shell
 
 test: setup ## Run the tests
 	go test -timeout 20m ./...
@@ -55,7 +64,7 @@ ARCHES ?= amd64 arm64
 DIST ?= dist
 RELEASE_FLAGS ?= -trimpath
 RELEASE = go run ./hack/release -dir '$(DIST)'
-.PHONY: cross image dist test-bundle test-cluster
+.PHONY: cross image node-image dist test-bundle test-cluster
 
 cross:
 	for arch in $(ARCHES); do \
@@ -64,6 +73,11 @@ cross:
 
 image: cross ## dist/image.tar, an OCI archive for ARCHES; IMAGE=REFERENCE pushes it too
 	$(RELEASE) -push '$(IMAGE)' $(ARCHES)
+
+node-image: ## The reference node's disk and OCI image, in dist/node; IMAGE=REFERENCE pushes that too
+	go build -ldflags '-s -w' -o '$(DIST)/node/' ./cmd/tec-agent
+	kubelet=$$(hack/setup.sh image) && node/build.sh '$(DIST)/node' '$(DIST)/node/tec-agent' "$$kubelet"
+	go run ./hack/release -dir '$(DIST)/node' -tree '$(DIST)/node/system/image' -push '$(IMAGE)' amd64
 
 dist: cross ## An archive for each of ARCHES, and their checksums
 	$(RELEASE) -archives $(ARCHES)

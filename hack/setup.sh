@@ -5,6 +5,8 @@
 #   setup.sh          control plane, system packages and boot files
 #   setup.sh s3       SeaweedFS, which make test needs as well
 #   setup.sh vm       QEMU and the guests' packages, which make test-vm needs as well
+#   setup.sh arm64    the same for its arm64 guest
+#   setup.sh image    what builds and boots the reference node; prints the kubelet's path
 #   setup.sh cluster  Helm, kubectl and promtool, for make test-cluster
 #   setup.sh node     the kubelet, containerd and the rest of its node
 #   setup.sh bench    skopeo and umoci, which make bench compares with
@@ -125,6 +127,15 @@ golangci_lint() {
 	echo "$cache/lint-$version/golangci-lint"
 }
 
+qemu=(qemu-system-x86_64:qemu-system-x86 /usr/share/OVMF/OVMF_CODE_4M.secboot.fd:ovmf swtpm:swtpm mcopy:mtools
+	openssl:openssl sbsign:sbsigntool unshare:util-linux)
+
+# The guests have this machine's release of Debian, so they can run what is linked here.
+find_ignition() {
+	local distro=github.com/coreos/ignition/v2/internal
+	CGO_ENABLED=1 built ignition ignition $distro "a few minutes" "-X $distro/distro.selinuxRelabel=false -X $distro/version.Raw=2.26.0"
+}
+
 case ${1:-} in
 lint)
 	golangci_lint
@@ -133,10 +144,19 @@ s3)
 	report WEED seaweedfs
 	;;
 vm)
-	system_packages qemu-system-x86_64:qemu-system-x86 /usr/share/OVMF/OVMF_CODE_4M.secboot.fd:ovmf \
-		swtpm:swtpm swtpm_setup:swtpm-tools mkfs.vfat:dosfstools mcopy:mtools \
-		objcopy:binutils openssl:openssl sbsign:sbsigntool unshare:util-linux
+	system_packages "${qemu[@]}" swtpm_setup:swtpm-tools mkfs.vfat:dosfstools objcopy:binutils gcc:gcc /usr/include/blkid/blkid.h:libblkid-dev
 	report GUEST_ROOT guest_root
+	report IGNITION find_ignition
+	;;
+arm64)
+	system_packages qemu-system-aarch64:qemu-system-arm /usr/share/AAVMF/AAVMF_CODE.snakeoil.fd:qemu-efi-aarch64 depmod:kmod \
+		aarch64-linux-gnu-objcopy:binutils-aarch64-linux-gnu
+	report ARM64_ROOT arm64_root
+	;;
+image)
+	system_packages "${qemu[@]}" mmdebstrap:mmdebstrap newuidmap:uidmap sfdisk:fdisk socat:socat
+	[ -z "${KUBELET:-}" ] || { echo "$KUBELET"; exit; }
+	node_program kubelet
 	;;
 bench)
 	system_packages skopeo:skopeo umoci:umoci
@@ -156,6 +176,6 @@ node)
 	report BOOT_FILES boot_files
 	;;
 *)
-	die "usage: setup.sh [s3|vm|cluster|node|bench|lint]"
+	die "usage: setup.sh [s3|vm|arm64|image|cluster|node|bench|lint]"
 	;;
 esac

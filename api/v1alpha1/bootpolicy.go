@@ -18,6 +18,11 @@ type BootPolicy struct {
 	// +optional
 	RequireUKI bool `json:"requireUKI,omitempty"`
 
+	// Refuse a boot unless its command line holds the root to a digest, by roothash=, usrhash= or composefs=.
+	// That must be inside the UKI, or listed literally in kernelArguments.
+	// +optional
+	RequireVerifiedRoot bool `json:"requireVerifiedRoot,omitempty"`
+
 	// If there are any, a node's PCR 7 must be that of one of these platforms.
 	// "tec approve --platform" adds one.
 	// +optional

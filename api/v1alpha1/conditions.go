@@ -109,6 +109,7 @@ const (
 	// ReasonGRUBConfigNotAllowed: GRUB read a file or ran a command that is not allowed.
 	ReasonGRUBConfigNotAllowed Reason = "GRUBConfigNotAllowed"
 	ReasonUKIRequired          Reason = "UKIRequired"
+	ReasonRootNotVerified      Reason = "RootNotVerified"
 	ReasonSecureBootUnproven   Reason = "SecureBootUnproven"
 	ReasonPlatformNotApproved  Reason = "PlatformNotApproved"
 	ReasonSignerNotApproved    Reason = "SignerNotApproved"

@@ -1,5 +1,7 @@
 package v1alpha1
 
+import "k8s.io/apimachinery/pkg/util/intstr"
+
 // EnrollmentMode says when a new node's attestation key is trusted.
 //
 // +kubebuilder:validation:Enum=Token;FirstUse;Endorsed;Manual
@@ -44,6 +46,18 @@ type Enrollment struct {
 	// +listType=atomic
 	// +kubebuilder:validation:MaxItems=10000
 	BannedEKs []TypedDigest `json:"bannedEKs,omitempty"`
+
+	// Intermediate certificates, as PEM, for each new node to send with its TPM's own.
+	// +optional
+	// +kubebuilder:validation:MaxLength=32768
+	EKChain string `json:"ekChain,omitempty"`
+
+	// How many rounds a new node's later boots try the servers before clevis goes on to another slot: a
+	// number, or "infinity". Defaults to 10. A first boot never gives up.
+	// +optional
+	// +kubebuilder:validation:XIntOrString
+	// +kubebuilder:validation:XValidation:rule="type(self) == int ? self > 0 : self == 'infinity'",message="Give a positive number, or infinity"
+	UnlockRounds *intstr.IntOrString `json:"unlockRounds,omitempty"`
 
 	// While there are this many Machines, no node can enrol. Defaults to 20000.
 	// +optional

@@ -99,6 +99,15 @@ type MachineState struct {
 	// +optional
 	Proven *Proven `json:"proven,omitempty"`
 
+	// The identity of the node's encrypted volume, which its initramfs extends PCR 15 with. The node
+	// reports it once, and only "tec reset --volume" lets it report another.
+	// +optional
+	Volume Digest `json:"volume,omitempty"`
+
+	// True if Ignition fetched its config. That registers a key within minutes, unless it reboots and fetches another.
+	// +optional
+	Ignition bool `json:"ignition,omitempty"`
+
 	// The confidential VM's vTPM that alone gets the disk key, or none to shut every key out.
 	// The broker sets it once, and only an administrator changes it.
 	// +optional
@@ -145,6 +154,10 @@ type Proven struct {
 	// An image has vouched for its initramfs.
 	// +optional
 	Initramfs bool `json:"initramfs,omitempty"`
+
+	// Its command line has held the root to a digest.
+	// +optional
+	VerifiedRoot bool `json:"verifiedRoot,omitempty"`
 
 	// Nothing that GRUB read before the kernel could have been another kernel and initramfs.
 	// +optional
@@ -214,9 +227,18 @@ type MachineStatus struct {
 	// +optional
 	UnregisteredSince *metav1.Time `json:"unregisteredSince,omitempty"`
 
-	// The ApprovedImage whose kernel the node ran when it last got its key.
+	// The ApprovedImage whose kernel the node ran when it last got its key, if only one has that kernel and initramfs.
 	// +optional
 	Image string `json:"image,omitempty"`
+
+	// If several have, no boot can tell them apart. These are up to eight of them.
+	// +optional
+	// +listType=atomic
+	PossibleImages []string `json:"possibleImages,omitempty"`
+
+	// What that boot held its root to, if anything.
+	// +optional
+	VerifiedRoot VerifiedRoot `json:"verifiedRoot,omitempty"`
 
 	// The ApprovedImage whose boot loaders it ran then, if that is another.
 	// +optional
@@ -226,6 +248,10 @@ type MachineStatus struct {
 	// refreshed at most every ten minutes.
 	// +optional
 	LastAttestationTime *metav1.Time `json:"lastAttestationTime,omitempty"`
+
+	// When a node that has never had its key last asked in vain, to within ten minutes. Its Machine expires only once it stops.
+	// +optional
+	LastRequestTime *metav1.Time `json:"lastRequestTime,omitempty"`
 
 	// The boot that the Attested condition is about, for "tec explain".
 	// +optional
@@ -277,6 +303,20 @@ func (m *Machine) Pending() bool {
 
 // HadKey reports whether the disk key may have left the cluster, under this operator or an earlier one.
 func (m *Machine) HadKey() bool { return !m.Pending() && !m.State().New }
+
+// RefreshInterval is how often a time in the status is written again while nothing else changes.
+const RefreshInterval = 10 * time.Minute
+
+// RequestLag is how much later than LastRequestTime a request may have come. It grows with the wait, up to RefreshInterval.
+func (m *Machine) RequestLag() time.Duration {
+	return min(max(m.Status.LastRequestTime.Sub(m.CreationTimestamp.Time), 5*time.Second), RefreshInterval)
+}
+
+// RequestIsNews reports whether a request that has come to nothing must be noted in LastRequestTime.
+func (m *Machine) RequestIsNews(now time.Time) bool {
+	last := m.Status.LastRequestTime
+	return m.Pending() && m.Migrated() && (last == nil || now.Sub(last.Time) >= m.RequestLag())
+}
 
 // JustEnrolled reports whether our registration server created this very object, and its key has
 // never left. The pending label alone cannot say so: it comes back with a restored copy. The API

@@ -113,11 +113,18 @@ type UKI struct {
 	// +listType=atomic
 	LoadOptions []Digest `json:"loadOptions,omitempty"`
 
+	// What its command line holds the root to, if anything.
+	// +optional
+	VerifiedRoot VerifiedRoot `json:"verifiedRoot,omitempty"`
+
 	// The SHA-256 of each certificate that it is signed with.
 	// +optional
 	// +listType=atomic
 	Signers []Digest `json:"signers,omitempty"`
 }
+
+// VerifiedRoot is the kernel argument that gives the digest of a system's files: roothash=, usrhash= or composefs=.
+type VerifiedRoot string
 
 // UKISection is one measured part of a UKI.
 type UKISection struct {

@@ -244,6 +244,13 @@ rules:
 - apiGroups:
   - trusted-execution-clusters.io
   resources:
+  - approvedimages
+  verbs:
+  - list
+  - watch
+- apiGroups:
+  - trusted-execution-clusters.io
+  resources:
   - machines
   verbs:
   - create

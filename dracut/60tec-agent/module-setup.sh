@@ -9,7 +9,8 @@ check() {
 
 # dracut-systemd runs the hooks. systemd mounts securityfs, where the event log is.
 depends() {
-	echo clevis network dracut-systemd
+	echo crypt network dracut-systemd
+	[[ ${tec_agent_enrol-} ]] || echo clevis
 }
 
 installkernel() {
@@ -27,14 +28,25 @@ install() {
 
 	mkdir -p "$initdir/etc/cmdline.d"
 	echo rd.neednet=1 >"$initdir/etc/cmdline.d/60-tec-agent.conf"
-	inst_simple "$moddir/askpass.conf" "$systemdsystemunitdir/clevis-luks-askpass.service.d/tec-agent.conf"
 
 	# The opt-outs are files in the initramfs, so they are measured with it.
 	mkdir -m 700 "$initdir/etc/tec-agent-initrd"
 	[[ ${tec_agent_data_volumes-} != yes ]] || : >"$initdir/etc/tec-agent-initrd/data-volumes"
 	[[ ${tec_agent_allow_shell-} != yes ]] || : >"$initdir/etc/tec-agent-initrd/allow-shell"
 
-	inst_multiple blkid cat cryptsetup modprobe rm sleep
+	ln -s /dev/console "$initdir/etc/tec-agent-initrd/console"
+	inst_hook initqueue/settled 90 "$moddir/tec-waiting.sh"
+	if [[ ${tec_agent_enrol-} ]]; then
+		echo "$tec_agent_enrol" >"$initdir/etc/tec-agent-initrd/volumes"
+		inst_script "$moddir/enrol.sh" /usr/bin/tec-enrol
+		inst_simple "$moddir/tec-enrol.service" "$systemdsystemunitdir/tec-enrol.service"
+		$SYSTEMCTL -q --root "$initdir" add-requires initrd-root-fs.target tec-enrol.service
+		inst_multiple -o mkfs.ext4 mkfs.xfs mkfs.btrfs /etc/mke2fs.conf
+	fi
+	# See switch-root.sh.
+	case $($SYSTEMCTL --version) in "systemd 259"* | "systemd 26"[01]*) : >"$initdir/etc/tec-agent-initrd/nvpcr-anchor" ;; esac
+
+	inst_multiple basename blkid cat cryptsetup dmsetup ip ln mkdir modprobe readlink rm sleep
 	inst_simple "$moddir/tec-root.service" "$systemdsystemunitdir/tec-root.service"
 	$SYSTEMCTL -q --root "$initdir" add-requires initrd-root-fs.target tec-root.service
 	inst_simple "$moddir/switch-root.conf" "$systemdsystemunitdir/initrd-switch-root.service.d/tec-agent.conf"

@@ -12,3 +12,11 @@ if [ "$(cat /etc/tec-agent-initrd/checked)" = "$(cat /sys/class/tpm/tpm0/pcr-sha
 	tec-agent leave-initrd
 fi
 rm -f /etc/tec-agent-initrd/passphrase-*
+
+# systemd 259 to 261 would save the secret of its NvPCRs to the boot partition as a credential. The stub
+# measures that, so the next boot would be refused. With no NvPCR there is no such secret.
+if [ -e /etc/tec-agent-initrd/nvpcr-anchor ]; then
+	mkdir -p /run/nvpcr /run/systemd/system
+	for file in /sysroot/usr/lib/nvpcr/*.nvpcr; do ln -sf /dev/null "/run/nvpcr/${file##*/}"; done
+	for unit in tpm2-setup pcrproduct; do ln -sf /dev/null "/run/systemd/system/systemd-$unit.service"; done
+fi

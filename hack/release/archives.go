@@ -12,7 +12,7 @@ import (
 )
 
 // shipped is what a user needs of the checkout, at the paths that the docs use.
-var shipped = []string{"LICENSE", "README.md", "CHANGELOG.md", "SECURITY.md", "docs", "deploy", "dracut"}
+var shipped = []string{"LICENSE", "README.md", "CHANGELOG.md", "SECURITY.md", "docs", "deploy", "dracut", "node"}
 
 func (r release) writeArchives() error {
 	var sums []byte

@@ -37,10 +37,19 @@ func (r release) index() (v1.ImageIndex, error) {
 }
 
 func (r release) image(arch string) (v1.Image, error) {
-	files := newArchive()
-	files.file("etc/ssl/certs/ca-certificates.crt", 0o644, certificateAuthorities())
-	files.copy("licenses/LICENSE", "LICENSE")
-	files.copy(strings.TrimPrefix(component.Binary, "/"), r.binary(arch, "tec"))
+	files, config := newArchive(), v1.Config{}
+	if r.tree != "" {
+		files.copy(".", r.tree)
+	} else {
+		files.file("etc/ssl/certs/ca-certificates.crt", 0o644, certificateAuthorities())
+		files.copy("licenses/LICENSE", "LICENSE")
+		files.copy(strings.TrimPrefix(component.Binary, "/"), r.binary(arch, "tec"))
+		config = v1.Config{User: user, Entrypoint: []string{component.Binary}, Labels: map[string]string{
+			"org.opencontainers.image.source":   "https://github.com/tecoperator/tec-operator",
+			"org.opencontainers.image.licenses": "Apache-2.0",
+			"org.opencontainers.image.version":  version.Version,
+		}}
+	}
 	content, err := files.finish()
 	if err != nil {
 		return nil, err
@@ -52,11 +61,7 @@ func (r release) image(arch string) (v1.Image, error) {
 	}
 	base, err := mutate.ConfigFile(mutate.ConfigMediaType(mutate.MediaType(empty.Image, types.OCIManifestSchema1), types.OCIConfigJSON), &v1.ConfigFile{
 		OS: "linux", Architecture: arch, RootFS: v1.RootFS{Type: "layers"},
-		Config: v1.Config{User: user, Entrypoint: []string{component.Binary}, Labels: map[string]string{
-			"org.opencontainers.image.source":   "https://github.com/tecoperator/tec-operator",
-			"org.opencontainers.image.licenses": "Apache-2.0",
-			"org.opencontainers.image.version":  version.Version,
-		}},
+		Config: config,
 	})
 	if err != nil {
 		return nil, err

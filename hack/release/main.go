@@ -1,6 +1,6 @@
 // Command release packs the binaries in DIR/linux-ARCH into an image and archives.
-// It needs no container engine. 'make image' and 'make dist' run it from the root
-// of the checkout.
+// It needs no container engine. 'make image', 'make dist' and 'make node-image' run it
+// from the root of the checkout.
 package main
 
 import (
@@ -22,6 +22,8 @@ const imageFile = "image.tar"
 type release struct {
 	dir    string
 	arches []string
+	// tree, unless empty, is a directory that is the whole image, in place of the operator.
+	tree string
 }
 
 func (r release) binary(arch, name string) string { return filepath.Join(r.dir, "linux-"+arch, name) }
@@ -32,8 +34,9 @@ func main() {
 	dir := flag.String("dir", "dist", "the `directory` to work in")
 	target := flag.String("push", "", "also push the image to this `reference`")
 	archives := flag.Bool("archives", false, "also write the archives and their checksums")
+	tree := flag.String("tree", "", "make the image of this `directory` instead, as for a node")
 	flag.Parse()
-	if err := run(release{*dir, flag.Args()}, *target, *archives); err != nil {
+	if err := run(release{*dir, flag.Args(), *tree}, *target, *archives); err != nil {
 		log.Fatal(err)
 	}
 }

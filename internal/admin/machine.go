@@ -138,7 +138,7 @@ func ResetEventLog(c *kube.Client, m *v1alpha1.Machine) *Change {
 		Question: fmt.Sprintf("Let %s boot with no event log, which hides its initramfs, its command line and Secure Boot, and run Ignition again?", m.Name),
 		Result:   fmt.Sprintf("%s needs no event log until it next sends one, unless the boot policy asks for it.", m.Name),
 		Apply: editMachine(c, m, func(_ *v1alpha1.MachineSpec, s *v1alpha1.MachineState) {
-			s.EventLogSince, s.Proven = nil, &v1alpha1.Proven{}
+			s.EventLogSince, s.Proven, s.Volume = nil, &v1alpha1.Proven{}, ""
 		}),
 	}
 }
@@ -146,10 +146,19 @@ func ResetEventLog(c *kube.Client, m *v1alpha1.Machine) *Change {
 // ResetBoot lowers a Machine's record, but still holds it to its event log and to Secure Boot.
 func ResetBoot(c *kube.Client, m *v1alpha1.Machine) *Change {
 	return &Change{
-		Question: fmt.Sprintf("Let the next boot of %s have no UKI, an initramfs that no image vouches for, and any Secure Boot signers?", m.Name),
+		Question: fmt.Sprintf("Let the next boot of %s have no UKI, no verified root, an initramfs that no image vouches for, and any Secure Boot signers?", m.Name),
 		Result:   fmt.Sprintf("%s is held to what its next boot proves.", m.Name),
 		Apply: editMachine(c, m, func(_ *v1alpha1.MachineSpec, s *v1alpha1.MachineState) {
 			s.Proven = &v1alpha1.Proven{SecureBoot: s.Proven != nil && s.Proven.SecureBoot}
 		}),
+	}
+}
+
+// ResetVolume has a Machine forget the identity of its volume.
+func ResetVolume(c *kube.Client, m *v1alpha1.Machine) *Change {
+	return &Change{
+		Question: fmt.Sprintf("Take whichever volume %s next opens with its key for its own?", m.Name),
+		Result:   fmt.Sprintf("%s reports its volume at its next boot.", m.Name),
+		Apply:    editMachine(c, m, func(_ *v1alpha1.MachineSpec, s *v1alpha1.MachineState) { s.Volume = "" }),
 	}
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/tecoperator/tec-operator/internal/fleet"
 	"github.com/tecoperator/tec-operator/internal/image"
 	"github.com/tecoperator/tec-operator/internal/kube"
+	bootpolicy "github.com/tecoperator/tec-operator/internal/policy/boot"
 	"github.com/tecoperator/tec-operator/internal/policy/release"
 	"github.com/tecoperator/tec-operator/internal/report"
 )
@@ -24,6 +25,8 @@ type Revocation struct {
 	// Stranded would stop booting. Unknown have no boot on record.
 	Stranded []string `json:"stranded"`
 	Unknown  []string `json:"unknown"`
+	// Alike stay approved, and admit every boot of one of the Images.
+	Alike []string `json:"alike,omitempty"`
 }
 
 // RevokeImages withdraws the approvals that have these names, references or digests.
@@ -47,6 +50,13 @@ func RevokeImages(ctx context.Context, c *kube.Client, typed []string) (*Revocat
 		}
 		if !found {
 			return nil, fmt.Errorf("no ApprovedImage in the namespace %s has the name, reference or digest %q; \"tec status\" lists them", c.Namespace, one)
+		}
+	}
+	for _, img := range going {
+		for _, name := range bootpolicy.Alike(img, all.Images) {
+			if !slices.Contains(r.Images, name) && !slices.Contains(r.Alike, name) {
+				r.Alike = append(r.Alike, name)
+			}
 		}
 	}
 	var spec v1alpha1.BootPolicy

@@ -15,6 +15,7 @@ import (
 	"github.com/tecoperator/tec-operator/internal/admin"
 	"github.com/tecoperator/tec-operator/internal/attest/boot"
 	"github.com/tecoperator/tec-operator/internal/kube"
+	bootpolicy "github.com/tecoperator/tec-operator/internal/policy/boot"
 	"github.com/tecoperator/tec-operator/internal/text"
 )
 
@@ -141,6 +142,8 @@ type approvedImage struct {
 	Image     string `json:"image"`
 	Committed bool   `json:"committed"`
 	Message   string `json:"message,omitempty"`
+	// Alike are the other approved images with the same boot files.
+	Alike []string `json:"alike,omitempty"`
 }
 
 func (a *imageApproval) approve(cmd *cobra.Command, c *kube.Client, typed string) error {
@@ -163,7 +166,16 @@ func (a *imageApproval) approve(cmd *cobra.Command, c *kube.Client, typed string
 	if condition := kube.FindCondition(img.Status.Conditions, v1alpha1.Committed); condition != nil {
 		result.Message = condition.Message
 	}
+	var all v1alpha1.ApprovedImageList
+	if err := c.ListHere(cmd.Context(), &all); err != nil {
+		return err
+	}
+	result.Alike = bootpolicy.Alike(img, kube.Pointers(all.Items))
 	return printResult(cmd, a.format, result, func(w io.Writer) {
 		fmt.Fprintf(w, "%s is %s\n%s\n", result.Name, reference, text.Line(result.Message, maxLine))
+		if len(result.Alike) > 0 {
+			fmt.Fprintf(w, "It cannot be told apart from %s, which has the same boot files. Revoking one stops no node while another is approved.\n",
+				strings.Join(result.Alike, " or "))
+		}
 	})
 }

@@ -21,20 +21,24 @@ func ignitionCommand() *cobra.Command {
 		Use:   "ignition",
 		Short: "Print the Ignition config that enrols a new node",
 		Long: "Print an Ignition config that merges the registration server's answer, with the\n" +
-			"CA to trust for it. Give it to a node as it is, or merge it into your own.\n\n" +
+			"CA to trust for it. Give it to a node as it is, or merge it into your own.\n" +
+			"\"tec-agent enrol\" reads the same file.\n\n" +
 			"In the modes Token and Endorsed it holds a new join token, so keep it secret.",
-		Example: "  tec ignition > enrol.ign\n  tec ignition --lifetime 1h --uses 1 > one-node.ign\n  tec ignition --address enrol.example.com:443",
-		Args:    cobra.NoArgs,
+		Example: "  tec ignition > enrol.ign\n  tec ignition --lifetime 1h --uses 1 > one-node.ign\n  tec ignition --volume root=/dev/md/md-root,xfs --volume data=/dev/sdc\n" +
+			"  tec ignition --address enrol.example.com:443",
+		Args: cobra.NoArgs,
 	}
 	where.add(cmd)
 	cmd.Flags().StringVar(&address, "address", "", "the registration server's `host[:port]` as nodes see it (default: from the cluster object)")
 	cmd.Flags().StringVar(&caFile, "ca", "", "reach it over TLS, trusting the certificates in this PEM `file` (default: its Secret's ca.crt)")
 	lifetime := cmd.Flags().Duration("lifetime", tokens.DefaultLifetime, "how long the join token is valid")
 	uses := cmd.Flags().Int("uses", 0, "how many nodes it admits (default: any number)")
+	typed := cmd.Flags().StringArray("volume", nil, "encrypt this `NAME=DEVICE[,FORMAT]`, where FORMAT is ext4, xfs, btrfs or none; repeat it for more (default "+pin.DefaultVolume.String()+")")
+	var volumes []pin.Volume
 	cmd.PreRunE = func(*cobra.Command, []string) (err error) {
 		if *lifetime < time.Second || (cmd.Flags().Changed("uses") && (*uses < 1 || *uses > tokens.MaxUses)) {
 			return fmt.Errorf("--lifetime must be at least 1s, and --uses from 1 to %d", tokens.MaxUses)
-		} else if address != "" {
+		} else if volumes, err = pin.ParseVolumes(*typed); err == nil && address != "" {
 			address, err = pin.ParseAddress(address)
 		}
 		return err
@@ -47,6 +51,11 @@ func ignitionCommand() *cobra.Command {
 		stub, err := enroll.StubFor(cmd.Context(), c, cluster, address, caFile)
 		if err != nil {
 			return err
+		}
+		if len(*typed) > 0 {
+			stub.Encrypt(volumes)
+		} else {
+			note(cmd, "if Ignition reads this, it wipes %s and makes %s there, whatever your own config says; --volume chooses otherwise", pin.DefaultVolume.Device, pin.DefaultVolume.Format)
 		}
 		if mode := cluster.Spec.EnrollmentMode(); mode.TakesTokens() {
 			expires := time.Now().Add(*lifetime).UTC().Round(time.Second)

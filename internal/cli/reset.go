@@ -13,12 +13,13 @@ func resetCommand() *cobra.Command {
 	var where clusterFlags
 	var vtpm bool
 	cmd := &cobra.Command{
-		Use:   "reset (--boot | --event-log | --vtpm) MACHINE...",
+		Use:   "reset (--boot | --event-log | --volume | --vtpm) MACHINE...",
 		Short: "Lower a Machine's record, or unbind its vTPM",
-		Long: "A Machine is held to the most that it has proven. With --boot, forget its UKI, its proven\n" +
-			"initramfs and its Secure Boot signers. It still needs its event log and Secure Boot.\n\n" +
+		Long: "A Machine is held to the most that it has proven. With --boot, forget its UKI, its verified root,\n" +
+			"its proven initramfs and its Secure Boot signers. It still needs its event log and Secure Boot.\n\n" +
 			"With --event-log, forget those two as well, so that it may boot with the stock pin, get\n" +
 			"its key from a Trustee, or be installed again.\n\n" +
+			"With --volume, forget the identity of its volume, which \"cryptsetup reencrypt\" changes.\n\n" +
 			"With --vtpm, unbind its vTPM, and close a window from \"tec approve\". The disk goes back to the\n" +
 			"attestation key that the node registered.",
 		Example: "  tec reset --event-log machine-1f0c",
@@ -28,15 +29,18 @@ func resetCommand() *cobra.Command {
 	addAsking(cmd)
 	eventLog := cmd.Flags().Bool("event-log", false, "forget all that it has proven")
 	boot := cmd.Flags().Bool("boot", false, "forget all but its event log and Secure Boot")
+	volume := cmd.Flags().Bool("volume", false, "forget the identity of its volume")
 	cmd.Flags().BoolVar(&vtpm, "vtpm", false, "unbind its vTPM")
-	cmd.MarkFlagsOneRequired("boot", "event-log", "vtpm")
-	cmd.MarkFlagsMutuallyExclusive("boot", "event-log", "vtpm")
+	cmd.MarkFlagsOneRequired("boot", "event-log", "volume", "vtpm")
+	cmd.MarkFlagsMutuallyExclusive("boot", "event-log", "volume", "vtpm")
 	cmd.RunE = where.work(func(cmd *cobra.Command, c *kube.Client, args []string) error {
 		switch {
 		case vtpm:
 			return changeMachines(cmd, c, args, admin.ResetVTPM)
 		case *eventLog:
 			return changeMachines(cmd, c, args, admin.ResetEventLog)
+		case *volume:
+			return changeMachines(cmd, c, args, admin.ResetVolume)
 		case *boot:
 			return changeMachines(cmd, c, args, admin.ResetBoot)
 		}

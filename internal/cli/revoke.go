@@ -65,10 +65,14 @@ func revokeCommand() *cobra.Command {
 }
 
 func printRevocation(w io.Writer, r *admin.Revocation) {
-	if len(r.Stranded) == 0 {
-		fmt.Fprintf(w, "No node is known to need %s.\n", strings.Join(r.Images, " or "))
-	} else {
+	if len(r.Alike) > 0 {
+		fmt.Fprintf(w, "%s cannot be told apart from %s, which has the same boot files. Any of its nodes that are not listed here boot on until that is revoked too.\n",
+			strings.Join(r.Images, " or "), strings.Join(r.Alike, " or "))
+	}
+	if len(r.Stranded) > 0 {
 		fmt.Fprintf(w, "%s would stop booting:\n  %s\n", text.Count(len(r.Stranded), "node"), strings.Join(r.Stranded, "\n  "))
+	} else if len(r.Alike) == 0 {
+		fmt.Fprintf(w, "No node is known to need %s.\n", strings.Join(r.Images, " or "))
 	}
 	if len(r.Unknown) > 0 {
 		fmt.Fprintf(w, "For %s no boot is on record, so it is not known:\n  %s\n", text.Count(len(r.Unknown), "node"), strings.Join(r.Unknown, "\n  "))

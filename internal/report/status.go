@@ -142,8 +142,9 @@ func (s *Status) addFleet(all fleet.Objects) {
 	users := map[string]int{}
 	for _, m := range all.Machines {
 		s.Nodes[StateOfMachine(m)]++
-		users[m.Status.Image]++
-		users[m.Status.LoaderImage]++
+		for _, name := range append([]string{m.Status.Image, m.Status.LoaderImage}, m.Status.PossibleImages...) {
+			users[name]++
+		}
 		if f, bad := findingOf(m.Name, m.Status.Conditions, v1alpha1.Attested); bad {
 			s.Refused = append(s.Refused, f)
 		}

@@ -16,11 +16,19 @@ import (
 
 func main() {
 	keep := flag.Bool("keep", false, "stay up afterwards, and print a kubeconfig")
+	realNode := flag.Bool("node", false, "boot the reference node under QEMU instead")
+	shell := flag.Bool("shell", false, "start only a control plane and a registry, and open a shell")
 	flag.Parse()
 	ctrllog.SetLogger(logr.Discard())
 	// Signals stay caught to the end, so a second Ctrl-C cannot cut the clean-up short.
 	ctx, _ := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGPIPE)
-	if err := run(ctx, *keep); err != nil {
+	play := func(d *demo, ctx context.Context) error { return d.withSoftwareNodes(ctx, *keep) }
+	if *realNode {
+		play = (*demo).withReferenceNode
+	} else if *shell {
+		play = (*demo).shell
+	}
+	if err := run(ctx, play); err != nil {
 		if ctx.Err() != nil {
 			err = ctx.Err()
 		}
@@ -29,7 +37,7 @@ func main() {
 	}
 }
 
-func run(ctx context.Context, keep bool) error {
+func run(ctx context.Context, play func(*demo, context.Context) error) error {
 	self, err := os.Executable()
 	if err != nil {
 		return err
@@ -41,14 +49,8 @@ func run(ctx context.Context, keep bool) error {
 	defer os.RemoveAll(dir)
 	d := &demo{dir: dir, bin: filepath.Dir(self)}
 	defer d.stop()
-	if err := d.start(ctx); err != nil {
+	if err := d.startPlane(); err != nil {
 		return err
 	}
-	if err := d.story(ctx); err != nil {
-		return err
-	}
-	if keep {
-		return d.stayUp(ctx)
-	}
-	return nil
+	return play(d, ctx)
 }

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -29,6 +31,8 @@ const (
 type demo struct {
 	dir, bin string
 	cp       *harness.ControlPlane
+	registry *fixture.Registry
+	ports    []int32
 	image    string
 	stub     harness.Stub
 	steps    int
@@ -65,45 +69,65 @@ func await(ctx context.Context, check func() error) error {
 	return harness.Await(ctx, check)
 }
 
-func (d *demo) start(ctx context.Context) (err error) {
-	d.step("Start a Kubernetes control plane, a registry and the operator, all on loopback")
+func (d *demo) startPlane() (err error) {
+	d.step("Start a Kubernetes control plane and a registry, on loopback")
 	if d.cp, err = harness.StartControlPlane(d.dir); err != nil {
 		return err
 	}
-	d.stops = append(d.stops, func() { _ = d.cp.Stop() })
-	registry := fixture.StartRegistry()
-	d.stops = append(d.stops, registry.Close)
-	d.image = registry.Push(imageName, fixture.Debian().Image(fixture.Debian().Kernel))
+	d.registry = fixture.StartRegistry()
+	d.stops = append(d.stops, func() { _ = d.cp.Stop() }, d.registry.Close)
+	d.ports, err = harness.FreePorts(host, 3)
+	return err
+}
 
-	ports, err := harness.FreePorts(host, 3)
-	if err != nil {
-		return err
-	}
-	_, err = d.tec(ctx, "init", "--embedded", "--address", host, "--identity", filepath.Join(d.dir, "identity.txt"),
-		"--ports", fmt.Sprintf("%d,%d,%d", ports[0], ports[1], ports[2]))
-	if err != nil {
-		return err
+func (d *demo) portList() string { return fmt.Sprintf("%d,%d,%d", d.ports[0], d.ports[1], d.ports[2]) }
+
+// startOperator sets the cluster up for nodes that reach it at that address. It gives their config.
+func (d *demo) startOperator(ctx context.Context, address string) (config []byte, _ error) {
+	if _, err := d.tec(ctx, "init", "--embedded", "--address", address, "--identity", filepath.Join(d.dir, "identity.txt"), "--ports", d.portList()); err != nil {
+		return nil, err
 	}
 	operator, err := harness.StartProcess(filepath.Join(d.dir, "operator.log"), nil, filepath.Join(d.bin, "tec"),
 		"operator", "--embedded", "--listen-host", host, "--kubeconfig", d.cp.Kubeconfig, "-n", namespace)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	d.stops = append(d.stops, operator.Kill)
-	var config []byte
 	if err := await(ctx, func() (err error) { config, err = d.tec(ctx, "ignition"); return err }); err != nil {
+		return nil, err
+	}
+	say(`"tec init" has set it up on the defaults, the operator runs, and "tec ignition" has made a join token. The key broker is at https://%s.`, harness.Address(address, d.ports[0]))
+	return config, nil
+}
+
+func (d *demo) withSoftwareNodes(ctx context.Context, keep bool) error {
+	d.image = d.registry.Push(imageName, fixture.Debian().Image(fixture.Debian().Kernel))
+	config, err := d.startOperator(ctx, host)
+	if err != nil {
 		return err
 	} else if d.stub, err = harness.ParseStub(config); err != nil {
 		return err
 	}
-	for _, port := range ports {
+	for _, port := range d.ports {
 		url := "https://" + harness.Address(host, port) + "/readyz"
 		if err := await(ctx, func() error { _, err := harness.GetWith(ctx, &http.Client{Transport: d.stub}, url); return err }); err != nil {
 			return err
 		}
 	}
-	say(`"tec init" has set it up on the defaults, and "tec ignition" has made a join token. The key broker is at https://%s.`, harness.Address(host, ports[0]))
-	return nil
+	if err := d.story(ctx); err != nil || !keep {
+		return err
+	}
+	return d.stayUp(ctx)
+}
+
+// shell is the tutorial's.
+func (d *demo) shell(ctx context.Context) error {
+	say(`This shell has KUBECONFIG, REGISTRY, PORTS and WORK. Leave it to stop everything.`)
+	cmd := exec.CommandContext(context.WithoutCancel(ctx), "bash", "--norc")
+	cmd.Stdin, cmd.Stdout, cmd.Stderr = os.Stdin, os.Stdout, os.Stderr
+	cmd.Env = append(os.Environ(), "PS1=playground$ ", "PATH="+d.bin+":"+os.Getenv("PATH"),
+		"KUBECONFIG="+d.cp.Kubeconfig, "REGISTRY="+d.registry.Listener.Addr().String(), "PORTS="+d.portList(), "WORK="+d.dir)
+	return cmd.Run()
 }
 
 func (d *demo) tec(ctx context.Context, args ...string) ([]byte, error) {

@@ -6,6 +6,7 @@ import (
 	"crypto/rand"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
 	"github.com/tecoperator/tec-operator/test/fixture"
@@ -19,21 +20,27 @@ func TestUKI(t *testing.T)  { testLife(t, uki{}) }
 func testLife(t *testing.T, way chain) {
 	t.Parallel()
 	c := newCluster(t)
-	n := newNode(c, way.variables())
+	n := newNode(c, amd64, way.variables())
 	data := rand.Text()
 	reference := push(way.image(oldSystem()))
 	c.approve(t, "old", reference)
 	image := pull(reference)
 
-	enrolled := t.Run("enrol", func(t *testing.T) {
-		screen := n.boot(t, way.install(image, change{}), settings{
-			"pin-config": c.enrol(t).RawConfig, "sector-size": way.sectorSize(),
-			"data": data, "luks-uuid": luksUUID, "root-uuid": rootUUID,
-		})
+	installing, given, volumes := way.firstBoot(t, c, data)
+	expectRoot := func(t *testing.T, screen *console, image files) *console {
 		// The agent may be refused once while its attestation key is being bound.
-		if result := screen.expect(`guest: (\w+)\r*\n`); result != "provisioned" {
-			t.Fatalf("The first boot %s.", result)
+		if got := screen.expect(`guest: ([^\r\n]*)\r*\n`); got != "data "+data+" on "+volumes {
+			t.Fatalf("The guest says %q, and should have read %q on %s.", got, data, volumes)
 		}
+		want := fixture.Boot{11: way.pcr11(image)}.PCR(11).String()
+		if got := screen.expectOutcome("guest: PCR 11 "); !strings.EqualFold(got, want) {
+			t.Errorf("PCR 11 on the real root is %s, not %s.", got, want)
+		}
+		c.expectVolume(t, screen.expectOutcome("guest: PCR 15 "))
+		return screen
+	}
+	enrolled := t.Run("enrol", func(t *testing.T) {
+		expectRoot(t, n.boot(t, way.install(image, installing), given), image)
 		if strings.Contains(string(read(n.dir, "root.img")), data) {
 			t.Error("The data is on the disk in the clear.")
 		}
@@ -44,15 +51,7 @@ func testLife(t *testing.T, way chain) {
 	}
 
 	readsData := func(t *testing.T, image files, given settings) *console {
-		screen := n.boot(t, way.install(image, change{}), given)
-		if got := screen.expectOutcome("guest: data "); got != data {
-			t.Errorf("The guest read %q, not %q.", got, data)
-		}
-		want := fixture.Boot{11: way.pcr11(image)}.PCR(11).String()
-		if got := screen.expectOutcome("guest: PCR 11 "); !strings.EqualFold(got, want) {
-			t.Errorf("PCR 11 on the real root is %s, not %s.", got, want)
-		}
-		return screen
+		return expectRoot(t, n.boot(t, way.install(image, change{}), given), image)
 	}
 	isRefused := func(t *testing.T, screen *console, reason v1alpha1.Reason) {
 		c.expectRefusal(t, reason, screen.expectOutcome("tec-agent: "))
@@ -114,4 +113,32 @@ func testLife(t *testing.T, way chain) {
 		isRefused(t, screen, v1alpha1.ReasonBootPhase)
 		screen.expectOutcome("guest: asking again exits 1")
 	})
+}
+
+// This node also has a static address, which only its first boot is told.
+func TestFirstBootWaitsForItsImage(t *testing.T) {
+	t.Parallel()
+	c, way, data := newCluster(t), grub{}, rand.Text()
+	n, image := newNode(c, amd64, way.variables()), way.image(oldSystem())
+	c.approve(t, "other", push(way.image(newSystem())))
+	enrolled := t.Run("enrol", func(t *testing.T) {
+		installing, given, _ := way.firstBoot(t, c, data)
+		installing.argument = "net.ifnames=0 ip=10.0.2.50::10.0.2.2:255.255.255.0::eth0:none"
+		screen := n.boot(t, way.install(image, installing), given)
+		const refusal = `(tec-agent: [^\r\n]*Approve the image[^\r\n]*)\r*\n`
+		c.expectRefusal(t, v1alpha1.ReasonKernelNotApproved, screen.expect(refusal))
+		for began := time.Now(); time.Since(began) < 5*time.Minute; {
+			screen.expect(refusal)
+		}
+		c.approve(t, "own", push(image))
+		screen.expect(`guest: (data ` + data + `)`)
+		c.expectRelease(t, "own")
+	})
+	if enrolled {
+		t.Run("reboot with no DHCP", func(t *testing.T) {
+			screen := n.boot(t, way.install(image, change{argument: "net.ifnames=0 ip=eth0:link6"}), nil)
+			screen.expect(`(the one that it enrolled with: \[10.0.2.50/24\])`)
+			screen.expect(`guest: (data ` + data + `)`)
+		})
+	}
 }

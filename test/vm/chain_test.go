@@ -7,17 +7,24 @@ import (
 	"cmp"
 	"crypto/sha256"
 	"debug/pe"
+	"encoding/json"
 	"fmt"
 	"path/filepath"
 	"strings"
+	"testing"
+
+	ignition "github.com/coreos/ignition/v2/config/v3_6/types"
 
 	"github.com/tecoperator/tec-operator/test/fixture"
+	"github.com/tecoperator/tec-operator/test/harness"
 )
 
 const (
 	luksUUID    = "0b7e5a52-6d0c-4f0e-9a53-1c7f3d2e8a41"
 	rootUUID    = "5c1d9f36-2b84-47a9-8e60-7f4a0c93d2b5"
-	commandLine = "console=ttyS0 quiet panic=-1 ro root=UUID=" + rootUUID + " rd.luks.uuid=" + luksUUID
+	unlocking   = " rd.luks.name=" + luksUUID + "=root"
+	commandLine = "console=ttyS0 quiet panic=-1 ro root=UUID=" + rootUUID + unlocking
+	rootVolume  = "root=/dev/disk/by-id/virtio-root"
 
 	firmwareEntry = "EFI/BOOT/BOOTX64.EFI"
 )
@@ -28,11 +35,16 @@ type change struct {
 	argument  string
 	// root, unless empty, is the UUID of the root to start instead.
 	root string
+	// installing leaves the volume to Ignition.
+	installing bool
 }
 
 func (c change) apply(initramfs []byte, arguments string) ([]byte, string) {
 	if c.initramfs {
 		initramfs = withExtraFile(initramfs)
+	}
+	if c.installing {
+		arguments = strings.Replace(arguments, unlocking, " ignition.firstboot ignition.platform.id=qemu", 1)
 	}
 	if c.argument != "" {
 		arguments += " " + c.argument
@@ -44,8 +56,8 @@ func (c change) apply(initramfs []byte, arguments string) ([]byte, string) {
 type chain interface {
 	// variables names OVMF's variable store, which holds the Secure Boot keys.
 	variables() string
-	// sectorSize is that of the encrypted volume, so that each usual one is tried.
-	sectorSize() string
+	// firstBoot has a node enrol and write the data. It also names the volumes that are then open.
+	firstBoot(t *testing.T, c *cluster, data string) (_ change, _ settings, volumes string)
 	// image lays a system out as an OS image does.
 	image(system) files
 	// install makes the EFI system partition from an image's files alone.
@@ -59,7 +71,20 @@ type grub struct{}
 
 func (grub) variables() string { return "OVMF_VARS_4M.ms.fd" }
 
-func (grub) sectorSize() string { return "512" }
+// firstBoot is Ignition's, with a config of the user's own that merges the stub.
+func (grub) firstBoot(t *testing.T, c *cluster, data string) (change, settings, string) {
+	config := fixture.Must(harness.ParseStub(c.stub(t, rootVolume, "data=/dev/disk/by-id/virtio-data,none"))).Config
+	quick := []ignition.LuksOption{"--pbkdf", "pbkdf2", "--pbkdf-force-iterations", "1000", "--luks2-keyslots-size", "1M", "--sector-size", "4096"}
+	config.Storage = ignition.Storage{
+		Luks: []ignition.Luks{
+			{Name: "root", Device: new("/dev/disk/by-id/virtio-root"), UUID: new(luksUUID), Options: quick},
+			{Name: "data", Device: new("/dev/disk/by-id/virtio-data"), Options: quick},
+		},
+		Filesystems: []ignition.Filesystem{{Device: "/dev/mapper/root", Format: new("ext4"), UUID: new(rootUUID)}},
+		Files:       []ignition.File{{Node: ignition.Node{Path: "/data"}, FileEmbedded1: ignition.FileEmbedded1{Contents: ignition.Resource{Source: new("data:," + data)}}}},
+	}
+	return change{installing: true}, settings{"../com.coreos/config": string(fixture.Must(json.Marshal(config)))}, "data root"
+}
 
 func (grub) image(s system) files {
 	modules := "usr/lib/modules/" + s.version
@@ -98,12 +123,15 @@ const (
 
 func (uki) variables() string { return "OVMF_VARS_4M.snakeoil.fd" }
 
-func (uki) sectorSize() string { return "4096" }
+// firstBoot is the agent's own, since a UKI cannot be told to run Ignition.
+func (uki) firstBoot(t *testing.T, c *cluster, data string) (change, settings, string) {
+	return change{}, settings{"stub": string(c.stub(t, rootVolume)), "data": data, "luks-uuid": luksUUID, "root-uuid": rootUUID}, "root"
+}
 
 func (uki) image(s system) files {
 	return files{
-		systemdBootPath: sign(filepath.Join(guestRoot, systemdBootPath)),
-		ukiPath:         unify(s.kernel, s.initramfs, commandLine),
+		systemdBootPath: amd64.sign(filepath.Join(guestRoot, systemdBootPath)),
+		ukiPath:         amd64.unify(guestRoot, s.kernel, s.initramfs, commandLine),
 	}
 }
 
@@ -112,7 +140,7 @@ func (uki) install(image files, c change) files {
 	program := image.find(ukiPath)
 	if c != (change{}) {
 		initramfs, arguments := c.apply(section(program, ".initrd"), string(section(program, ".cmdline")))
-		program = unify(section(program, ".linux"), initramfs, arguments)
+		program = amd64.unify(guestRoot, section(program, ".linux"), initramfs, arguments)
 	}
 	return files{firmwareEntry: image.find(systemdBootPath), "EFI/Linux/os.efi": program}
 }
@@ -125,7 +153,7 @@ func (uki) pcr11(image files) (events []fixture.Digest) {
 	return append(events, fixture.Sum("enter-initrd"), fixture.Sum("leave-initrd"))
 }
 
-func unify(kernel, initramfs []byte, arguments string) []byte {
+func (h hardware) unify(root string, kernel, initramfs []byte, arguments string) []byte {
 	dir := scratch()
 	var args []string
 	for _, s := range []struct {
@@ -135,13 +163,14 @@ func unify(kernel, initramfs []byte, arguments string) []byte {
 		{".osrel", "0x20000", []byte("ID=test\nPRETTY_NAME=Test\nVERSION_ID=1\n")},
 		{".cmdline", "0x30000", []byte(arguments)},
 		{".linux", "0x2000000", kernel},
-		{".initrd", "0x3000000", initramfs},
+		{".initrd", "0x5000000", initramfs},
 	} {
 		args = append(args, "--add-section", s.name+"="+write(dir, s.name, s.data), "--change-section-vma", s.name+"="+s.address)
 	}
 	out := filepath.Join(dir, "uki.efi")
-	command("objcopy", append(args, filepath.Join(guestRoot, "usr/lib/systemd/boot/efi/linuxx64.efi.stub"), out)...)
-	return sign(out)
+	stub := fixture.Must(filepath.Glob(filepath.Join(root, "usr/lib/systemd/boot/efi/linux*.efi.stub")))
+	command(h.objcopy, append(args, stub[len(stub)-1], out)...)
+	return h.sign(out)
 }
 
 func section(program []byte, name string) []byte {
@@ -149,11 +178,9 @@ func section(program []byte, name string) []byte {
 	return fixture.Must(s.Data())[:s.VirtualSize]
 }
 
-// sign uses the key that the ovmf package publishes for tests, along with its password.
-func sign(program string) []byte {
-	const published = "/usr/share/ovmf/PkKek-1-snakeoil"
+func (h hardware) sign(program string) []byte {
 	dir := scratch()
-	key := write(dir, "key", command("openssl", "pkey", "-in", published+".key", "-passin", "pass:snakeoil"))
-	command("sbsign", "--key", key, "--cert", published+".pem", "--output", filepath.Join(dir, "signed"), program)
+	key := write(dir, "key", command("openssl", "pkey", "-in", h.testKey+".key", "-passin", "pass:snakeoil"))
+	command("sbsign", "--key", key, "--cert", h.testKey+".pem", "--output", filepath.Join(dir, "signed"), program)
 	return read(dir, "signed")
 }

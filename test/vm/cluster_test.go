@@ -4,6 +4,8 @@ package vm
 
 import (
 	"crypto/rand"
+	"crypto/sha256"
+	"encoding/hex"
 	"fmt"
 	"path/filepath"
 	"strings"
@@ -29,7 +31,6 @@ type cluster struct {
 	namespace, identity, log string
 	// ports are the broker's, the registration server's and the key registration server's.
 	ports []int32
-	stub  harness.Stub
 }
 
 func newCluster(t *testing.T) *cluster {
@@ -47,10 +48,6 @@ func newCluster(t *testing.T) *cluster {
 			t.Logf("The operator's log:\n%s", read(c.log))
 		}
 	})
-	var config []byte
-	patience.Await(t, func() (err error) { config, err = c.tec(t, "ignition"); return err })
-	c.stub = fixture.Must(harness.ParseStub(config))
-	c.stub.Via = harness.Address(loopback, c.ports[1])
 	return c
 }
 
@@ -58,10 +55,25 @@ func (c *cluster) tec(t *testing.T, args ...string) ([]byte, error) {
 	return harness.Run(t.Context(), nil, nil, filepath.Join(binDir, "tec"), append(args, "--kubeconfig", cp.Kubeconfig, "-n", c.namespace)...)
 }
 
-// enrol fetches the pin's config, as Ignition would.
-func (c *cluster) enrol(t *testing.T) (enrolment harness.Enrolment) {
-	patience.Await(t, func() (err error) { enrolment, err = c.stub.Enrol(t.Context()); return err })
-	return enrolment
+// stub is what "tec ignition" prints for a node with these volumes.
+func (c *cluster) stub(t *testing.T, volumes ...string) (config []byte) {
+	args := []string{"ignition"}
+	for _, v := range volumes {
+		args = append(args, "--volume", v)
+	}
+	patience.Await(t, func() (err error) { config, err = c.tec(t, args...); return err })
+	return config
+}
+
+// expectVolume checks that PCR 15 holds the identity that the Machine has on record, and nothing else.
+func (c *cluster) expectVolume(t *testing.T, pcr15 string) {
+	t.Helper()
+	var machines v1alpha1.MachineList
+	fixture.Check(cp.Client.List(t.Context(), &machines, client.InNamespace(c.namespace)))
+	identity := fixture.Must(hex.DecodeString(string(machines.Items[0].State().Volume)))
+	if want := sha256.Sum256(append(make([]byte, sha256.Size), identity...)); !strings.EqualFold(pcr15, hex.EncodeToString(want[:])) {
+		t.Errorf("PCR 15 is %s, and the Machine's volume is %x.", pcr15, identity)
+	}
 }
 
 func (c *cluster) approve(t *testing.T, name, reference string) {

@@ -6,7 +6,6 @@ package vm
 
 import (
 	"context"
-	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -25,7 +24,8 @@ var (
 	// binDir holds tec and tec-agent.
 	binDir string
 	// guestRoot is a small Debian system with dracut, the loaders and two kernels.
-	guestRoot string
+	guestRoot       string
+	ignitionProgram string
 )
 
 const patience = harness.Patience(time.Minute)
@@ -34,15 +34,22 @@ func TestMain(m *testing.M) { harness.Main(m, prepare) }
 
 func prepare(s harness.Suite) error {
 	cp, registry, workDir = s.ControlPlane, s.Registry, s.Dir
-	setup := exec.CommandContext(context.Background(), filepath.Join(fixture.Root(), "hack", "setup.sh"), "vm")
-	setup.Stderr = os.Stderr
-	out, err := setup.Output()
-	if err != nil {
-		return fmt.Errorf("hack/setup.sh vm: %w", err)
-	}
-	guestRoot = strings.TrimPrefix(strings.TrimSpace(string(out)), "GUEST_ROOT=")
+	found := setup("vm")
+	guestRoot, ignitionProgram = found["GUEST_ROOT"], found["IGNITION"]
 	binDir = filepath.Join(workDir, "bin")
 	return harness.Build(binDir, "-ldflags=-s -w", "./cmd/...")
+}
+
+// setup gives the paths that hack/setup.sh prints.
+func setup(what string) map[string]string {
+	cmd := exec.CommandContext(context.Background(), filepath.Join(fixture.Root(), "hack", "setup.sh"), what)
+	cmd.Stderr = os.Stderr
+	found := map[string]string{}
+	for line := range strings.Lines(string(fixture.Must(cmd.Output()))) {
+		name, path, _ := strings.Cut(strings.TrimSpace(line), "=")
+		found[name] = path
+	}
+	return found
 }
 
 // command runs a tool that only a broken set-up can fail.

@@ -32,6 +32,11 @@ var buildRoot = sync.OnceValue(func() string {
 	command("cp", filepath.Join(binDir, "tec-agent"), filepath.Join(root, "usr/bin"))
 	command("cp", "-r", filepath.Join(fixture.Root(), "dracut/60tec-agent"), guestFile("61tec-test"),
 		filepath.Join(root, "usr/lib/dracut/modules.d"))
+	source := strings.TrimSpace(string(command("go", "list", "-C", filepath.Join(fixture.Root(), "tools/ignition"), "-m", "-f", "{{.Dir}}", "github.com/coreos/ignition/v2")))
+	module := filepath.Join(root, "usr/lib/dracut/modules.d/50ignition") // after network-legacy, so that dracut chooses that
+	command("cp", "-r", filepath.Join(source, "dracut/30ignition"), module)
+	command("chmod", "-R", "u+wx", module) // Go's module cache keeps no modes
+	command("cp", ignitionProgram, module)
 	return root
 })
 

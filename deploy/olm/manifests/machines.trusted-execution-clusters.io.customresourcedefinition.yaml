@@ -108,6 +108,10 @@ spec:
                       From then on it is refused without one.
                     format: date-time
                     type: string
+                  ignition:
+                    description: True if Ignition fetched its config. That registers
+                      a key within minutes, unless it reboots and fetches another.
+                    type: boolean
                   keyChosenBy:
                     description: The last choice of an attestation key or a vTPM that
                       was made with tec.
@@ -157,6 +161,9 @@ spec:
                       uki:
                         description: The node has booted a UKI.
                         type: boolean
+                      verifiedRoot:
+                        description: Its command line has held the root to a digest.
+                        type: boolean
                     type: object
                   revoked:
                     description: While true, nobody gets the disk key. "tec revoke
@@ -172,6 +179,12 @@ spec:
                   token:
                     description: The join token that the node enrolled with.
                     pattern: ^[a-z2-7]{8}$
+                    type: string
+                  volume:
+                    description: |-
+                      The identity of the node's encrypted volume, which its initramfs extends PCR 15 with. The node
+                      reports it once, and only "tec reset --volume" lets it report another.
+                    pattern: ^[0-9a-f]{64}$
                     type: string
                   vtpm:
                     description: |-
@@ -288,7 +301,7 @@ spec:
                 x-kubernetes-list-type: map
               image:
                 description: The ApprovedImage whose kernel the node ran when it last
-                  got its key.
+                  got its key, if only one has that kernel and initramfs.
                 type: string
               key:
                 description: The record that this Machine has a disk key. Only a rotation
@@ -510,6 +523,11 @@ spec:
                     x-kubernetes-list-type: atomic
                 type: object
                 x-kubernetes-map-type: atomic
+              lastRequestTime:
+                description: When a node that has never had its key last asked in
+                  vain, to within ten minutes. Its Machine expires only once it stops.
+                format: date-time
+                type: string
               loaderImage:
                 description: The ApprovedImage whose boot loaders it ran then, if
                   that is another.
@@ -566,10 +584,20 @@ spec:
                   type: object
                 type: array
                 x-kubernetes-list-type: atomic
+              possibleImages:
+                description: If several have, no boot can tell them apart. These are
+                  up to eight of them.
+                items:
+                  type: string
+                type: array
+                x-kubernetes-list-type: atomic
               unregisteredSince:
                 description: Since when the bound key has had no AttestationKey, so
                   that the node is refused.
                 format: date-time
+                type: string
+              verifiedRoot:
+                description: What that boot held its root to, if anything.
                 type: string
             type: object
         required:

@@ -345,6 +345,13 @@ spec:
         - apiGroups:
           - trusted-execution-clusters.io
           resources:
+          - approvedimages
+          verbs:
+          - list
+          - watch
+        - apiGroups:
+          - trusted-execution-clusters.io
+          resources:
           - machines
           verbs:
           - create

@@ -407,6 +407,11 @@ spec:
                       Refuse a node that boots through GRUB's linux command, so that a fleet of UKIs
                       cannot be booted by that weaker chain.
                     type: boolean
+                  requireVerifiedRoot:
+                    description: |-
+                      Refuse a boot unless its command line holds the root to a digest, by roothash=, usrhash= or composefs=.
+                      That must be inside the UKI, or listed literally in kernelArguments.
+                    type: boolean
                   signers:
                     description: |-
                       Secure Boot signers that may vouch for code on any Machine, beside those of its image and of its
@@ -463,6 +468,11 @@ spec:
                     maxItems: 10000
                     type: array
                     x-kubernetes-list-type: atomic
+                  ekChain:
+                    description: Intermediate certificates, as PEM, for each new node
+                      to send with its TPM's own.
+                    maxLength: 32768
+                    type: string
                   endorsementCAs:
                     description: |-
                       The TPM makers' certificate authorities, as PEM, one or more in each entry. Every certificate here is
@@ -488,6 +498,17 @@ spec:
                     - Endorsed
                     - Manual
                     type: string
+                  unlockRounds:
+                    anyOf:
+                    - type: integer
+                    - type: string
+                    description: |-
+                      How many rounds a new node's later boots try the servers before clevis goes on to another slot: a
+                      number, or "infinity". Defaults to 10. A first boot never gives up.
+                    x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - message: Give a positive number, or infinity
+                      rule: 'type(self) == int ? self > 0 : self == ''infinity'''
                 type: object
               externalTrustees:
                 description: |-

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
+	"github.com/tecoperator/tec-operator/internal/wire/cmdline"
 )
 
 const (
@@ -69,7 +70,8 @@ func measureUKI(file File) (v1alpha1.UKI, error) {
 		case linuxSection:
 			uki.Kernel = kernel
 		case cmdlineSection:
-			uki.LoadOptions = passedOn(cString(section.Data))
+			line := cString(section.Data)
+			uki.LoadOptions, uki.VerifiedRoot = passedOn(line), v1alpha1.VerifiedRoot(cmdline.VerifiedRoot(line).String())
 		}
 	}
 	if SectionDigest(uki, linuxSection) == "" {
@@ -113,14 +115,14 @@ func defaultProfile(pe *PE, hasProfiles bool) (map[string]Section, error) {
 // passedOn gives the digests of a .cmdline as systemd-boot hands it to the stub:
 // less a last newline up to version 252, and later with control characters as
 // spaces and none at either end.
-func passedOn(cmdline string) []Digest {
+func passedOn(line string) []Digest {
 	mangled := strings.Trim(strings.Map(func(r rune) rune {
 		if r < ' ' || r == 0x7f {
 			return ' '
 		}
 		return r
-	}, cmdline), " ")
-	return slices.Compact([]Digest{LoadOptions(strings.TrimSuffix(cmdline, "\n")), LoadOptions(mangled)})
+	}, line), " ")
+	return slices.Compact([]Digest{LoadOptions(strings.TrimSuffix(line, "\n")), LoadOptions(mangled)})
 }
 
 // SectionDigest is the digest of a measured section, or "".

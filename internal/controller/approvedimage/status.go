@@ -152,6 +152,11 @@ func describe(status v1alpha1.ApprovedImageStatus, latest *result) (v1alpha1.Rea
 	case len(m.Kernels)+len(m.UKIs)+len(m.Verbatim) == 0:
 		message = "Its loaders are approved, but its label names no kernel."
 	}
+	for _, uki := range m.UKIs {
+		if uki.VerifiedRoot != "" {
+			message += fmt.Sprintf(" %s has a verified root, %.24s….", uki.Name, uki.VerifiedRoot)
+		}
+	}
 	if gaps := boot.Unproven(m); len(gaps) > 0 {
 		message += " Unproven: " + strings.Join(gaps, "; ") + "."
 	}

@@ -34,11 +34,14 @@ const DefaultPendingTTL = 24 * time.Hour
 // without our label causes no event.
 const lookAgain = 10 * time.Second
 
-type reconciler struct{ pendingTTL time.Duration }
+type reconciler struct {
+	pendingTTL time.Duration
+	started    time.Time
+}
 
 // Add sets up the controller. A pendingTTL of zero turns expiry off.
 func Add(mgr manager.Manager, store *kube.Store, pendingTTL time.Duration) error {
-	r := &reconciler{pendingTTL}
+	r := &reconciler{pendingTTL, time.Now()}
 	withID := func(ctx context.Context, id string) []reconcile.Request {
 		return store.Requests(ctx, &v1alpha1.MachineList{}, client.MatchingFields{fleet.ByMachineID: id})
 	}
@@ -67,7 +70,7 @@ func (r *reconciler) reconcile(ctx context.Context, p *kube.Pass, name string) (
 		} else if p.Held(ctx, m) {
 			return kube.HoldRetry, nil
 		}
-		expired := r.mayExpire(m) && m.DeletionTimestamp.Sub(m.CreationTimestamp.Time) >= r.pendingTTL.Truncate(time.Second)
+		expired := r.mayExpire(m) && m.DeletionTimestamp.Sub(m.CreationTimestamp.Time) >= r.lifetime(m, isSpare(m)).Truncate(time.Second)
 		if err := keys.RetainAll(ctx, p, m, expired); err != nil {
 			return 0, err
 		}
@@ -151,17 +154,4 @@ func isRegistered(ctx context.Context, p *kube.Pass, m *v1alpha1.Machine) (bool,
 	return slices.ContainsFunc(named.Items, func(ak v1alpha1.AttestationKey) bool {
 		return ak.Claim() != v1alpha1.ClaimRevoked && (ak.Spec.PublicKey == bound.PublicKey || ak.Status.Fingerprint == bound.Fingerprint)
 	}), err
-}
-
-// expire deletes a Machine that one of Ignition's retries left behind.
-func (r *reconciler) expire(ctx context.Context, p *kube.Pass, m *v1alpha1.Machine) (time.Duration, error) {
-	if !r.mayExpire(m) {
-		return 0, nil
-	}
-	return p.Expire(ctx, m, r.pendingTTL)
-}
-
-// mayExpire asks for more than the label, which comes back with a restored copy of the Machine.
-func (r *reconciler) mayExpire(m *v1alpha1.Machine) bool {
-	return r.pendingTTL > 0 && m.Pending() && m.KeyIsItsOwn() && m.Status.LastAttestationTime == nil
 }

@@ -66,6 +66,7 @@ func roles() []role {
 		{component.Register.ServiceAccount, []*rule{
 			allow(tec, read, clusters),
 			allow(tec, block, clusters+"/finalizers"),
+			allow(tec, []string{"list", "watch"}, images),
 			allow(tec, []string{"create", "list", "watch"}, machines),
 			tokens("get"),
 		}},

@@ -3,11 +3,13 @@ package agent
 import (
 	"context"
 	"crypto/sha256"
+	"iter"
 	"maps"
 	"os"
 	"os/exec"
 	"path"
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/prometheus/procfs"
@@ -69,31 +71,44 @@ func (f *bootFiles) searchIn(dir string) {
 	})
 }
 
-// searchDisks looks in the file systems that are mounted. In an initramfs, which has a scratch directory,
-// it then mounts each other one for a moment.
 func (f *bootFiles) searchDisks(ctx context.Context, scratch initramfs) {
 	if len(f.missing) == 0 {
 		return
 	}
-	mounts, _ := procfs.GetMounts() // with none, the refusal names what is missing
-	for _, m := range mounts {
-		if _, searched := asGRUBReads[m.FSType]; searched {
-			f.searchIn(m.MountPoint)
+	for dir := range fileSystems(ctx, scratch, "vfat", "ext4", "ext3", "ext2", "xfs", "btrfs") {
+		if f.searchIn(dir); len(f.missing) == 0 {
+			return
 		}
 	}
-	dir, err := os.MkdirTemp(string(scratch), "boot")
-	if err != nil {
-		return
-	}
-	defer os.Remove(dir)
-	for _, kind := range []string{"vfat", "ext4", "ext3", "ext2", "xfs", "btrfs"} {
-		devices, _ := exec.CommandContext(ctx, "blkid", "-c", "/dev/null", "-o", "device", "-t", "TYPE="+kind).Output() // it fails if there is none
-		for device := range strings.FieldsSeq(string(devices)) {
-			// The root is about to be mounted from a mapped device, and GRUB reads from few.
-			if len(f.missing) > 0 && !strings.HasPrefix(device, "/dev/mapper/") &&
-				unix.Mount(device, dir, kind, unix.MS_RDONLY|unix.MS_NODEV|unix.MS_NOEXEC|unix.MS_NOSUID, asGRUBReads[kind]) == nil {
-				f.searchIn(dir)
-				_ = unix.Unmount(dir, unix.MNT_DETACH)
+}
+
+// fileSystems gives the directory of each one of those kinds that is mounted. In an initramfs, which has
+// a scratch directory, it then mounts each other one for a moment.
+func fileSystems(ctx context.Context, scratch initramfs, kinds ...string) iter.Seq[string] {
+	return func(yield func(string) bool) {
+		mounts, _ := procfs.GetMounts() // with none, the caller says what is missing
+		for _, m := range mounts {
+			if slices.Contains(kinds, m.FSType) && !yield(m.MountPoint) {
+				return
+			}
+		}
+		dir, err := os.MkdirTemp(string(scratch), "boot")
+		if err != nil {
+			return
+		}
+		defer os.Remove(dir)
+		for _, kind := range kinds {
+			devices, _ := exec.CommandContext(ctx, "blkid", "-c", "/dev/null", "-o", "device", "-t", "TYPE="+kind).Output() // it fails if there is none
+			for device := range strings.FieldsSeq(string(devices)) {
+				// The root is about to be mounted from a mapped device, and a loader reads from few.
+				if strings.HasPrefix(device, "/dev/mapper/") ||
+					unix.Mount(device, dir, kind, unix.MS_RDONLY|unix.MS_NODEV|unix.MS_NOEXEC|unix.MS_NOSUID, asGRUBReads[kind]) != nil {
+					continue
+				}
+				more := yield(dir)
+				if _ = unix.Unmount(dir, unix.MNT_DETACH); !more {
+					return
+				}
 			}
 		}
 	}

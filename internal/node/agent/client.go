@@ -31,6 +31,8 @@ const (
 type Client struct {
 	URL  string
 	HTTP *http.Client
+	// headers go with each request.
+	headers []pin.Header
 }
 
 // NewClient trusts the server's CA if it names one, and no other: a node is told
@@ -86,6 +88,9 @@ func send[T any](ctx context.Context, c *Client, method, path string, body *T) (
 	}
 	req.Header.Set("Content-Type", "application/json")
 	req.Header.Set("User-Agent", "tec-agent/"+version.Version)
+	for _, h := range c.headers {
+		req.Header.Set(h.Name, h.Value)
+	}
 	resp, err := c.HTTP.Do(req)
 	if failed, ok := errors.AsType[*url.Error](err); ok {
 		return nil, failed.Err // the caller names the server

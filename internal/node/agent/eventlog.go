@@ -2,7 +2,6 @@ package agent
 
 import (
 	"context"
-	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -12,12 +11,6 @@ import (
 	"github.com/tecoperator/tec-operator/internal/node/tpm"
 	"github.com/tecoperator/tec-operator/internal/text"
 	"github.com/tecoperator/tec-operator/internal/wire/kbs"
-)
-
-// leaveInitrd is systemd's name for the boot phase, and phasePCR where it goes.
-const (
-	leaveInitrd = "leave-initrd"
-	phasePCR    = 11
 )
 
 // logged is a TPM whose quotes go with an event log.
@@ -77,16 +70,4 @@ func kernelLogPath(device string) string {
 		number = "0"
 	}
 	return filepath.Join("/sys/kernel/security", "tpm"+number, "binary_bios_measurements")
-}
-
-// leaveInitrd makes the broker refuse this boot from now on, so that nothing which
-// runs after the initramfs can ask for the key.
-func (a *agent) leaveInitrd() error {
-	forgotten := a.initramfs.forget()
-	t, err := tpm.Open(a.tpmPath)
-	if err != nil {
-		return err
-	}
-	defer t.Close()
-	return errors.Join(forgotten, t.Extend(phasePCR, sha256.Sum256([]byte(leaveInitrd))))
 }

@@ -137,11 +137,20 @@ func (c *Client) Plan(ctx context.Context, t Quoter, settings pin.Settings, key 
 
 // Confirm tells the broker that the disks open with this key, the one at settings.Path.
 func (c *Client) Confirm(ctx context.Context, t Quoter, settings pin.Settings, key kbs.DiskKey) error {
+	return c.tell(ctx, t, settings, key, kbs.RotationPath, kbs.ConfirmPurpose, json.RawMessage("{}"))
+}
+
+// ReportVolume tells the broker which volume this key has opened.
+func (c *Client) ReportVolume(ctx context.Context, t Quoter, settings pin.Settings, key kbs.DiskKey, identity string) error {
+	body, _ := json.Marshal(kbs.VolumeReport{Identity: identity}) //nolint:errchkjson // our own plain struct
+	return c.tell(ctx, t, settings, key, kbs.VolumePath, kbs.VolumePurpose, body)
+}
+
+func (c *Client) tell(ctx context.Context, t Quoter, settings pin.Settings, key kbs.DiskKey, route string, purpose kbs.Purpose, body json.RawMessage) error {
 	s, err := c.attested(ctx, t, settings)
-	if err != nil {
-		return err
+	if err == nil {
+		_, err = send(ctx, c, http.MethodPost, route+settings.Path, new(key.Prove(purpose, s.challenge.Nonce, body)))
 	}
-	_, err = send(ctx, c, http.MethodPost, kbs.RotationPath+settings.Path, new(key.Prove(kbs.ConfirmPurpose, s.challenge.Nonce, json.RawMessage("{}"))))
 	return err
 }
 

@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"errors"
@@ -9,7 +10,10 @@ import (
 	"os"
 	"path/filepath"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/tecoperator/tec-operator/internal/node/volumes"
+	"github.com/tecoperator/tec-operator/internal/wire/cmdline"
 	"github.com/tecoperator/tec-operator/internal/wire/kbs"
 )
 
@@ -38,7 +42,7 @@ var errTwoKeys = errors.New("a volume needs another disk key than the one that t
 
 // giveOut notes a passphrase that the pin is about to give out. In one boot they must all be under one key:
 // a token can name any broker, so a second key may be that of whoever attached the volume.
-func (i initramfs) giveOut(key kbs.DiskKey, passphrase []byte) error {
+func (i initramfs) giveOut(path string, key kbs.DiskKey, passphrase []byte) error {
 	if !i.running() {
 		return nil
 	}
@@ -49,25 +53,60 @@ func (i initramfs) giveOut(key kbs.DiskKey, passphrase []byte) error {
 		// Nothing says which of the two is the node's, so the first must not pass either.
 		return errors.Join(errTwoKeys, err, os.WriteFile(i.path("two-keys"), nil, 0o600))
 	}
+	id, _, _ := kbs.ParseKeyPath(path)
+	_ = os.Symlink(cmp.Or(id, "unknown"), i.path("machine")) // the first stands
 	// clevis asks again and again for a volume that its answer does not open, so the name must repeat.
 	return os.WriteFile(i.path(fmt.Sprintf("passphrase-%x", sha256.Sum256(passphrase))), passphrase, 0o600)
 }
 
-// checkRoot fails unless the boot may go on to the root that is mounted there.
-func (i initramfs) checkRoot(ctx context.Context, root string) error {
-	if i.has("two-keys") {
-		return errTwoKeys
+// machine is the id of the one whose key this boot has used, or "" if it may use any.
+func (i initramfs) machine() string {
+	if i.dataOnly() {
+		return ""
 	}
-	check := volumes.Check{Root: filepath.Clean(root), DataOnly: i.dataOnly(), Scratch: string(i)}
+	id, _ := os.Readlink(i.path("machine"))
+	return id
+}
+
+// checkRoot fails unless the boot may go on to the root that is mounted there. It gives the node's volume, if one is open.
+func (i initramfs) checkRoot(ctx context.Context, root string, early bool) (*volumes.Own, error) {
+	if i.has("two-keys") {
+		return nil, errTwoKeys
+	}
+	line, err := os.ReadFile("/proc/cmdline")
+	if err != nil {
+		return nil, err
+	}
+	check := volumes.Check{Root: filepath.Clean(root), DataOnly: i.dataOnly(), Verified: cmdline.VerifiedRoot(string(line)), Early: early, Scratch: string(i)}
 	for _, file := range i.passphraseFiles() {
 		passphrase, err := os.ReadFile(file)
 		if err != nil {
-			return err
+			return nil, err
 		} else if len(passphrase) > 0 { // else it is being written
 			check.Passphrases = append(check.Passphrases, passphrase)
 		}
 	}
 	return check.Run(ctx)
+}
+
+// identityFile has the identity of the volume that the passphrase opens, if that is the one that was measured.
+func (i initramfs) identityFile(passphrase []byte) string {
+	return i.path(fmt.Sprintf("identity-%x", sha256.Sum256(passphrase)))
+}
+
+// echo gives the console, if messages would not reach it otherwise: Ignition and clevis hide a pin's
+// output. It also tells the module's hook that this boot is still waiting, and has not hung.
+func (i initramfs) echo(line string) {
+	if !i.has("console") {
+		return
+	}
+	_ = os.WriteFile(i.path("waiting"), nil, 0o600)
+	if _, err := unix.IoctlGetTermios(unix.Stderr, unix.TCGETS); err == nil {
+		return
+	} else if console, err := os.OpenFile(i.path("console"), os.O_WRONLY|os.O_APPEND|unix.O_NOCTTY, 0); err == nil {
+		fmt.Fprintln(console, line)
+		_ = console.Close()
+	}
 }
 
 func (i initramfs) forget() (err error) {

@@ -5,6 +5,7 @@ package agent
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"path/filepath"
@@ -24,14 +25,21 @@ const summary = "Encrypts using a key that a TPM quote of an approved boot relea
 const usage = `tec-agent is the clevis pin "trustee".
 
 Usage:
+  tec-agent enrol [--wipe] [--volume VOLUME]... [FILE]
+                                               encrypt and bind this node's volumes, with no Ignition
+  tec-agent open VOLUME...                     open those volumes
   tec-agent encrypt CONFIG < PLAINTEXT > JWE   also as clevis-encrypt-trustee
   tec-agent decrypt < JWE > PLAINTEXT          also as clevis-decrypt-trustee
   tec-agent ak                                 print the attestation key, creating it if need be
   tec-agent ek                                 print the endorsement key's fingerprint
   tec-agent rotate DEVICE...                   take up a staged disk key, and store the recovery copy; name every volume
   tec-agent check-root DIRECTORY               in the initramfs, check that the root and every open volume are this node's
+  tec-agent measure-root DIRECTORY             check that for the last time, and extend PCR 15 with the volume's identity
   tec-agent leave-initrd                       end this boot's right to its key, by extending PCR 11
   tec-agent version
+
+FILE is the output of "tec ignition" (default: enrol.ign on a boot partition). VOLUME is NAME=DEVICE[,FORMAT], as
+there (default: those in FILE). Without --wipe, enrol formats only a device that is blank or that it has left unfinished.
 
 CONFIG is JSON, as the registration server gives it to Ignition:
   {"servers": [{"url": "http://HOST:8080", "cert": ""}], "path": "default/ID/root"}
@@ -42,8 +50,8 @@ Environment:
   TEC_BOOT_DIR   a directory with the files that GRUB has read (default: search the disks)
   TEC_INITRD     the directory that marks an initramfs, and has this boot's state (default /etc/tec-agent-initrd)
   TEC_EK_CHAIN   a PEM file with intermediate certificates for the endorsement key
-  TEC_ROUNDS     how many times to try the servers, in place of the token's num_retries,
-                 and of the 720 rounds (an hour) for which a new key waits to be approved
+  TEC_ROUNDS     how many times to try the servers, in place of the token's num_retries;
+                 without it a first boot never gives up
 `
 
 // Main runs tec-agent and returns its exit status: 1 for a failure or a refusal,
@@ -82,7 +90,13 @@ func Main(ctx context.Context, argv []string, getenv func(string) string, stdin 
 	case verb == "rotate" && len(args) > 1:
 		err = a.rotate(ctx, args[1:])
 	case verb == "check-root" && len(args) == 2:
-		err = a.initramfs.checkRoot(ctx, args[1])
+		_, err = a.initramfs.checkRoot(ctx, args[1], true)
+	case verb == "measure-root" && len(args) == 2:
+		err = a.measureRoot(ctx, args[1])
+	case verb == "enrol":
+		err = a.enrol(ctx, args[1:])
+	case verb == "open" && len(args) > 1:
+		err = a.open(ctx, args[1:])
 	case verb == leaveInitrd && len(args) == 1:
 		err = a.leaveInitrd()
 	case (verb == "version" || verb == "--version") && len(args) == 1:
@@ -96,6 +110,9 @@ func Main(ctx context.Context, argv []string, getenv func(string) string, stdin 
 	}
 	if err != nil {
 		a.say("%v", err)
+		if _, wrong := errors.AsType[usageError](err); wrong {
+			return 2
+		}
 		return 1
 	}
 	return 0
@@ -103,7 +120,9 @@ func Main(ctx context.Context, argv []string, getenv func(string) string, stdin 
 
 // say writes one line to the console. A server's words cannot control the terminal.
 func (a *agent) say(format string, args ...any) {
-	fmt.Fprintln(a.console, "tec-agent:", text.Line(fmt.Sprintf(format, args...), 2000))
+	line := "tec-agent: " + text.Line(fmt.Sprintf(format, args...), 2000)
+	fmt.Fprintln(a.console, line)
+	a.initramfs.echo(line)
 }
 
 func readInput(r io.Reader) ([]byte, error) {

@@ -8,6 +8,7 @@ import (
 	"io"
 	"math/rand/v2"
 	"net/http"
+	"os"
 	"time"
 
 	"github.com/tecoperator/tec-operator/internal/node/tpm"
@@ -18,8 +19,12 @@ import (
 // roundDelay is the mean time between rounds, as in the stock pin.
 const roundDelay = 5 * time.Second
 
-// approvalRounds gives an administrator about an hour to approve a key.
-const approvalRounds = pin.Rounds(time.Hour / roundDelay)
+const (
+	// waitingRounds is how often a key that waits is registered again, which keeps its Machine from expiring.
+	waitingRounds = pin.Rounds(time.Minute / roundDelay)
+	// dhcpRounds is how long the initramfs has to find an address by itself.
+	dhcpRounds = 2
+)
 
 type agent struct {
 	tpmPath string
@@ -50,36 +55,53 @@ func (a *agent) encrypt(ctx context.Context, rawConfig []byte, stdin io.Reader) 
 	if err != nil {
 		return nil, err
 	}
-	settings, err := config.TokenSettings()
-	if err != nil {
-		return nil, err
-	}
 	plaintext, err := readInput(stdin)
 	if err != nil {
 		return nil, err
 	}
-	ak, err := a.ak()
-	if err != nil {
-		return nil, err
-	}
-	asking := settings // the token keeps its own number of rounds
-	if config.AttestationKey != nil && config.AttestationKey.Registration.URL != "" {
-		waiting, err := a.register(ctx, settings, config.AttestationKey.Registration, string(ak))
-		if err != nil {
-			return nil, fmt.Errorf("the attestation key is not registered: %w", err)
-		} else if waiting && (settings.Rounds == nil || *settings.Rounds < approvalRounds) {
-			asking.Rounds = new(approvalRounds)
-		}
-	}
-	key, err := a.fetchKey(ctx, asking)
+	settings, key, err := a.firstKey(ctx, config)
 	if err != nil {
 		return nil, err
 	}
 	token, err := pin.Seal(settings, key, plaintext)
-	if err = cmp.Or(err, a.initramfs.giveOut(key, plaintext)); err != nil {
+	if err = cmp.Or(err, a.initramfs.giveOut(settings.Path, key, plaintext)); err != nil {
 		return nil, err
 	}
 	return []byte(token), nil
+}
+
+// firstKey registers the TPM if the config says where, and fetches the key. It also gives the settings for a token.
+// An installer asks only once, and has wiped the disk by then, so a first boot waits for ever.
+func (a agent) firstKey(ctx context.Context, config pin.Config) (settings pin.Settings, key kbs.DiskKey, err error) {
+	if settings, err = config.TokenSettings(); err != nil {
+		return settings, key, err
+	} else if settings.Network == nil {
+		settings.Network = a.staticLinks(ctx)
+	}
+	ak, err := a.ak()
+	if err != nil {
+		return settings, key, err
+	}
+	registers := config.AttestationKey != nil && config.AttestationKey.Registration.URL != ""
+	patient := a.rounds == 0 || a.rounds == pin.Forever
+	if _, err := os.Stat("/etc/initrd-release"); patient && (err == nil || a.initramfs.running() || (registers && settings.Rounds == nil)) {
+		a.rounds = pin.Forever
+	}
+	for {
+		asking, waiting := a, false
+		if registers {
+			if waiting, err = a.register(ctx, settings, config.AttestationKey.Registration, string(ak)); err != nil {
+				return settings, key, fmt.Errorf("the attestation key is not registered: %w", err)
+			}
+		}
+		if waiting = waiting && patient; waiting {
+			asking.rounds = waitingRounds
+		}
+		if key, err = asking.fetchKey(ctx, settings); err == nil || !waiting || ctx.Err() != nil {
+			return settings, key, err
+		}
+		a.say("%v", err)
+	}
 }
 
 // decrypt never creates an attestation key: a new one could not be the bound one.
@@ -92,13 +114,17 @@ func (a *agent) decrypt(ctx context.Context, stdin io.Reader) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
+	return a.passphrase(ctx, token)
+}
+
+func (a *agent) passphrase(ctx context.Context, token *pin.Token) ([]byte, error) {
 	key, err := a.fetchKey(ctx, token.Settings)
 	if err != nil {
 		return nil, err
 	}
 	passphrase, err := token.Open(key)
 	if err == nil {
-		err = a.initramfs.giveOut(key, passphrase)
+		err = a.initramfs.giveOut(token.Path, key, passphrase)
 	}
 	if err != nil {
 		return nil, err
@@ -126,6 +152,9 @@ func (a *agent) fetchKey(ctx context.Context, settings pin.Settings) (key kbs.Di
 	return key, nil
 }
 
+// finalError ends the rounds.
+type finalError struct{ error }
+
 // retry tries each server in turn, round after round. A refusal is retried too,
 // since an administrator may be about to approve the node.
 func (a *agent) retry(ctx context.Context, settings pin.Settings, servers []pin.Server, try func(*Client) error) error {
@@ -143,8 +172,10 @@ func (a *agent) retry(ctx context.Context, settings pin.Settings, servers []pin.
 				err = try(c)
 				c.Close()
 			}
-			if err == nil || errors.Is(err, tpm.ErrNoAK) {
+			if _, final := errors.AsType[finalError](err); err == nil || final || errors.Is(err, tpm.ErrNoAK) {
 				return err
+			} else if round >= min(dhcpRounds, rounds) && a.initramfs.running() {
+				a.restoreLinks(ctx, settings.Network)
 			}
 			// After a 410 this round is the last: clevis has another slot to try.
 			if err = fmt.Errorf("%s: %w", server.URL, err); refusedWith(err, http.StatusGone) {

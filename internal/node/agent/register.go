@@ -54,7 +54,7 @@ func (a *agent) register(ctx context.Context, settings pin.Settings, to pin.Regi
 		req.Endorsement = nil
 		a.say("registering without proof of the TPM: %v", err)
 	} else {
-		req.Endorsement.Intermediates = slices.Concat(given, req.Endorsement.Intermediates)
+		req.Endorsement.Intermediates = slices.Concat(given, chainIn([]byte(to.EKChain)), req.Endorsement.Intermediates)
 	}
 	// An empty proof lets the server put the failure where the administrator looks.
 	activate := func(challenge *pin.Challenge) ([]byte, error) {
@@ -83,13 +83,17 @@ func readChain(path string) (chain []byte, err error) {
 	if err != nil {
 		return nil, err
 	}
-	for block, rest := pem.Decode(pin.Certificates(content)); block != nil; block, rest = pem.Decode(rest) {
-		chain = append(chain, block.Bytes...)
-	}
-	if chain == nil {
+	if chain = chainIn(content); chain == nil {
 		return nil, fmt.Errorf("%s holds no PEM certificate", path)
 	}
 	return chain, nil
+}
+
+func chainIn(content []byte) (chain []byte) {
+	for block, rest := pem.Decode(pin.Certificates(content)); block != nil; block, rest = pem.Decode(rest) {
+		chain = append(chain, block.Bytes...)
+	}
+	return chain
 }
 
 func (a *agent) ek() ([]byte, error) {

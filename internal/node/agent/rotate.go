@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"maps"
 	"net/http"
+	"os"
 	"reflect"
 	"slices"
 
@@ -59,6 +60,10 @@ func (a *agent) rotate(ctx context.Context, devices []string) error {
 	}
 	a.rounds = cmp.Or(a.rounds, 1) // the disk is open, and the next boot tries again
 	for _, id := range slices.Sorted(maps.Keys(volumes)) {
+		// A boot uses one Machine's key.
+		if own := a.initramfs.machine(); own != "" && own != id {
+			continue
+		}
 		r := &rotator{agent: a, quoter: quoter, id: id, opaque: opaque}
 		if failed := r.run(ctx, volumes[id]); failed != nil {
 			err = errors.Join(err, fmt.Errorf("the rotation is not finished, and goes on at the next boot: %w", failed))
@@ -103,6 +108,9 @@ func (r *rotator) run(ctx context.Context, devices []luks.Device) error {
 			return fmt.Errorf("%s and %s name the same Machine, but are given different plans", devices[0], device)
 		}
 		plan = own
+	}
+	for _, o := range openings {
+		r.report(ctx, o, plan.Volume)
 	}
 	if plan.Staged && r.opaque != "" {
 		return fmt.Errorf("%s has a token that uses this pin inside sss, or cannot be read, and it would be left with no key", r.opaque)
@@ -149,6 +157,19 @@ func (r *rotator) run(ctx context.Context, devices []luks.Device) error {
 		}
 	}
 	return nil
+}
+
+// report names the volume that this boot has measured, unless the Machine has that on record. If it
+// fails, the next boot tries again.
+func (r *rotator) report(ctx context.Context, o opening, recorded string) {
+	identity, err := os.ReadFile(r.initramfs.identityFile(o.passphrase))
+	if err != nil || string(identity) == recorded {
+		return
+	}
+	err = r.retry(ctx, o.Settings, o.Servers[:1], func(c *Client) error { return c.ReportVolume(ctx, r.quoter, o.Settings, o.key, string(identity)) })
+	if err != nil && !refusedWith(err, http.StatusNotFound) { // an older broker keeps none
+		r.say("reporting the volume: %v", err)
+	}
 }
 
 // plan asks quietly: a fallback that does not rotate is no news.
@@ -224,7 +245,7 @@ func (r *rotator) open(ctx context.Context, device luks.Device, wanted func(luks
 // bind does steps 1 to 4.
 func (r *rotator) bind(ctx context.Context, device luks.Device, old opening, plan pin.Plan) (opening, error) {
 	settings := old.Settings
-	settings.Path, settings.Servers = plan.Path, plan.Servers
+	settings.Path, settings.Servers, settings.Network = plan.Path, plan.Servers, r.staticLinks(ctx)
 	key, err := r.fetch(ctx, settings)
 	if err != nil {
 		return opening{}, fmt.Errorf("fetching the new key: %w", err)

@@ -9,6 +9,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"os/exec"
 	"slices"
@@ -17,6 +18,9 @@ import (
 	"github.com/tecoperator/tec-operator/internal/text"
 	"github.com/tecoperator/tec-operator/internal/wire/pin"
 )
+
+// Cipher is cryptsetup's default, and the only one that a node accepts.
+const Cipher = "aes-xts-plain64"
 
 // Device is the path of a LUKS2 volume.
 type Device string
@@ -144,4 +148,40 @@ func (d Device) VolumeKey(ctx context.Context, slot Slot, passphrase []byte) ([]
 		return nil, fmt.Errorf("cryptsetup shows no volume key for %s", d)
 	}
 	return key, nil
+}
+
+// UUID reads the header's.
+func (d Device) UUID(ctx context.Context) (string, error) {
+	out, err := d.run(ctx, nil, nil, []string{"luksUUID"})
+	return string(bytes.TrimSpace(out)), err
+}
+
+// HeaderSize is that of a header from NewHeader, with its slots. The data starts at DataOffset.
+const HeaderSize, DataOffset = 32<<10 + 8<<20, 16 << 20
+
+// NewHeader makes a header for the device in a new file, with a random passphrase in slot 0. It leaves the device as it is.
+func (d Device) NewHeader(ctx context.Context, file, label string, passphrase []byte) (Device, error) {
+	_, err := d.run(ctx, passphrase, nil, []string{
+		"luksFormat", "-q", "--type", "luks2", "--cipher", Cipher, "--label", label, "--pbkdf", "pbkdf2", "--pbkdf-force-iterations", "1000", "--key-file", "-",
+		"--header", file, "--luks2-keyslots-size", "8M", "--offset", strconv.Itoa(DataOffset / 512),
+	})
+	return Device(file), err
+}
+
+// Open maps the volume under that name.
+func (d Device) Open(ctx context.Context, name string, passphrase []byte) error {
+	_, err := d.run(ctx, passphrase, nil, []string{"open", "--key-file", "-"}, name)
+	return err
+}
+
+// Mapped is the device of an open volume.
+func Mapped(name string) Device { return Device("/dev/mapper/" + name) }
+
+// Close removes a Mapped device, if it is there.
+func (d Device) Close(ctx context.Context) error {
+	if _, err := os.Stat(string(d)); errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	_, err := d.run(ctx, nil, nil, []string{"close"})
+	return err
 }

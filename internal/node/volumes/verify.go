@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"context"
 	"crypto/aes"
+	"crypto/hmac"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io"
@@ -19,8 +21,6 @@ import (
 )
 
 const (
-	// cipher is cryptsetup's default, and the only one that is accepted.
-	cipher = "aes-xts-plain64"
 	// samples blocks, of the size of the largest sector, are compared.
 	samples, blockSize = 64, 4096
 	// ivUnit is the sector that LUKS counts in, whatever size it encrypts.
@@ -29,50 +29,76 @@ const (
 
 // Verify fails unless mapped shows the content of raw, decrypted with a key that one of the passphrases
 // opens. The kernel does not give a mapping's key away, so the two are compared at random places.
-func Verify(ctx context.Context, raw luks.Device, mapped string, passphrases [][]byte, scratch string) error {
+func Verify(ctx context.Context, raw luks.Device, name, mapped string, passphrases [][]byte, scratch string) (*Own, error) {
 	dir, err := os.MkdirTemp(scratch, "header")
 	if err != nil {
-		return err
+		return nil, err
 	}
 	defer os.RemoveAll(dir)
 	// A copy, so that the header which is checked is the one that is used.
 	copied, err := raw.CopyHeader(ctx, filepath.Join(dir, "luks"))
 	if err != nil {
-		return err
+		return nil, err
 	}
 	header, err := copied.Header(ctx)
 	switch {
 	case err != nil:
-		return err
+		return nil, err
 	case len(header.Segments) != 1:
-		return fmt.Errorf("its header has %d segments, as during a reencryption", len(header.Segments))
-	case header.Segments[0].Cipher != cipher:
-		return fmt.Errorf("its header names the cipher %.40q, and only %s is accepted", header.Segments[0].Cipher, cipher)
+		return nil, fmt.Errorf("its header has %d segments, as during a reencryption", len(header.Segments))
+	case header.Segments[0].Cipher != luks.Cipher:
+		return nil, fmt.Errorf("its header names the cipher %.40q, and only %s is accepted", header.Segments[0].Cipher, luks.Cipher)
 	case !slices.Contains([]int{512, 1024, 2048, 4096}, header.Segments[0].SectorSize):
-		return fmt.Errorf("its header names the sector size %d", header.Segments[0].SectorSize)
+		return nil, fmt.Errorf("its header names the sector size %d", header.Segments[0].SectorSize)
 	}
-	key, err := volumeKey(ctx, copied, header, passphrases)
+	key, passphrase, err := volumeKey(ctx, copied, header, passphrases)
+	if err == nil {
+		err = compare(key, header.Segments[0], string(raw), mapped)
+	}
 	if err != nil {
-		return err
+		return nil, err
 	}
-	return compare(key, header.Segments[0], string(raw), mapped)
+	uuid, err := copied.UUID(ctx)
+	return &Own{identity(key, name, uuid), passphrase}, err
 }
 
-func volumeKey(ctx context.Context, d luks.Device, header *luks.Header, passphrases [][]byte) ([]byte, error) {
+// Own is a volume that is the node's.
+type Own struct {
+	Identity [sha256.Size]byte
+	// Passphrase is the one that opens it.
+	Passphrase []byte
+}
+
+// identity is the digest that systemd-cryptsetup measures for tpm2-measure-pcr=.
+func identity(volumeKey []byte, name, uuid string) [sha256.Size]byte {
+	mac := hmac.New(sha256.New, volumeKey)
+	fmt.Fprint(mac, "cryptsetup:")
+	for _, c := range []byte(name) {
+		if c < ' ' || c > '~' || c == '\\' || c == ':' {
+			fmt.Fprintf(mac, `\x%02x`, c)
+		} else {
+			mac.Write([]byte{c})
+		}
+	}
+	fmt.Fprint(mac, ":", uuid)
+	return [sha256.Size]byte(mac.Sum(nil))
+}
+
+func volumeKey(ctx context.Context, d luks.Device, header *luks.Header, passphrases [][]byte) (key, passphrase []byte, _ error) {
 	for _, token := range header.Tokens {
 		for _, slot := range token.Slots {
 			// With a null cipher, any passphrase would open the slot.
-			if header.SlotCiphers[slot] != cipher {
-				return nil, fmt.Errorf("its slot %s has the cipher %.40q, and only %s is accepted", slot, header.SlotCiphers[slot], cipher)
+			if header.SlotCiphers[slot] != luks.Cipher {
+				return nil, nil, fmt.Errorf("its slot %s has the cipher %.40q, and only %s is accepted", slot, header.SlotCiphers[slot], luks.Cipher)
 			}
 			for _, passphrase := range passphrases {
 				if key, err := d.VolumeKey(ctx, slot, passphrase); err != nil || key != nil {
-					return key, err
+					return key, passphrase, err
 				}
 			}
 		}
 	}
-	return nil, errors.New("this node's key opens none of its slots")
+	return nil, nil, errors.New("this node's key opens none of its slots")
 }
 
 func compare(key []byte, segment luks.Segment, raw, mapped string) error {

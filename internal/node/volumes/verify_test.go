@@ -50,9 +50,17 @@ func TestOnlyAVolumeUnderTheNodesKeyPasses(t *testing.T) {
 		mapped := filepath.Join(t.TempDir(), "mapped")
 		fixture.Check(os.WriteFile(mapped, c.mapped, 0o600))
 		fixture.Check(luks.Device(c.disk).AddToken(t.Context(), token, 0))
-		err := volumes.Verify(t.Context(), luks.Device(c.disk), mapped, [][]byte{[]byte("another of this boot"), []byte(own)}, dir)
+		found, err := volumes.Verify(t.Context(), luks.Device(c.disk), "a:b", mapped, [][]byte{[]byte("another of this boot"), []byte(own)}, dir)
 		if (err == nil) != (c.refusal == "") || (err != nil && !strings.Contains(err.Error(), c.refusal)) {
 			t.Errorf("%s: got %v; want %q", name, err, c.refusal)
+		} else if err == nil {
+			// The formula is systemd's; cryptsetup and openssl work it out.
+			want := fixture.Must(harness.Run(t.Context(), nil, []byte(own), "bash", "-ec", `
+				cryptsetup luksDump -q --dump-master-key --master-key-file "$0.key" --key-file - "$0" >/dev/null
+				printf %s 'cryptsetup:a\x3ab:'"$(cryptsetup luksUUID "$0")" | openssl dgst -sha256 -binary -mac HMAC -macopt "hexkey:$(od -An -v -tx1 "$0.key" | tr -d ' \n')"`, c.disk))
+			if !bytes.Equal(found.Identity[:], want) {
+				t.Errorf("%s: its identity is %x, not %x", name, found.Identity, want)
+			}
 		}
 	}
 }

@@ -1,5 +1,5 @@
 // Package volumes checks, before the initramfs is left, that the encrypted volumes which are open
-// are this node's, and that the root is on them. Whoever has the disk writes every header, so no
+// are this node's, and that the root is on them or is verified. Whoever has the disk writes every header, so no
 // header is believed: a volume is the node's if it reads as the node's own key decrypts it.
 package volumes
 
@@ -7,54 +7,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 
-	"github.com/prometheus/procfs"
-	"golang.org/x/sys/unix"
-
 	"github.com/tecoperator/tec-operator/internal/node/luks"
+	"github.com/tecoperator/tec-operator/internal/wire/cmdline"
 )
-
-// block is a block device's directory in sysfs.
-type block string
-
-func (b block) attribute(name string) string {
-	content, _ := os.ReadFile(filepath.Join(string(b), name)) // one that it lacks is empty
-	return strings.TrimSpace(string(content))
-}
-
-func (b block) node() string { return filepath.Join("/dev", filepath.Base(string(b))) }
-
-func (b block) encrypted() bool {
-	kind, ofCryptsetup := strings.CutPrefix(b.attribute("dm/uuid"), "CRYPT-")
-	return ofCryptsetup && !strings.HasPrefix(kind, "VERITY-")
-}
-
-// under lists the devices that it is made of.
-func (b block) under() []block {
-	if b.attribute("partition") != "" {
-		return []block{block(filepath.Dir(string(b)))}
-	}
-	return blocks(filepath.Join(string(b), "slaves", "*"))
-}
-
-func blocks(pattern string) (found []block) {
-	links, _ := filepath.Glob(pattern) // the pattern is valid
-	for _, link := range links {
-		dir, _ := filepath.EvalSymlinks(link) // one that has gone is empty, and so not encrypted
-		found = append(found, block(dir))
-	}
-	return found
-}
-
-// within reports whether all of the device lies on those volumes.
-func (b block) within(volumes []block) bool {
-	parts := b.under()
-	return slices.Contains(volumes, b) || (len(parts) > 0 && !slices.ContainsFunc(parts, func(part block) bool { return !part.within(volumes) }))
-}
 
 // Check is what must hold of a boot.
 type Check struct {
@@ -64,62 +23,72 @@ type Check struct {
 	Passphrases [][]byte
 	// DataOnly lets the root lie anywhere, and volumes that have no token of ours be open.
 	DataOnly bool
+	// Verified is what the approved command line holds the root to.
+	Verified cmdline.Root
+	// Early is true if /usr may not be mounted yet.
+	Early bool
 	// Scratch is a directory in memory.
 	Scratch string
 }
 
-// Run says what is wrong, if anything.
-func (c Check) Run(ctx context.Context) error {
-	var own []block
-	for _, b := range blocks("/sys/block/dm-*") {
-		if !b.encrypted() {
-			continue
-		} else if err := c.volume(ctx, b); err != nil {
-			return fmt.Errorf("the open volume %s is not this node's: %w", b.attribute("dm/name"), err)
+// Run says what is wrong, if anything. It gives the node's volume: the one that has the root, or else the first
+// by name. That is nil if none is open.
+func (c Check) Run(ctx context.Context) (*Own, error) {
+	root, err := mountedAt(c.Root)
+	if err != nil && !c.DataOnly {
+		return nil, err
+	}
+	open := slices.DeleteFunc(blocks("/sys/block/dm-*"), func(b block) bool { return !b.encrypted() })
+	slices.SortFunc(open, func(a, b block) int { return strings.Compare(a.attribute("dm/name"), b.attribute("dm/name")) })
+	var found *Own
+	for _, b := range open {
+		own, err := c.volume(ctx, b)
+		if err != nil {
+			return nil, fmt.Errorf("the open volume %s is not this node's: %w", b.attribute("dm/name"), err)
+		} else if own != nil && (found == nil || root.device.within([]block{b})) {
+			found = own
 		}
-		own = append(own, b)
 	}
 	if c.DataOnly {
-		return nil
+		return found, nil
 	}
-	source, device, err := mountedAt(c.Root)
-	if err == nil && (len(device) != 1 || !device[0].within(own)) {
-		err = fmt.Errorf("the root, %s, is not on a volume that this node's key has opened", source)
-	}
-	return err
+	return found, c.root(ctx, root, open)
 }
 
-func (c Check) volume(ctx context.Context, b block) error {
+// root holds the root to the command line's digest, or else to the node's own volumes. A composefs
+// root must be on those too, since its /etc is.
+func (c Check) root(ctx context.Context, root mount, own []block) error {
+	switch c.Verified.Kind {
+	case cmdline.RootHash:
+		return root.verifiedBy(ctx, c.Verified)
+	case cmdline.UsrHash:
+		usr, err := mountedAt(filepath.Join(c.Root, "usr"))
+		if err == nil {
+			err = usr.verifiedBy(ctx, c.Verified)
+		} else if c.Early {
+			err = nil
+		}
+		if err != nil || root.kind == "tmpfs" {
+			return err
+		}
+	}
+	if !root.device.within(own) {
+		return fmt.Errorf("the root, %s, is not on a volume that this node's key has opened", root.source)
+	}
+	return nil
+}
+
+// volume gives nil for one that is not for our pin, if that may be open.
+func (c Check) volume(ctx context.Context, b block) (*Own, error) {
 	backing := b.under()
 	if len(backing) != 1 {
-		return errors.New("it does not lie on one device")
+		return nil, errors.New("it does not lie on one device")
 	}
 	raw := luks.Device(backing[0].node())
 	if c.DataOnly {
 		if header, err := raw.Header(ctx); err != nil || len(header.Tokens) == 0 {
-			return nil //nolint:nilerr // it is not for our pin
+			return nil, nil //nolint:nilerr // it is not for our pin
 		}
 	}
-	return Verify(ctx, raw, b.node(), c.Passphrases, c.Scratch)
-}
-
-// mountedAt gives the device of the topmost mount there, if it has one.
-func mountedAt(dir string) (source string, _ []block, _ error) {
-	mounts, err := procfs.GetMounts()
-	if err != nil {
-		return "", nil, err
-	}
-	for _, m := range slices.Backward(mounts) {
-		var stat unix.Stat_t
-		switch {
-		case m.MountPoint != dir:
-		case m.FSType == "overlay" && m.Source == "composefs": // ostree makes it of the file system that it then mounts inside
-			return mountedAt(filepath.Join(dir, "sysroot"))
-		case m.FSType == "btrfs" && unix.Stat(m.Source, &stat) == nil: // it shows a device number of its own
-			return m.Source, blocks(fmt.Sprintf("/sys/dev/block/%d:%d", unix.Major(stat.Rdev), unix.Minor(stat.Rdev))), nil
-		default:
-			return m.Source, blocks("/sys/dev/block/" + m.MajorMinorVer), nil
-		}
-	}
-	return "", nil, fmt.Errorf("nothing is mounted at %s", dir)
+	return Verify(ctx, raw, b.attribute("dm/name"), b.node(), c.Passphrases, c.Scratch)
 }

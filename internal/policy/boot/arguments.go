@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
+	"github.com/tecoperator/tec-operator/internal/wire/cmdline"
 )
 
 // DefaultKernelArguments run no code and open no shell. They leave out any root= that
@@ -48,6 +49,10 @@ func newArguments(spec v1alpha1.BootPolicy) arguments {
 	for _, typed := range patterns {
 		pattern := strings.TrimSpace(string(typed))
 		name, _, _ := strings.Cut(pattern, "=")
+		// The initramfs starts any root that has such a digest, so whoever could choose it could have the open disk.
+		if kind := cmdline.Kind(name); (kind == cmdline.RootHash || kind == cmdline.UsrHash) && strings.Contains(pattern, "*") {
+			continue
+		}
 		value := strings.ReplaceAll(regexp.QuoteMeta(pattern[len(name):]), `\*`, wildcard)
 		if compiled, err := regexp.Compile("^" + value + "$"); err == nil { // only text that is not UTF-8 fails
 			a[name] = append(a[name], compiled)

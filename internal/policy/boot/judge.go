@@ -31,6 +31,10 @@ type Traits struct {
 	// UnknownFiles are some of the files that GRUB read first, if they could be another kernel and initramfs.
 	UnknownFiles []boot.Digest
 	Signers      map[boot.Digest]Voucher
+	// Root is what an approved command line holds the root to, or "".
+	Root v1alpha1.VerifiedRoot
+	// Alike names the images that the boot may be of, if there are several.
+	Alike []string
 	// AnyTCB is true of an SEV-SNP guest if the policy sets no minimum for its host.
 	AnyTCB bool
 	// FirstBoot is true if its command line has Ignition run.
@@ -87,9 +91,9 @@ func (p *Policy) Judge(record *v1alpha1.BootRecord) Verdict {
 		j := &judgement{rules: p.rules, seen: s, candidate: c}
 		switch passed, r := j.run(); {
 		case r == nil && j.traits.Initramfs:
-			return j.verdict()
+			return j.verdict(matches)
 		case r == nil && (!unproven.Allowed() || c.kernel.TrustLabel):
-			unproven = j.verdict()
+			unproven = j.verdict(matches)
 		case r != nil && passed > furthest:
 			furthest, refused = passed, r.near(c)
 		}
@@ -149,11 +153,14 @@ type judgement struct {
 	*candidate
 	// traits are set by the checks that prove them.
 	traits Traits
+	// extended is true if a UKI has taken more from outside than one command line.
+	extended bool
 }
 
 // verdict is for a boot that has passed every check.
-func (j *judgement) verdict() Verdict {
+func (j *judgement) verdict(matches []*candidate) Verdict {
 	t := j.traits
+	t.Alike = j.alike(matches)
 	t.EventLog, t.UKI, t.TrustLabel, t.Signers, t.ID = j.EventLog, j.isUKI(), j.kernel.TrustLabel, j.signers(), j.ID
 	t.SecureBoot = len(j.platforms) > 0 || (j.EventLog && !j.secureBootOff())
 	t.AnyTCB = j.ConfidentialVM != nil && j.ConfidentialVM.Kind == v1alpha1.AzureSNP && len(j.vms.SNP.MinimumTCB) == 0
@@ -199,6 +206,7 @@ func (j *judgement) run() (int, *refusal) {
 	default:
 		checks = append(checks, j.checkGRUBPhase)
 	}
+	checks = append(checks, j.checkRoot)
 	for passed, check := range checks {
 		if r := check(); r != nil {
 			return passed, r
@@ -314,6 +322,6 @@ func (j *judgement) checkArguments(commandLine string) *refusal {
 			"The kernel command line has %.200q, which is not an allowed argument; the kernel matches %s. "+
 				"Remove it from this node's boot entry, or add it to spec.bootPolicy.kernelArguments.", refused, j.kernel.Name)
 	}
-	j.traits.FirstBoot = j.traits.FirstBoot || firstBoot
+	j.traits.FirstBoot, j.traits.Root = j.traits.FirstBoot || firstBoot, j.listedRoot(commandLine)
 	return nil
 }

@@ -12,17 +12,21 @@ import (
 // rules are a boot policy, ready for use.
 type rules struct {
 	requireLog, requireSecureBoot, requireUKI bool
-	platforms                                 []*platform
-	applications                              []boot.Digest
-	arguments                                 arguments
-	extensions, grubFiles, listedSigners      sets.Set[boot.Digest]
-	pcr14                                     []boot.Digest
-	vms                                       vmRules
+	requireVerifiedRoot                       bool
+	// listedArguments are as they were typed.
+	listedArguments                      []v1alpha1.ArgumentPattern
+	platforms                            []*platform
+	applications                         []boot.Digest
+	arguments                            arguments
+	extensions, grubFiles, listedSigners sets.Set[boot.Digest]
+	pcr14                                []boot.Digest
+	vms                                  vmRules
 }
 
 func newRules(spec v1alpha1.BootPolicy) rules {
 	r := rules{
 		requireLog: spec.OfEveryMachine().EventLog, requireSecureBoot: spec.OfEveryMachine().SecureBoot, requireUKI: spec.RequireUKI,
+		requireVerifiedRoot: spec.RequireVerifiedRoot, listedArguments: spec.KernelArguments,
 		applications: digests(spec.FirmwareApplications...), arguments: newArguments(spec),
 		extensions: sets.New(digests(spec.UKIExtensions...)...), grubFiles: sets.New(digests(spec.GRUBFiles...)...),
 		pcr14: digests(spec.PCR14...), listedSigners: sets.New(digests(spec.Signers...)...),

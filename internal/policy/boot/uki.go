@@ -37,17 +37,25 @@ func (j *judgement) ownOptions() (own []boot.Digest, has bool) {
 	return own, section != ""
 }
 
-// bareOptions are the values that PCR 12 may have with no log: it is empty, or has one command line once or twice.
-func (j *judgement) bareOptions() []boot.Digest {
-	own, _ := j.ownOptions()
+// onceOrTwice gives the values of a PCR 12 that is empty, or has one of the events once or twice.
+func onceOrTwice(events []boot.Digest) []boot.Digest {
 	values := quoted(boot.Register{})
-	for _, d := range slices.Concat(own, sets.List(j.extensions)) {
+	for _, d := range events {
 		values = slices.Concat(values, quoted(boot.Replayed(d)), quoted(boot.Replayed(d, d)))
 	}
-	if j.verbatim != nil {
-		values = append(values, quoted(boot.Replayed(boot.VerbatimEvents(*j.verbatim, 12)...))...)
-	}
 	return values
+}
+
+// bareOptions are the values that PCR 12 may have with no log.
+func (j *judgement) bareOptions() []boot.Digest {
+	events, _ := j.ownOptions()
+	if !j.requireVerifiedRoot {
+		events = slices.Concat(events, sets.List(j.extensions))
+	}
+	if j.verbatim != nil {
+		return append(onceOrTwice(events), quoted(boot.Replayed(boot.VerbatimEvents(*j.verbatim, 12)...))...)
+	}
+	return onceOrTwice(events)
 }
 
 // checkUKIExtras judges what the stub took from outside the UKI: another command
@@ -62,6 +70,11 @@ func (j *judgement) checkUKIExtras() *refusal {
 				"Remove that from this node's boot partition, or put tec-agent in the UKI, whose event log would name it.",
 			j.kernel.Name, j.value(12), j.value(13))
 	}
+	options, hasOwn := j.ownOptions()
+	if !hasOwn && len(j.LoadOptions) > 0 {
+		options = []boot.Digest{boot.LoadOptions(j.LoadOptions[0])}
+	}
+	j.extended = !j.holds(13) || !slices.Contains(onceOrTwice(options), j.value(12))
 	for _, index := range []int32{12, 13} {
 		for _, event := range j.events(index) {
 			if r := j.checkExtra(index, event); r != nil {

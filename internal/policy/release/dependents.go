@@ -16,7 +16,9 @@ func Dependents(going []string, images []*v1alpha1.ApprovedImage, spec v1alpha1.
 		return verdict.Allowed() && CheckHistory(m, v1alpha1.Required{}, verdict.Traits) == nil
 	}
 	for _, m := range machines {
-		used := m.DeletionTimestamp == nil && (slices.Contains(going, m.Status.Image) || slices.Contains(going, m.Status.LoaderImage))
+		named := append([]string{m.Status.Image, m.Status.LoaderImage}, m.Status.PossibleImages...)
+		used := m.DeletionTimestamp == nil && (len(m.Status.PossibleImages) == bootpolicy.MaxAlike ||
+			slices.ContainsFunc(named, func(name string) bool { return slices.Contains(going, name) }))
 		if used && (m.Status.LastBoot == nil || !covered(m)) {
 			names = append(names, m.Name)
 		}

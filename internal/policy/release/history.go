@@ -49,6 +49,9 @@ func CheckHistory(m *v1alpha1.Machine, ofNew v1alpha1.Required, boot bootpolicy.
 	case !boot.Initramfs && ofNew.EventLog && !boot.TrustLabel:
 		return deny(v1alpha1.ReasonInitramfsNotApproved, about,
 			"No approved image vouches for this initramfs, and a new node must prove it. Approve an image that has it, or set spec.trustLabel on the one that has its kernel.")
+	case boot.Root == "" && was.VerifiedRoot:
+		return deny(v1alpha1.ReasonRootNotVerified, about,
+			"Nothing holds this boot's root to a digest, and this node has booted a verified root before. Restore its boot entry or, if you changed it, run: tec reset --boot %s", m.Name)
 	case len(boot.UnknownFiles) > 0 && (was.GRUBFiles || ofNew.EventLog):
 		return deny(v1alpha1.ReasonGRUBConfigNotAllowed, about,
 			"GRUB read files that the node has not shown to be text or fonts, and which could be another kernel and initramfs; the last are %v. "+
@@ -85,6 +88,7 @@ func raised(state v1alpha1.MachineState, boot bootpolicy.Traits, now time.Time) 
 	// A pinned platform proves Secure Boot only for as long as it is pinned, so that is not recorded.
 	p.SecureBoot = p.SecureBoot || (boot.SecureBoot && boot.EventLog)
 	p.UKI, p.Initramfs = p.UKI || boot.UKI, p.Initramfs || boot.Initramfs
+	p.VerifiedRoot = p.VerifiedRoot || boot.Root != ""
 	p.GRUBFiles = p.GRUBFiles || (boot.Initramfs && len(boot.UnknownFiles) == 0)
 	if first := p.Signers == nil; boot.SecureBoot && boot.EventLog {
 		p.Signers = append([]v1alpha1.Digest{}, p.Signers...)
@@ -101,7 +105,7 @@ func raised(state v1alpha1.MachineState, boot bootpolicy.Traits, now time.Time) 
 	if boot.EventLog && state.EventLogSince == nil {
 		state.EventLogSince = new(metav1.NewTime(now))
 	}
-	state.New, state.Proven = false, &p
+	state.New, state.Ignition, state.Proven = false, false, &p
 	return state
 }
 

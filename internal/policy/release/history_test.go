@@ -97,6 +97,8 @@ func TestUnderTheDefaults(t *testing.T) {
 			newShim.Measurements.Loaders[0].Signers = append(newShim.Measurements.Loaders[0].Signers, s.Key)
 		}
 	}
+	verity := "roothash=" + foreign.String()
+	listingRoot := func(s *scene) { s.rules.KernelArguments = []v1alpha1.ArgumentPattern{v1alpha1.ArgumentPattern(verity)} }
 	hadKey := func(s *scene) { s.own.Labels = nil }
 	listing := func(certificates ...string) change {
 		return func(s *scene) {
@@ -139,6 +141,7 @@ func TestUnderTheDefaults(t *testing.T) {
 		"that, on an old node that never had it on":        {[]change{hadKey, approving(ukiOf("C")), boots(ukiOff)}, allowed},
 		"that, on an old node that has had it on":          {[]change{hadKey, approving(ukiOf("C"), ukiOf("C-sb")), boots(uki), unlocks, boots(ukiOff)}, v1alpha1.ReasonSecureBootOff},
 		"a UKI node that comes back through GRUB":          {[]change{approving(ukiOf("C-sb")), boots(uki), unlocks, boots(bootA)}, v1alpha1.ReasonUKIRequired},
+		"a verified root that is then left out":            {[]change{listingRoot, boots(bootA.WithArguments(verity)), unlocks, boots(bootA)}, v1alpha1.ReasonRootNotVerified},
 		"a driver under an enrolled key":                   {[]change{boots(bootA), unlocks, boots(driver)}, v1alpha1.ReasonSignerNotApproved},
 		"that, with the signer's data blanked":             {[]change{boots(bootA), unlocks, boots(driver.Set(7, 6, fixture.Measured(7, fixture.Signer("enrolled").Digest)))}, v1alpha1.ReasonSignerNotApproved},
 		"that, before the separator":                       {[]change{boots(bootA), unlocks, boots(bootA.Insert(7, 5, fixture.Signer("enrolled")))}, v1alpha1.ReasonSignerNotApproved},

@@ -131,7 +131,7 @@ func Decide(in Input) (*Grant, *Refusal) {
 		})
 		return nil, refused
 	}
-	g := &Grant{Machine: m.Machine, Generation: in.Generation, Key: m.Stored, Recipient: p.Recipient, Image: kernel.Name, LoaderImage: loaders.Name, state: m.State()}
+	g := &Grant{Machine: m.Machine, Generation: in.Generation, Key: m.Stored, Recipient: p.Recipient, Image: kernel.Name, LoaderImage: loaders.Name, Traits: p.Traits, state: m.State()}
 	if p.Asker.VTPM && g.state.VTPM == "" {
 		g.state.VTPM, g.state.VTPMOpenUntil = v1alpha1.VTPMKey(p.Asker.AK), nil
 		g.Spend = in.Mode.TakesTokens() && !binding.InWindow(m.Machine, in.Now)
@@ -264,6 +264,7 @@ type Grant struct {
 	Recipient kbs.PublicKey
 	// Image and LoaderImage are the approvals that the boot rests on.
 	Image, LoaderImage string
+	Traits             bootpolicy.Traits
 	// Spend is true if a use of the Machine's join token must be counted first. If it has none left, the key stays.
 	Spend bool
 
@@ -276,6 +277,14 @@ func (g *Grant) Confirm(scheme v1alpha1.Scheme) {
 	if next := g.Machine.Status.NextKey; next != nil && next.Generation == g.Generation {
 		g.state.ConfirmedKeyGeneration, g.state.Scheme = g.Generation, cmp.Or(scheme, g.state.Scheme)
 	}
+}
+
+// Identify adds to the record which volume the node has found under this key. The first report stands.
+func (g *Grant) Identify(volume v1alpha1.Digest) *Refusal {
+	if g.state.Volume = cmp.Or(g.state.Volume, volume); g.state.Volume != volume {
+		return deny("", nil, "This is not the volume that %s has on record. If you reencrypted or renamed it, run: tec reset --volume %[1]s", g.Machine.Name)
+	}
+	return nil
 }
 
 // Record is the Machine to store before the key leaves, or nil if nothing changes. It has no pending label, so

@@ -76,6 +76,7 @@ func Start(ctx context.Context, target kube.Target, options Options) (*Broker, e
 	b.enrolment = &enroll.Server{Client: c}
 	b.Handle("GET "+kbs.RotationPath+"{path...}", b.step("rotation", b.planRotation))
 	b.Handle("POST "+kbs.RotationPath+"{path...}", b.step("rotation", b.confirmRotation))
+	b.Handle("POST "+kbs.VolumePath+"{path...}", b.step("volume", b.reportVolume))
 	return b, nil
 }
 

@@ -202,7 +202,7 @@ func (b *Broker) resource(x *exchange) *refusal {
 		slog.String("machine", g.Machine.Name), slog.String("ak", string(x.ak)), slog.String("image", g.Image),
 		slog.String("loaderImage", g.LoaderImage), slog.String("remote", x.r.RemoteAddr))
 	b.released.Inc()
-	b.recorder.record(g.Machine, released(b.options.Now(), g.LoaderImage, g.Image, x.boot))
+	b.recorder.record(g.Machine, released(b.options.Now(), g, x.boot))
 	httpd.WriteJSON(x.w, http.StatusOK, sealed)
 	return nil
 }

@@ -1,10 +1,12 @@
 package broker
 
 import (
+	"cmp"
 	"context"
 	"log/slog"
 	"reflect"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -17,33 +19,39 @@ import (
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
 	"github.com/tecoperator/tec-operator/internal/fleet"
 	"github.com/tecoperator/tec-operator/internal/kube"
+	"github.com/tecoperator/tec-operator/internal/policy/release"
 	"github.com/tecoperator/tec-operator/internal/server/index"
 )
 
 const (
-	// refreshInterval is how often an unchanged success is written again.
-	refreshInterval = 10 * time.Minute
 	writeTimeout    = 5 * time.Second
 	recorderWorkers = 16
 )
 
 // outcome is what happened to one request for a key.
 type outcome struct {
-	uid                types.UID
-	at                 time.Time
-	reason             v1alpha1.Reason
-	message            string
-	image, loaderImage string
-	boot               *v1alpha1.BootRecord
+	uid     types.UID
+	at      time.Time
+	reason  v1alpha1.Reason
+	message string
+	// booted is set with a release. It has the fields of the status that say what the node ran.
+	booted *v1alpha1.MachineStatus
+	boot   *v1alpha1.BootRecord
 }
 
-func released(at time.Time, loaderImage, image string, boot *v1alpha1.BootRecord) outcome {
-	o := outcome{at: at, boot: boot, reason: v1alpha1.ReasonKeyReleased, image: image, message: "The node booted " + image + " and got its key."}
-	if loaderImage != image {
-		o.loaderImage = loaderImage
-		o.message = "The node booted the kernel of " + image + " with the loaders of " + loaderImage + ", and got its key."
+func released(at time.Time, g *release.Grant, boot *v1alpha1.BootRecord) outcome {
+	s, what := &v1alpha1.MachineStatus{Image: g.Image, LastAttestationTime: &metav1.Time{Time: at}}, g.Image
+	alike := g.Traits.Alike
+	if len(alike) > 0 {
+		s.Image, what = "", "one of "+strings.Join(alike, ", ")+", which have the same boot files,"
 	}
-	return o
+	if g.LoaderImage != g.Image && !slices.Contains(alike, g.LoaderImage) {
+		s.LoaderImage, what = g.LoaderImage, "the kernel of "+what+" with the loaders of "+g.LoaderImage+","
+	}
+	if g.Machine.Migrated() { // the CRD of format 1 would refuse them
+		s.PossibleImages, s.VerifiedRoot = alike, g.Traits.Root
+	}
+	return outcome{at: at, boot: boot, booted: s, reason: v1alpha1.ReasonKeyReleased, message: "The node booted " + what + " and got its key."}
 }
 
 // changes reports whether the outcome is worth a write to m.
@@ -51,7 +59,9 @@ func (o outcome) changes(m *v1alpha1.Machine) bool {
 	if len(m.Status.Conditions) == 0 || (o.boot != nil && !sameBoot(o.boot, m.Status.LastBoot)) {
 		return true
 	}
-	if last := m.Status.LastAttestationTime; o.reason == v1alpha1.ReasonKeyReleased && (last == nil || o.at.Sub(last.Time) >= refreshInterval) {
+	if last := m.Status.LastAttestationTime; o.reason == v1alpha1.ReasonKeyReleased && (last == nil || o.at.Sub(last.Time) >= v1alpha1.RefreshInterval) {
+		return true
+	} else if o.reason != v1alpha1.ReasonKeyReleased && m.RequestIsNews(o.at) {
 		return true
 	}
 	return !slices.Equal(m.Status.Conditions, o.status(m).Conditions)
@@ -65,13 +75,15 @@ func sameBoot(now, last *v1alpha1.BootRecord) bool {
 
 // status returns the broker's fields of m's status.
 func (o outcome) status(m *v1alpha1.Machine) v1alpha1.MachineStatus {
-	ok := o.reason == v1alpha1.ReasonKeyReleased
-	// A refusal keeps the last success's image and time.
-	want := v1alpha1.MachineStatus{Image: m.Status.Image, LoaderImage: m.Status.LoaderImage, LastAttestationTime: m.Status.LastAttestationTime, LastBoot: o.boot}
+	ok, last := o.reason == v1alpha1.ReasonKeyReleased, cmp.Or(o.booted, &m.Status) // a refusal keeps what the last success said
+	want := v1alpha1.MachineStatus{
+		Image: last.Image, PossibleImages: last.PossibleImages, LoaderImage: last.LoaderImage, VerifiedRoot: last.VerifiedRoot,
+		LastAttestationTime: last.LastAttestationTime, LastBoot: o.boot,
+	}
 	_, want.Conditions = kube.Conditions(m.Status.Conditions, m.Generation,
 		kube.Finding{Type: v1alpha1.Attested, OK: ok, Reason: o.reason, Message: o.message})
-	if ok {
-		want.Image, want.LoaderImage, want.LastAttestationTime = o.image, o.loaderImage, &metav1.Time{Time: o.at}
+	if !ok && m.Pending() && m.Migrated() {
+		want.LastRequestTime = &metav1.Time{Time: o.at}
 	}
 	return want
 }

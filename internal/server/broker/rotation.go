@@ -20,7 +20,9 @@ func (b *Broker) planRotation(x *exchange) *refusal {
 	}
 	m, spec := g.Machine, b.index.Spec()
 	planFor := func(key *v1alpha1.KeyRecord) pin.Plan {
-		return pin.Plan{Path: kbs.KeyPath(m.Spec.ID, int32(key.Generation)), Checksum: key.Checksum, Recipients: spec.Recovery.Recipients}
+		return pin.Plan{
+			Path: kbs.KeyPath(m.Spec.ID, int32(key.Generation)), Checksum: key.Checksum, Recipients: spec.Recovery.Recipients, Volume: string(m.State().Volume),
+		}
 	}
 	plan := planFor(m.Status.Key)
 	if next := m.Status.NextKey; next != nil && !spec.UsesTrustee() && b.index.HasKey(m, next) {

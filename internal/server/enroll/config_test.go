@@ -17,7 +17,7 @@ import (
 func TestIgnitionAcceptsTheStubWhichUsesTLSIfThereIsACA(t *testing.T) {
 	for scheme, ca := range map[string]string{"http": "", "https": fixture.NewMaker("ca", nil).PEM()} {
 		config, report, err := ignition.Parse(fixture.Must(json.Marshal(Stub("tec.example:8000", []byte(ca)))))
-		if err != nil || len(report.Entries) > 0 || *config.Ignition.Config.Merge[0].Source != scheme+"://tec.example:8000"+IgnitionPath {
+		if err != nil || len(report.Entries) > 0 || *config.Ignition.Config.Merge[0].Source != scheme+"://tec.example:8000"+pin.IgnitionPath {
 			t.Fatalf("%s: %+v, %v, %v", scheme, config, report, err)
 		}
 		if cas := config.Ignition.Security.TLS.CertificateAuthorities; ca != "" && !strings.HasSuffix(*cas[0].Source, base64.StdEncoding.EncodeToString([]byte(ca))) {

@@ -20,7 +20,7 @@ const apiTimeout = 8 * time.Second
 // Server holds what both endpoints need. Neither can read a disk key.
 type Server struct {
 	Client *kube.Client
-	// Clusters is a cache of cluster objects, so that enrolling lists nothing.
+	// Clusters is a cache of cluster objects and images, so that enrolling lists nothing.
 	Clusters client.Reader
 	// CADir holds SECRET/ca.crt for each TLS Secret. If it is empty, they are read from the API.
 	CADir   string

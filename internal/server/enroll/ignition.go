@@ -2,10 +2,10 @@ package enroll
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"net/http"
+	"slices"
 	"strings"
 	"time"
 
@@ -22,12 +22,8 @@ import (
 	"github.com/tecoperator/tec-operator/internal/server/httpd"
 	"github.com/tecoperator/tec-operator/internal/server/metrics"
 	"github.com/tecoperator/tec-operator/internal/tokens"
-	"github.com/tecoperator/tec-operator/internal/wire/kbs"
 	"github.com/tecoperator/tec-operator/internal/wire/pin"
 )
-
-// IgnitionPath is the route that a node's Ignition config merges.
-const IgnitionPath = "/ignition-clevis-pin-trustee"
 
 // keyWait is how long an answer is held for the operator to make the key.
 const keyWait = 6 * time.Second
@@ -35,7 +31,11 @@ const keyWait = 6 * time.Second
 // A node presents its join token in a header, which unlike a URL is not logged.
 const tokenHeader, tokenScheme = "Authorization", "Bearer "
 
-type tokenError struct{ error }
+// finalError is one that no wait cures.
+type finalError struct {
+	error
+	status int
+}
 
 type ignitionError struct {
 	Code    int    `json:"code"`
@@ -45,7 +45,7 @@ type ignitionError struct {
 // IgnitionHandler serves the registration server's routes.
 func (s *Server) IgnitionHandler() http.Handler {
 	mux, count := httpd.NewMux(s.ready), metrics.Enrolment("ignition")
-	mux.HandleFunc("GET "+IgnitionPath, func(w http.ResponseWriter, r *http.Request) {
+	mux.HandleFunc("GET "+pin.IgnitionPath, func(w http.ResponseWriter, r *http.Request) {
 		if r.Method != http.MethodGet { // a probe's HEAD must not make a Machine
 			w.Header().Set("Allow", http.MethodGet)
 			w.WriteHeader(http.StatusMethodNotAllowed)
@@ -53,12 +53,12 @@ func (s *Server) IgnitionHandler() http.Handler {
 		}
 		ctx, cancel := context.WithTimeout(r.Context(), apiTimeout)
 		defer cancel()
-		config, err := s.enrol(ctx, strings.TrimSpace(strings.TrimPrefix(r.Header.Get(tokenHeader), tokenScheme)))
+		config, err := s.enrol(ctx, r)
 		if err != nil {
-			// Ignition retries a 5xx, and gives up for good on anything lower. No wait makes a token valid.
+			// Ignition retries a 5xx, and gives up for good on anything lower.
 			status := http.StatusServiceUnavailable
-			if _, final := errors.AsType[tokenError](err); final {
-				status = http.StatusForbidden
+			if final, ok := errors.AsType[finalError](err); ok {
+				status = final.status
 			}
 			s.Log.Warn("cannot enrol a node", "remote", r.RemoteAddr, "error", err)
 			count(status)
@@ -72,8 +72,11 @@ func (s *Server) IgnitionHandler() http.Handler {
 }
 
 // enrol creates nothing until the whole answer is ready.
-func (s *Server) enrol(ctx context.Context, presented string) (*ignition.Config, error) {
-	if err := s.Backlog.room(); err != nil {
+func (s *Server) enrol(ctx context.Context, r *http.Request) (*ignition.Config, error) {
+	volumes, err := pin.ParseVolumes(r.URL.Query()[pin.VolumeParameter])
+	if err != nil {
+		return nil, finalError{err, http.StatusBadRequest}
+	} else if err := s.Backlog.room(); err != nil {
 		return nil, err
 	}
 	leave, err := s.Backlog.enter(ctx)
@@ -85,7 +88,7 @@ func (s *Server) enrol(ctx context.Context, presented string) (*ignition.Config,
 	if err != nil {
 		return nil, err
 	}
-	token, err := s.admit(ctx, cluster, presented)
+	token, err := s.admit(ctx, cluster, strings.TrimSpace(strings.TrimPrefix(r.Header.Get(tokenHeader), tokenScheme)))
 	if err != nil {
 		return nil, err
 	}
@@ -94,7 +97,7 @@ func (s *Server) enrol(ctx context.Context, presented string) (*ignition.Config,
 	if err != nil {
 		return nil, err
 	}
-	config, err := ignitionConfig(settings)
+	config, err := ignitionConfig(settings, volumes)
 	if err != nil {
 		return nil, err
 	}
@@ -107,7 +110,7 @@ func (s *Server) enrol(ctx context.Context, presented string) (*ignition.Config,
 		},
 		Spec: v1alpha1.MachineSpec{ID: id},
 	}
-	machine.SetState(v1alpha1.MachineState{New: true, Token: token, Scheme: component.Scheme(cluster.Spec)})
+	machine.SetState(v1alpha1.MachineState{New: true, Token: token, Scheme: component.Scheme(cluster.Spec), Ignition: strings.HasPrefix(r.UserAgent(), "Ignition/")})
 	if kube.SetOwner(machine, cluster); fleet.UpToDate(cluster) {
 		machine.Migrate()
 		machine.EndFormat1()
@@ -128,7 +131,7 @@ func (s *Server) admit(ctx context.Context, cluster *kube.Cluster, presented str
 		if err != nil {
 			return "", err
 		} else if token, err = known.Check(presented, time.Now()); err != nil && spec.Mode == v1alpha1.EnrollToken {
-			return "", tokenError{err}
+			return "", finalError{err, http.StatusForbidden}
 		}
 	}
 	if h := release.Hinders(cluster.Spec); h != nil && h.Total {
@@ -136,7 +139,23 @@ func (s *Server) admit(ctx context.Context, cluster *kube.Cluster, presented str
 	} else if n := s.Backlog.all.Load(); n >= int64(spec.MaxMachines) {
 		return "", fmt.Errorf("there are %d Machines, which is the limit; an administrator must delete some, or raise spec.enrollment.maxMachines", n)
 	}
-	return token, cluster.RetentionFull()
+	if err := cluster.RetentionFull(); err != nil {
+		return "", err
+	}
+	return token, s.anyImage(ctx)
+}
+
+// anyImage keeps a node from wiping its disk while no boot could get a key. The cache may lag behind an approval.
+func (s *Server) anyImage(ctx context.Context) error {
+	for _, reader := range []client.Reader{s.Clusters, s.Client} {
+		var images v1alpha1.ApprovedImageList
+		if err := reader.List(ctx, &images, client.InNamespace(s.Client.Namespace), client.UnsafeDisableDeepCopy); err != nil {
+			return fmt.Errorf("reading the ApprovedImages: %w", err)
+		} else if slices.ContainsFunc(kube.Pointers(images.Items), (*v1alpha1.ApprovedImage).Approves) {
+			return nil
+		}
+	}
+	return errors.New(`no image is approved yet, so no node could get its key; run "tec approve"`)
 }
 
 // awaitKey lets the operator finish with the Machine before the node's next
@@ -156,68 +175,4 @@ func (s *Server) awaitKey(ctx context.Context, machine *v1alpha1.Machine) {
 			return
 		}
 	}
-}
-
-func (s *Server) pinConfig(ctx context.Context, spec v1alpha1.TrustedExecutionClusterSpec, id string) (pin.Config, error) {
-	if spec.PublicTrusteeAddr == "" {
-		return pin.Config{}, errors.New("the TrustedExecutionCluster has no spec.publicTrusteeAddr yet")
-	}
-	broker, err := s.endpoint(ctx, spec.PublicTrusteeAddr, component.Broker.TLSSecret(spec))
-	if err != nil {
-		return pin.Config{}, fmt.Errorf("spec.publicTrusteeAddr: %w", err)
-	}
-	config := pin.Config{Settings: pin.Settings{Path: kbs.ResourcePath(id)}}
-	if config.Servers, err = withOthers(broker, spec); err != nil {
-		return pin.Config{}, err
-	}
-	if spec.PublicAttestationKeyRegisterAddr != "" {
-		register, err := s.endpoint(ctx, spec.PublicAttestationKeyRegisterAddr, component.AKRegister.TLSSecret(spec))
-		if err != nil {
-			return pin.Config{}, fmt.Errorf("spec.publicAttestationKeyRegisterAddr: %w", err)
-		}
-		register.URL += RegisterPath
-		config.AttestationKey = &pin.AttestationKey{Registration: pin.Registration{Server: register, UUID: id}}
-	}
-	return config, nil
-}
-
-// endpoint fails, and never falls back to plain HTTP, if a named CA is unusable:
-// the node would keep that for life.
-func (s *Server) endpoint(ctx context.Context, address, secret string) (pin.Server, error) {
-	host, err := pin.ParseAddress(address)
-	if err != nil {
-		return pin.Server{}, err
-	}
-	if secret == "" {
-		return pin.Server{URL: "http://" + host}, nil
-	}
-	ca, err := s.readCA(ctx, secret)
-	if err != nil {
-		return pin.Server{}, fmt.Errorf("reading ca.crt of the Secret %s: %w", secret, err)
-	}
-	if ca = pin.Certificates(ca); len(ca) == 0 {
-		return pin.Server{}, fmt.Errorf("ca.crt of the Secret %s holds no PEM certificate", secret)
-	}
-	return pin.Server{URL: "https://" + host, Cert: string(ca)}, nil
-}
-
-// ignitionConfig uses spec 3.6.0, the oldest that can express it. LUKS came in
-// 3.2.0, but up to 3.5.0 a custom pin must be tpm2, tang or sss.
-func ignitionConfig(settings pin.Config) (*ignition.Config, error) {
-	encoded, err := json.Marshal(settings)
-	if err != nil {
-		return nil, err
-	}
-	return &ignition.Config{
-		Ignition: ignition.Ignition{Version: ignition.MaxVersion.String()},
-		Storage: ignition.Storage{
-			Luks: []ignition.Luks{{
-				Name: "root", Label: new("root"), Device: new("/dev/disk/by-partlabel/root"), WipeVolume: new(true),
-				Clevis: ignition.Clevis{Custom: ignition.ClevisCustom{Pin: new(pin.Name), Config: new(string(encoded)), NeedsNetwork: new(true)}},
-			}},
-			Filesystems: []ignition.Filesystem{{
-				Device: "/dev/mapper/root", Format: new("ext4"), Label: new("root"), WipeFilesystem: new(true),
-			}},
-		},
-	}, nil
 }

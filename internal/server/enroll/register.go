@@ -131,7 +131,7 @@ func (s *Server) file(ctx context.Context, cluster *kube.Cluster, spec v1alpha1.
 		in.Token = known[m.State().Token]
 	}
 	if err := binding.MayFile(in); err != nil {
-		return refuse(http.StatusForbidden, err.Error()), nil //nolint:nilerr // it is the answer
+		return refuse(http.StatusForbidden, err.Error()), s.noteRequest(ctx, in)
 	}
 	d := binding.Decide(in)
 	if d.Spend {
@@ -151,6 +151,9 @@ func (s *Server) file(ctx context.Context, cluster *kube.Cluster, spec v1alpha1.
 	case unvouched != nil:
 		// A success, so that the node goes on to ask for its key until it is approved.
 		a = accept(http.StatusAccepted, fmt.Sprintf("%s: %s", unvouched.Reason, unvouched.Message))
+		if err := s.noteRequest(ctx, in); err != nil {
+			return nil, err
+		}
 	case len(d.Objections) == 0:
 		a, owner = accept(http.StatusCreated, ""), in.Machine
 	}
@@ -167,6 +170,17 @@ func (s *Server) file(ctx context.Context, cluster *kube.Cluster, spec v1alpha1.
 	ak.SetClaim(d.Claim)
 	kube.SetOwner(ak, owner)
 	return a, s.store(ctx, ak, stored)
+}
+
+// noteRequest keeps the Machine of a node that is still asking from expiring.
+func (s *Server) noteRequest(ctx context.Context, in binding.Input) error {
+	m := in.Machine
+	if m == nil || !m.RequestIsNews(in.Now) {
+		return nil
+	}
+	before := m.DeepCopy()
+	m.Status.LastRequestTime = &metav1.Time{Time: in.Now}
+	return s.Client.Status().Patch(ctx, m, client.MergeFromWithOptions(before, client.MergeFromWithOptimisticLock{}))
 }
 
 // store creates ak if existing has no UID, and otherwise records its proof.

@@ -6,6 +6,7 @@ import (
 	"encoding/base64"
 	"errors"
 	"fmt"
+	"net/url"
 
 	ignition "github.com/coreos/ignition/v2/config/v3_6/types"
 
@@ -15,44 +16,34 @@ import (
 	"github.com/tecoperator/tec-operator/internal/wire/pin"
 )
 
-// StubConfig is an Ignition config with nothing but its head. Ignition's own type
-// would also print each empty section.
-type StubConfig struct {
-	Ignition struct {
-		Version string `json:"version"`
-		Config  struct {
-			Merge []resource `json:"merge"`
-		} `json:"config"`
-		Security *stubSecurity `json:"security,omitempty"`
-	} `json:"ignition"`
-}
-
-type stubSecurity struct {
-	TLS struct {
-		CertificateAuthorities []resource `json:"certificateAuthorities"`
-	} `json:"tls"`
-}
-
-type resource struct {
-	Source      string               `json:"source"`
-	HTTPHeaders ignition.HTTPHeaders `json:"httpHeaders,omitempty"`
-}
+// StubConfig is what a new node boots with.
+type StubConfig struct{ pin.Stub }
 
 // Stub has a node merge the registration server's answer: over TLS if there is a CA.
 func Stub(address string, ca []byte) (stub StubConfig) {
 	scheme := "http://"
 	if len(ca) > 0 {
-		scheme, stub.Ignition.Security = "https://", &stubSecurity{}
-		stub.Ignition.Security.TLS.CertificateAuthorities = []resource{{Source: "data:text/plain;base64," + base64.StdEncoding.EncodeToString(ca)}}
+		scheme = "https://"
+		stub.Ignition.Security.TLS.CertificateAuthorities = []pin.Resource{{Source: pin.InlinePEM + base64.StdEncoding.EncodeToString(ca)}}
 	}
 	stub.Ignition.Version = ignition.MaxVersion.String()
-	stub.Ignition.Config.Merge = []resource{{Source: scheme + address + IgnitionPath}}
+	stub.Ignition.Config.Merge = []pin.Resource{{Source: scheme + address + pin.IgnitionPath}}
 	return stub
+}
+
+// Encrypt has the node ask for these volumes in place of the default. A merged config overrides
+// the one that merges it, so they must be in the server's answer.
+func (s *StubConfig) Encrypt(volumes []pin.Volume) {
+	query := url.Values{}
+	for _, v := range volumes {
+		query.Add(pin.VolumeParameter, v.String())
+	}
+	s.Ignition.Config.Merge[0].Source += "?" + query.Encode()
 }
 
 // Present has the node present a join token.
 func (s *StubConfig) Present(token string) {
-	s.Ignition.Config.Merge[0].HTTPHeaders = ignition.HTTPHeaders{{Name: tokenHeader, Value: new(tokenScheme + token)}}
+	s.Ignition.Config.Merge[0].HTTPHeaders = []pin.Header{{Name: tokenHeader, Value: tokenScheme + token}}
 }
 
 const maxCABundle = 1 << 20

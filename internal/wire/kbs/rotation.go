@@ -14,6 +14,15 @@ import (
 // attested session that could fetch that key.
 const RotationPath = BasePath + "/rotation/"
 
+// VolumePath is ours too, and has the same form. A POST reports a VolumeReport.
+const VolumePath = BasePath + "/volume/"
+
+// VolumeReport names the volume that the initramfs has found under the key.
+type VolumeReport struct {
+	// Identity is what it has extended PCR 15 with, in hex.
+	Identity string `json:"identity"`
+}
+
 // Retired is the kind of Problem, with the status 410, for a key that a rotation has replaced,
 // or has staged and lost.
 const Retired ProblemKind = "KeyRetired"
@@ -53,6 +62,7 @@ type Purpose string
 const (
 	PlanPurpose     Purpose = "tec rotation plan"
 	ConfirmPurpose  Purpose = "tec rotation confirmed"
+	VolumePurpose   Purpose = "tec volume identity"
 	RecoveryPurpose Purpose = "tec recovery copy"
 )
 

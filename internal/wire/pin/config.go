@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"math"
 	"net"
+	"net/netip"
 	"net/url"
 	"regexp"
 	"strconv"
@@ -31,6 +32,22 @@ type Settings struct {
 	// InitData is a JSON object of strings in a config, and TOML in a token.
 	InitData *string `json:"initdata"`
 	Rounds   *Rounds `json:"num_retries"`
+	// Network is our addition: the static addresses that the node had when it made the token.
+	Network []Link `json:"network,omitempty"`
+}
+
+// Link is an interface's static settings.
+type Link struct {
+	MAC       string         `json:"mac"`
+	Addresses []netip.Prefix `json:"addresses"`
+	Routes    []Route        `json:"routes,omitempty"`
+	DNS       []netip.Addr   `json:"dns,omitempty"`
+}
+
+// Route is one through a gateway.
+type Route struct {
+	To  netip.Prefix `json:"to"`
+	Via netip.Addr   `json:"via"`
 }
 
 // Config is the argument of clevis encrypt.
@@ -49,6 +66,8 @@ type AttestationKey struct {
 type Registration struct {
 	Server
 	UUID string `json:"uuid"`
+	// EKChain is our addition: intermediate certificates, as PEM, to send with the TPM's own.
+	EKChain string `json:"ek_chain,omitempty"`
 }
 
 // RegisterRequest is the body of PUT /register-ak. The key, a PEM, has two names.

@@ -15,6 +15,8 @@ type Plan struct {
 	Servers []Server `json:"servers,omitempty"`
 	// Recipients, if any, are the age public keys for the node's recovery copy.
 	Recipients []string `json:"recipients,omitempty"`
+	// Volume is the identity that the Machine has on record, if any.
+	Volume string `json:"volume,omitempty"`
 	// WithCopy replaces the plan for an agent that stores that copy before it confirms. Earlier
 	// agents do not know the field, and wait until a backup has the staged key.
 	WithCopy *Plan `json:"withRecoveryCopy,omitempty"`

@@ -69,6 +69,7 @@ func TestInitCompletesAnInstallationThatExists(t *testing.T) {
 		t.Fatal(image)
 	}
 	e.AwaitReason(e.Cluster, v1alpha1.Enrolling, v1alpha1.ReasonOpen)
+	e.Approve("debian", e2e.DebianImage())
 	fixture.Must(stub.Enrol(e.Context()))
 
 	e.SetSpec(`"keyBroker":"Trustee"`)

@@ -42,7 +42,7 @@ func withoutEmpty(value any) any {
 }
 
 func TestIgnitionConfigIsUpstreamsInTheOldestSpec(t *testing.T) {
-	e := e2e.NewInstall(t)
+	e := e2e.NewFleet(t)
 	enrolment := e.Ignite()
 	validator := strings.TrimSpace(string(fixture.Must(harness.Run(e.Context(), nil, nil, "go", "tool", "-n", "validate")))) // ignition-validate
 	if report, err := harness.Run(e.Context(), nil, enrolment.Ignition, validator, "-"); err != nil || len(report) > 0 {
@@ -54,6 +54,7 @@ func TestIgnitionConfigIsUpstreamsInTheOldestSpec(t *testing.T) {
 	}
 
 	recorded := strings.NewReplacer("060d6a60-4c72-4c8d-9dbb-a91f97aacb77", enrolment.ID,
+		`"label":"root","name"`, `"label":"luks-root","name"`, // our one change
 		"127.0.0.1:8080", e.Cluster.Spec.PublicTrusteeAddr, "127.0.0.1:8001", e.Cluster.Spec.PublicAttestationKeyRegisterAddr,
 	).Replace(string(fixture.Must(os.ReadFile(fixture.Testdata("stock-node", "ignition.json")))))
 	var got, want any
@@ -79,6 +80,8 @@ func TestIgnitionNotYetIs503AndCreatesNothing(t *testing.T) {
 	notYet("no TrustedExecutionCluster")
 	e.Install(func(c *kube.Cluster) { c.Spec.PublicTrusteeAddr = "" })
 	e.AwaitReason(e.Cluster, v1alpha1.KnownTrusteeAddress, v1alpha1.ReasonNoAddressFound)
+	notYet("no image is approved")
+	e.Approve("a", e2e.Labelled(e2e.GoodBoot))
 	notYet("publicTrusteeAddr")
 
 	e.Patch(e.Cluster, `{"spec":{"publicTrusteeAddr":"kbs.example:8080"}}`)
@@ -247,7 +250,7 @@ func TestTwoReplicasRacingBindOneKey(t *testing.T) {
 }
 
 func TestBadRegistrationsNameTheCauseAndChangeNothing(t *testing.T) {
-	e := e2e.NewInstall(t)
+	e := e2e.NewFleet(t)
 	id := e.Ignite().ID
 	good := fixture.NewSoftTPM(nil).PEM()
 	certificate, _ := fixture.Certificate(e.Host)

@@ -37,7 +37,7 @@ func tokenOf(stub harness.Stub) (id, secret string) {
 
 func TestWithNoValidTokenNothingIsCreated(t *testing.T) {
 	e := newTokenFleet(t)
-	expired, revoked, forged := e.Stub("--lifetime", "1s"), e.Stub(), e.Stub()
+	revoked, forged, expired := e.Stub(), e.Stub(), e.Stub("--lifetime", "1s")
 	id, secret := tokenOf(revoked)
 	if stored := fmt.Sprint(e2e.Get(e, e.ConfigMap(component.JoinTokens)).Data); !strings.Contains(stored, id) || strings.Contains(stored, secret) {
 		t.Fatalf("it stores %s", stored)

@@ -33,6 +33,9 @@ func TestUnusableImagesSayWhyAndApproveNothing(t *testing.T) {
 		"truncated":            e2e.Registry.Push("bad", fixture.Image(debian.Loaders(), fixture.Layer(fixture.Entry{Path: fixture.KernelPath, Data: debian.Kernel[:1<<20]}))),
 		"64 hex digits":        e2e.Registry.Host() + "/bad@sha256:abc",
 	}
+	good := e.Approve("a", e2e.Labelled(e2e.GoodBoot))
+	node := e.Enrol()
+	e.Delete(good)
 	n := 0
 	for cause, reference := range cases {
 		n++
@@ -40,7 +43,7 @@ func TestUnusableImagesSayWhyAndApproveNothing(t *testing.T) {
 		e.Create(image)
 		e.AwaitReason(image, v1alpha1.Committed, v1alpha1.ReasonComputationFailed, "cannot be approved", cause)
 	}
-	e.AwaitRefusal(e.Enrol(), http.StatusUnauthorized, "No image is approved")
+	e.AwaitRefusal(node, http.StatusUnauthorized, "No image is approved")
 }
 
 func TestRegistryErrorsAreShownAndHeal(t *testing.T) {

@@ -14,7 +14,7 @@ import (
 	"github.com/tecoperator/tec-operator/internal/install/component"
 	"github.com/tecoperator/tec-operator/internal/keys"
 	"github.com/tecoperator/tec-operator/internal/keys/backup"
-	"github.com/tecoperator/tec-operator/internal/server/enroll"
+	"github.com/tecoperator/tec-operator/internal/wire/pin"
 	"github.com/tecoperator/tec-operator/test/e2e"
 	"github.com/tecoperator/tec-operator/test/fixture"
 )
@@ -141,7 +141,7 @@ func TestFullRetentionRefusesEnrolmentAndEvictsNothing(t *testing.T) {
 	awaitEnrolment := func(want int, words ...string) {
 		t.Helper()
 		e.Await(func() error {
-			status, body := e.Request(http.DefaultClient, http.MethodGet, e.IgnitionURL+enroll.IgnitionPath, "")
+			status, body := e.Request(http.DefaultClient, http.MethodGet, e.IgnitionURL+pin.IgnitionPath, "")
 			return e2e.Unless(status == want && e2e.Missing(body, words...) == "", fmt.Sprint(status, body))
 		})
 	}

@@ -218,7 +218,7 @@ func TestClusterObjectThatIsGoingGetsNoChildEvenFromAStaleCache(t *testing.T) {
 }
 
 func TestKeyThatIsGoneGetsNoSecretFromAStaleCache(t *testing.T) {
-	e := e2e.NewInstall(t)
+	e := e2e.NewFleet(t)
 	ak := e.KeyOf(e.Enrol())
 	e.AwaitControlled(ak, e.Secret(ak.Name))
 	e.Settle()

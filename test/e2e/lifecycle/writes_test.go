@@ -276,7 +276,7 @@ func TestOnlyTheLeaderWritesAndHandsOverOnShutdown(t *testing.T) {
 }
 
 func TestServerFinishesRequestsInProgressOnShutdown(t *testing.T) {
-	e := e2e.NewInstall(t)
+	e := e2e.NewFleet(t)
 	link := harness.NewLink()
 	url := e.StartServer(component.Register, 0, link)
 	server, during := e.LastStarted, e.Pause(link, http.MethodPost, "/machines")

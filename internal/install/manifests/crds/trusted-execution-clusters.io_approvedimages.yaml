@@ -321,6 +321,10 @@ spec:
                           description: The major version of its systemd-stub.
                           format: int32
                           type: integer
+                        verifiedRoot:
+                          description: What its command line holds the root to, if
+                            anything.
+                          type: string
                       required:
                       - digest
                       - sections

@@ -1,6 +1,5 @@
 #!/bin/bash
-# The test's part of the initramfs. It stands in for Ignition on the first boot, and takes
-# no part in unlocking the disk on later ones.
+# The test's part of the initramfs. It takes no part in unlocking the disk.
 
 check() { return 255; }
 
@@ -9,14 +8,14 @@ installkernel() {
 }
 
 install() {
-	inst_multiple busybox basename sort tail head mke2fs pwmake clevis-luks-bind /etc/mke2fs.conf
+	inst_multiple busybox basename sort tail head tune2fs /etc/mke2fs.conf
 	mkdir -p "$initdir/etc/security"
 	echo 'dictcheck = 0' >"$initdir/etc/security/pwquality.conf" # pwmake has no dictionary here
-	inst_script "$moddir/provision.sh" /usr/bin/provision
 	inst_script "$moddir/ask-again.sh" /usr/bin/ask-again
 	inst_simple "$moddir/root-init.sh" /usr/share/root-init
 	inst_hook cmdline 90 "$moddir/settings.sh"
 	inst_hook cmdline 91 "$moddir/disguise.sh"
+	inst_hook pre-pivot 05 "$moddir/populate.sh"
 	inst_hook cleanup 90 "$moddir/lose-tpm.sh"
 	inst_hook initqueue/online 90 "$moddir/first-boot.sh"
 	inst_hook pre-mount 90 "$moddir/break.sh"

@@ -324,6 +324,10 @@ spec:
                           description: The major version of its systemd-stub.
                           format: int32
                           type: integer
+                        verifiedRoot:
+                          description: What its command line holds the root to, if
+                            anything.
+                          type: string
                       required:
                       - digest
                       - sections
@@ -726,6 +730,10 @@ spec:
                       From then on it is refused without one.
                     format: date-time
                     type: string
+                  ignition:
+                    description: True if Ignition fetched its config. That registers
+                      a key within minutes, unless it reboots and fetches another.
+                    type: boolean
                   keyChosenBy:
                     description: The last choice of an attestation key or a vTPM that
                       was made with tec.
@@ -775,6 +783,9 @@ spec:
                       uki:
                         description: The node has booted a UKI.
                         type: boolean
+                      verifiedRoot:
+                        description: Its command line has held the root to a digest.
+                        type: boolean
                     type: object
                   revoked:
                     description: While true, nobody gets the disk key. "tec revoke
@@ -790,6 +801,12 @@ spec:
                   token:
                     description: The join token that the node enrolled with.
                     pattern: ^[a-z2-7]{8}$
+                    type: string
+                  volume:
+                    description: |-
+                      The identity of the node's encrypted volume, which its initramfs extends PCR 15 with. The node
+                      reports it once, and only "tec reset --volume" lets it report another.
+                    pattern: ^[0-9a-f]{64}$
                     type: string
                   vtpm:
                     description: |-
@@ -906,7 +923,7 @@ spec:
                 x-kubernetes-list-type: map
               image:
                 description: The ApprovedImage whose kernel the node ran when it last
-                  got its key.
+                  got its key, if only one has that kernel and initramfs.
                 type: string
               key:
                 description: The record that this Machine has a disk key. Only a rotation
@@ -1128,6 +1145,11 @@ spec:
                     x-kubernetes-list-type: atomic
                 type: object
                 x-kubernetes-map-type: atomic
+              lastRequestTime:
+                description: When a node that has never had its key last asked in
+                  vain, to within ten minutes. Its Machine expires only once it stops.
+                format: date-time
+                type: string
               loaderImage:
                 description: The ApprovedImage whose boot loaders it ran then, if
                   that is another.
@@ -1184,10 +1206,20 @@ spec:
                   type: object
                 type: array
                 x-kubernetes-list-type: atomic
+              possibleImages:
+                description: If several have, no boot can tell them apart. These are
+                  up to eight of them.
+                items:
+                  type: string
+                type: array
+                x-kubernetes-list-type: atomic
               unregisteredSince:
                 description: Since when the bound key has had no AttestationKey, so
                   that the node is refused.
                 format: date-time
+                type: string
+              verifiedRoot:
+                description: What that boot held its root to, if anything.
                 type: string
             type: object
         required:
@@ -1617,6 +1649,11 @@ spec:
                       Refuse a node that boots through GRUB's linux command, so that a fleet of UKIs
                       cannot be booted by that weaker chain.
                     type: boolean
+                  requireVerifiedRoot:
+                    description: |-
+                      Refuse a boot unless its command line holds the root to a digest, by roothash=, usrhash= or composefs=.
+                      That must be inside the UKI, or listed literally in kernelArguments.
+                    type: boolean
                   signers:
                     description: |-
                       Secure Boot signers that may vouch for code on any Machine, beside those of its image and of its
@@ -1673,6 +1710,11 @@ spec:
                     maxItems: 10000
                     type: array
                     x-kubernetes-list-type: atomic
+                  ekChain:
+                    description: Intermediate certificates, as PEM, for each new node
+                      to send with its TPM's own.
+                    maxLength: 32768
+                    type: string
                   endorsementCAs:
                     description: |-
                       The TPM makers' certificate authorities, as PEM, one or more in each entry. Every certificate here is
@@ -1698,6 +1740,17 @@ spec:
                     - Endorsed
                     - Manual
                     type: string
+                  unlockRounds:
+                    anyOf:
+                    - type: integer
+                    - type: string
+                    description: |-
+                      How many rounds a new node's later boots try the servers before clevis goes on to another slot: a
+                      number, or "infinity". Defaults to 10. A first boot never gives up.
+                    x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - message: Give a positive number, or infinity
+                      rule: 'type(self) == int ? self > 0 : self == ''infinity'''
                 type: object
               externalTrustees:
                 description: |-
