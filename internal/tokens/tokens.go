@@ -29,7 +29,7 @@ import (
 const (
 	// DefaultLifetime is a token's, unless it is given another.
 	DefaultLifetime = 24 * time.Hour
-	// MaxUses, of all tokens together, and maxTokens keep the ConfigMap within its size.
+	// MaxUses counts all tokens together. It and maxTokens keep the ConfigMap within its size.
 	MaxUses   = 25000
 	maxTokens = 2000
 )

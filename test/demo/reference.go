@@ -45,7 +45,7 @@ func (d *demo) withReferenceNode(ctx context.Context) error {
 		}
 	}
 	powerOn := func() (err error) {
-		limited, cancel := context.WithTimeout(ctx, bootLimit)
+		limited, cancel := context.WithTimeout(ctx, bootLimit) //nolint:gosec // called among the stops
 		d.stops = append(d.stops, cancel)
 		if screen, err = harness.StartConsole(limited, "", []string{"PORTS=" + d.portList()}, "node/qemu.sh", disk); err == nil {
 			d.stops = append(d.stops, screen.Stop)

@@ -156,8 +156,12 @@ func (d Device) UUID(ctx context.Context) (string, error) {
 	return string(bytes.TrimSpace(out)), err
 }
 
-// HeaderSize is that of a header from NewHeader, with its slots. The data starts at DataOffset.
-const HeaderSize, DataOffset = 32<<10 + 8<<20, 16 << 20
+const (
+	// HeaderSize is that of a header from NewHeader, with its slots.
+	HeaderSize = 32<<10 + 8<<20
+	// DataOffset is where the data starts behind such a header.
+	DataOffset = 16 << 20
+)
 
 // NewHeader makes a header for the device in a new file, with a random passphrase in slot 0. It leaves the device as it is.
 func (d Device) NewHeader(ctx context.Context, file, label string, passphrase []byte) (Device, error) {

@@ -21,10 +21,10 @@ type Token struct {
 	UsedBy []v1alpha1.Digest `json:"usedBy,omitempty"`
 }
 
-const newToken = `boot the node with a new config from "tec ignition"`
+const remedy = `boot the node with a new config from "tec ignition"`
 
 // ErrNoToken is the same for a token that is missing, wrong or revoked.
-var ErrNoToken = errors.New("this node has no valid join token: it never had one, or it has been revoked; " + newToken)
+var ErrNoToken = errors.New("this node has no valid join token: it never had one, or it has been revoked; " + remedy)
 
 func mark(machineID string) v1alpha1.Digest { return boot.Sum([]byte(machineID))[:16] }
 
@@ -39,9 +39,9 @@ func (t *Token) Admits(machineID string, now time.Time) error {
 	case t == nil:
 		return ErrNoToken
 	case !now.Before(t.Expires):
-		return fmt.Errorf("this node's join token expired at %s; %s", t.Expires.UTC().Format(time.RFC3339), newToken)
+		return fmt.Errorf("this node's join token expired at %s; %s", t.Expires.UTC().Format(time.RFC3339), remedy)
 	case t.Uses > 0 && len(t.UsedBy) >= t.Uses && !slices.Contains(t.UsedBy, mark(machineID)):
-		return fmt.Errorf("this node's join token is used up, having admitted %d; %s", t.Uses, newToken)
+		return fmt.Errorf("this node's join token is used up, having admitted %d; %s", t.Uses, remedy)
 	}
 	return nil
 }

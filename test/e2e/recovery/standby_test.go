@@ -6,6 +6,7 @@ import (
 	"os"
 	"slices"
 	"testing"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
@@ -95,18 +96,32 @@ func TestForgedBackupCannotChooseWhoOpensTheLiveSnapshot(t *testing.T) {
 	s.awaitServing(broker)
 }
 
+// unbindBrokers takes their rights from all brokers.
+func (s *site) unbindBrokers() {
+	bindings := slices.DeleteFunc(e2e.List(s.Env, &rbacv1.RoleBindingList{}).Items, func(b rbacv1.RoleBinding) bool {
+		return b.Subjects[0].Name != component.Broker.ServiceAccount
+	})
+	for _, binding := range bindings {
+		s.Delete(&binding)
+	}
+}
+
 func TestStandbyOutlivesTheNamespace(t *testing.T) {
 	s := newSite(t)
 	revoked := s.addNode()
 	s.backUp()
 	nodes := s.addNodes(120)
-	// It renews its watches so often that it is likely to be refused before it has seen anything go.
-	broker, stop := s.startStandby(nil, "live.age", index.MinMaxStale)
+	// One that is shut out for all of --max-stale stays so, hence time enough for the whole deletion.
+	broker, stop := s.startStandby(nil, "live.age", 2*time.Minute)
 	s.awaitLive("live.age")
 	s.revoke(revoked)
 	s.awaitStatus(broker, func(status standby.Status) bool { return status.Following && status.Machines == len(nodes) })
 
-	// One that runs outside the namespace keeps its rights, and so lets every object go.
+	// A namespace's kinds go in any order. In the worst, the standby is refused before it sees anything go.
+	s.unbindBrokers()
+	s.awaitStatus(broker, notFollowing("refuses its credentials"))
+
+	// An operator that runs outside the namespace keeps its rights, and so lets every object go.
 	s.Operator.Kill()
 	s.StartOperator(func(o *controller.Options) { o.Target = s.Target(e2e.Administrator, nil) })
 	namespace := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: s.Namespace}}
@@ -176,12 +191,7 @@ func TestStandbyGoesStaleIfRefusedButNotIfCutOff(t *testing.T) {
 	s.awaitStatus(refused, following)
 
 	link.Cut(true)
-	bindings := slices.DeleteFunc(e2e.List(s.Env, &rbacv1.RoleBindingList{}).Items, func(b rbacv1.RoleBinding) bool {
-		return b.Subjects[0].Name != component.Broker.ServiceAccount
-	})
-	for _, binding := range bindings {
-		s.Delete(&binding)
-	}
+	s.unbindBrokers()
 	s.awaitStale(refused, nodes[1], "credentials have been refused")
 	s.awaitStatus(cutOff, notFollowing("lost contact"))
 	s.awaitServing(cutOff)
