@@ -28,6 +28,8 @@ arguments=(
 	# Nothing that is not measured may add a file system or a setting.
 	systemd.gpt_auto=no systemd.import_credentials=no
 	lockdown=integrity nohibernate sysctl.kernel.kexec_load_disabled=1
+	# The usual 90 seconds can be too few for a large or busy machine to find its disks.
+	systemd.default_device_timeout_sec=600
 	systemd.machine_id=firmware panic=60 quiet console=tty0 console=ttyS0
 )
 quietly ukify build --linux "/boot/vmlinuz-$kernel" --uname "$kernel" --initrd /tmp/initrd --cmdline "${arguments[*]}" --output /tmp/uki

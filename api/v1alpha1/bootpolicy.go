@@ -71,6 +71,13 @@ type BootPolicy struct {
 	// +kubebuilder:validation:MaxItems=1024
 	GRUBFiles []TypedDigest `json:"grubFiles,omitempty"`
 
+	// Further files that GRUB may read, by SHA-256: a second initramfs, or a picture or large font. Any of them may be
+	// loaded as an initramfs, so each is trusted as much as an image.
+	// +optional
+	// +listType=atomic
+	// +kubebuilder:validation:MaxItems=1024
+	ExtraGRUBFiles []TypedDigest `json:"extraGRUBFiles,omitempty"`
+
 	// Values of PCR 14 that are allowed beside shim's own, for nodes that have
 	// machine owner keys enrolled. "tec pcrs --mok-variables" prints one.
 	// +optional

@@ -70,7 +70,11 @@ type GRUBRecord struct {
 	// +optional
 	CommandLine string `json:"commandLine,omitempty"`
 
-	// How many files its initrd commands name.
+	// Whether it chainloaded a program, in place of running linux.
+	// +optional
+	Chainloaded bool `json:"chainloaded,omitempty"`
+
+	// How many files its initrd command names.
 	// +optional
 	Initrds int32 `json:"initrds,omitempty"`
 

@@ -287,6 +287,11 @@ func (in *BootPolicy) DeepCopyInto(out *BootPolicy) {
 		*out = make([]TypedDigest, len(*in))
 		copy(*out, *in)
 	}
+	if in.ExtraGRUBFiles != nil {
+		in, out := &in.ExtraGRUBFiles, &out.ExtraGRUBFiles
+		*out = make([]TypedDigest, len(*in))
+		copy(*out, *in)
+	}
 	if in.PCR14 != nil {
 		in, out := &in.PCR14, &out.PCR14
 		*out = make([]TypedDigest, len(*in))

@@ -19,6 +19,8 @@ import (
 
 // Change is what a verb would do.
 type Change struct {
+	// Details are shown first, even if nothing is asked.
+	Details []string
 	// Question, unless empty, needs a yes first.
 	Question string
 	// Result says what is true once it is applied. Note, unless empty, adds a caution.

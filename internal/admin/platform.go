@@ -57,14 +57,20 @@ func pinPlatform(c *kube.Client, platform v1alpha1.Platform) *Change {
 
 // ApproveSigner accepts a Secure Boot signer for the whole fleet.
 func ApproveSigner(c *kube.Client, key v1alpha1.Digest) *Change {
-	return &Change{
-		Question: fmt.Sprintf("Whoever has the key of the signer sha256:%s can then run a driver before any node's boot loaders, where its firmware trusts them. Accept it?", key),
-		Result:   fmt.Sprintf("The signer sha256:%s is approved.", key),
-		Apply: editCluster(c, func(spec *v1alpha1.TrustedExecutionClusterSpec) error {
-			if typed := v1alpha1.TypedDigest("sha256:" + key); !slices.Contains(spec.BootPolicy.Signers, typed) {
-				spec.BootPolicy.Signers = append(spec.BootPolicy.Signers, typed)
-			}
-			return nil
-		}),
+	return Allow(c, fmt.Sprintf("The signer sha256:%s is approved.", key), bootpolicy.Signers.Allow(key)...)
+}
+
+// Allow adds entries to the boot policy's lists.
+func Allow(c *kube.Client, result string, allowances ...bootpolicy.Allowance) *Change {
+	change := &Change{Result: result, Apply: editCluster(c, func(spec *v1alpha1.TrustedExecutionClusterSpec) error {
+		for _, a := range allowances {
+			a.AddTo(&spec.BootPolicy)
+		}
+		return nil
+	})}
+	for _, a := range allowances {
+		change.Details = append(change.Details, fmt.Sprintf("spec.bootPolicy.%s gains %s. %s", a.List, a.Value, a.Risk))
+		change.Question = "Allow that for every node?"
 	}
+	return change
 }

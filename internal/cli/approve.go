@@ -2,6 +2,7 @@ package cli
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -16,6 +17,7 @@ import (
 	"github.com/tecoperator/tec-operator/internal/attest/boot"
 	"github.com/tecoperator/tec-operator/internal/kube"
 	bootpolicy "github.com/tecoperator/tec-operator/internal/policy/boot"
+	"github.com/tecoperator/tec-operator/internal/report"
 	"github.com/tecoperator/tec-operator/internal/text"
 )
 
@@ -24,12 +26,14 @@ func approveCommand() *cobra.Command {
 	var img imageApproval
 	var window time.Duration
 	var named boot.Digest // by --fingerprint or --signer
-	var platform, efivars, fromMachine, key, machine, vtpm, fingerprint, ek, signer string
+	var platform, efivars, fromMachine, key, machine, vtpm, fingerprint, ek, signer, booted string
 	cmd := &cobra.Command{
-		Use:   "approve (REF | --key NAME | --machine MACHINE | --ek EK | --signer DIGEST | --platform NAME | --vtpm MACHINE)",
-		Short: "Approve an image, a node, a Secure Boot signer or a platform",
+		Use:   "approve (REF | --boot MACHINE | --key NAME | --machine MACHINE | --ek EK | --signer DIGEST | --platform NAME | --vtpm MACHINE)",
+		Short: "Approve an image, a refused boot, a node, a Secure Boot signer or a platform",
 		Long: "With a reference, resolve its tag to a digest, approve that image, and wait until\n" +
 			"the operator has measured it.\n\n" +
+			"With --boot, add to the boot policy what that Machine's last boot lacks, for every\n" +
+			"node. It first shows each addition, and what it gives up.\n\n" +
 			"With --key, bind an AttestationKey that waits to its Machine. That gives its TPM\n" +
 			"the Machine's disk.\n\n" +
 			"With --machine alone, let a node back that was revoked, or whose AttestationKey was\n" +
@@ -40,6 +44,7 @@ func approveCommand() *cobra.Command {
 			"With --vtpm, bind a Machine to the vTPM of a confidential VM: the one with that\n" +
 			"--fingerprint, or the first to attest within --window. No other key then gets its disk.",
 		Example: "  tec approve quay.io/fedora/fedora-coreos:stable\n" +
+			"  tec approve --boot MACHINE\n" +
 			"  tec approve --key ak-0b6f9d52-8c1e-5a77-9d0e-3f2a1c4b5d6e\n" +
 			"  tec approve --platform rack-a --efivars ./efivars\n" +
 			"  tec approve --platform rack-a-new-dbx --from-machine MACHINE\n" +
@@ -56,6 +61,7 @@ func approveCommand() *cobra.Command {
 	flags.StringSliceVar(&img.pullSecrets, "pull-secret", nil, "a `Secret` in the namespace with credentials for the image's registry")
 	flags.BoolVar(&img.wait, "wait", true, "wait until the image is measured")
 	flags.DurationVar(&img.timeout, "timeout", 30*time.Minute, "how long to wait")
+	flags.StringVar(&booted, "boot", "", "the `Machine` whose last boot was refused")
 	flags.StringVar(&key, "key", "", "the AttestationKey's `name`")
 	flags.StringVar(&machine, "machine", "", "the `Machine` to let back; with --key, the one to bind it to (default: the one that the key names)")
 	flags.StringVar(&ek, "ek", "", "the banned TPM, by its endorsement key's `fingerprint` or by its Machine")
@@ -67,13 +73,13 @@ func approveCommand() *cobra.Command {
 	flags.StringVar(&vtpm, "vtpm", "", "the `Machine` to give to a confidential VM's vTPM")
 	flags.StringVar(&fingerprint, "fingerprint", "", "with --vtpm, the vTPM's `key`, as the node's refusal shows it")
 	flags.DurationVar(&window, "window", 0, "with --vtpm, take the first vTPM that proves an approved boot within this time")
-	for flag, kind := range map[string]string{"key": v1alpha1.AttestationKeyKind, "machine": v1alpha1.MachineKind, "from-machine": v1alpha1.MachineKind, "vtpm": v1alpha1.MachineKind} {
+	for flag, kind := range map[string]string{"key": v1alpha1.AttestationKeyKind, "boot": v1alpha1.MachineKind, "machine": v1alpha1.MachineKind, "from-machine": v1alpha1.MachineKind, "vtpm": v1alpha1.MachineKind} {
 		_ = cmd.RegisterFlagCompletionFunc(flag, where.complete(kind))
 	}
 
 	cmd.PreRunE = func(_ *cobra.Command, args []string) error {
 		given := len(args)
-		for _, flag := range []string{cmp.Or(key, machine), ek, signer, platform, vtpm} {
+		for _, flag := range []string{booted, cmp.Or(key, machine), ek, signer, platform, vtpm} {
 			if flag != "" {
 				given++
 			}
@@ -81,7 +87,7 @@ func approveCommand() *cobra.Command {
 		digest, notADigest := boot.ParseDigest(strings.ToLower(cmp.Or(fingerprint, signer)))
 		switch {
 		case given != 1:
-			return errors.New("give one of an image's reference, --key, --machine, --ek, --signer, --platform and --vtpm")
+			return errors.New("give one of an image's reference, --boot, --key, --machine, --ek, --signer, --platform and --vtpm")
 		case (platform != "") != (efivars != "" || fromMachine != ""), efivars != "" && fromMachine != "":
 			return errors.New("--platform goes with either --efivars or --from-machine")
 		case img.timeout <= 0:
@@ -101,6 +107,8 @@ func approveCommand() *cobra.Command {
 	cmd.RunE = where.work(func(cmd *cobra.Command, c *kube.Client, args []string) (err error) {
 		var change *admin.Change
 		switch ctx := cmd.Context(); {
+		case booted != "":
+			change, err = approveBoot(ctx, c, booted)
 		case key != "":
 			change, err = admin.ApproveKey(ctx, c, key, machine)
 		case machine != "":
@@ -124,6 +132,18 @@ func approveCommand() *cobra.Command {
 		return carryOut(cmd, change)
 	})
 	return cmd
+}
+
+func approveBoot(ctx context.Context, c *kube.Client, machine string) (*admin.Change, error) {
+	refused, err := report.CaseOf(ctx, c, machine)
+	if err != nil {
+		return nil, err
+	}
+	s, err := refused.Suggest()
+	if err != nil {
+		return nil, err
+	}
+	return admin.Allow(c, "The last boot of "+refused.Machine.Name+" is approved.", s.Added...), nil
 }
 
 // imageApproval holds the flags of tec approve REF.

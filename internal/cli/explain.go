@@ -25,9 +25,12 @@ func explainCommand() *cobra.Command {
 		Short: "Show a boot beside what was expected, event by event",
 		Long: "Judge a Machine's last boot by the images and the boot policy that hold now, or\n" +
 			"an event log against one image, with no cluster. It exits 0 if the boot is\n" +
-			"approved, and 1 if not. An event log alone proves nothing: no quote vouches for it.",
+			"approved, and 1 if not. An event log alone proves nothing: no quote vouches for it.\n\n" +
+			"With --suggest, print the boot policy with the least added that admits the boot, and\n" +
+			"what each addition gives up. It exits 1, and prints none, if no addition is enough.",
 		Example: "  tec explain machine-7f6eca33-1a12-4efe-862b-268207a25b59\n" +
-			"  tec explain --eventlog binary_bios_measurements --rootfs ./rootfs",
+			"  tec explain --eventlog binary_bios_measurements --rootfs ./rootfs\n" +
+			"  tec explain --eventlog binary_bios_measurements --rootfs ./rootfs --suggest > policy.yaml",
 		Args: cobra.MaximumNArgs(1),
 	}
 	where.add(cmd)
@@ -37,10 +40,13 @@ func explainCommand() *cobra.Command {
 	cmd.Flags().StringVar(&logFile, "eventlog", "", "a `file` copied from /sys/kernel/security/tpm0/binary_bios_measurements")
 	cmd.Flags().StringVar(&policyFile, "policy", "", "with --eventlog, judge by the TrustedExecutionCluster's manifest in this `file`")
 	trustLabel := cmd.Flags().Bool("trust-label", false, "with --eventlog, judge as if the image had spec.trustLabel")
+	suggest := cmd.Flags().Bool("suggest", false, "print only the manifest that would admit the boot")
 	cmd.PreRunE = func(_ *cobra.Command, args []string) error {
 		switch {
 		case (len(args) == 1) == (logFile != ""):
 			return errors.New("give either a Machine or --eventlog")
+		case *suggest && cmd.Flags().Changed("output"):
+			return errors.New("--suggest prints a manifest, so --output does not go with it")
 		case logFile != "":
 			return source.check()
 		case source.name() != "" || policyFile != "":
@@ -49,17 +55,20 @@ func explainCommand() *cobra.Command {
 		return nil
 	}
 	cmd.RunE = work(func(cmd *cobra.Command, args []string) (err error) {
-		var e report.Explanation
+		var judged report.Case
 		var c *kube.Client
 		if logFile != "" {
-			e, err = explainLog(cmd, logFile, policyFile, &source, *trustLabel)
+			judged, err = caseOfLog(cmd, logFile, policyFile, &source, *trustLabel)
 		} else if c, err = where.client(); err == nil {
-			e, err = report.ExplainMachine(cmd.Context(), c, args[0])
+			judged, err = report.CaseOf(cmd.Context(), c, args[0])
 		}
-		if err == nil {
-			err = printResult(cmd, format, e, func(w io.Writer) { printExplanation(w, e) })
+		if err != nil {
+			return err
+		} else if *suggest {
+			return printSuggestion(cmd, judged)
 		}
-		if err == nil && !e.Allowed {
+		e := judged.Explain()
+		if err = printResult(cmd, format, e, func(w io.Writer) { printExplanation(w, e) }); err == nil && !e.Allowed {
 			return errRefused
 		}
 		return err
@@ -67,28 +76,45 @@ func explainCommand() *cobra.Command {
 	return cmd
 }
 
-func explainLog(cmd *cobra.Command, logFile, policyFile string, source *imageFlags, trustLabel bool) (e report.Explanation, _ error) {
-	booted, err := report.ReadLog(logFile)
-	if err != nil {
-		return e, err
-	}
-	spec, err := report.ReadSpec(policyFile)
-	if err != nil {
-		return e, err
+func caseOfLog(cmd *cobra.Command, logFile, policyFile string, source *imageFlags, trustLabel bool) (c report.Case, err error) {
+	if c.Booted, err = report.ReadLog(logFile); err != nil {
+		return c, err
+	} else if c.Cluster, err = report.ReadCluster(policyFile); err != nil {
+		return c, err
 	}
 	measured, err := source.measure(cmd)
-	if err != nil {
-		return e, err
+	if err == nil {
+		c.Images = []bootpolicy.Image{{Name: source.name(), Measurements: measured.Measurements, TrustLabel: trustLabel}}
 	}
-	return report.ExplainLog(booted, bootpolicy.Image{Name: source.name(), Measurements: measured.Measurements, TrustLabel: trustLabel}, spec), nil
+	return c, err
+}
+
+func printSuggestion(cmd *cobra.Command, judged report.Case) error {
+	s, err := judged.Suggest()
+	if err != nil {
+		return err
+	}
+	manifest, err := s.Manifest()
+	if err != nil {
+		return err
+	}
+	if len(s.Added) == 0 {
+		note(cmd, "the boot is approved as it is, so nothing is added")
+	}
+	if s.Explanation.Unjudged != "" {
+		note(cmd, "%s", s.Explanation.Unjudged)
+	}
+	_, err = cmd.OutOrStdout().Write(manifest)
+	return err
 }
 
 func printExplanation(w io.Writer, e report.Explanation) {
 	line := func(label, value string) { fmt.Fprintln(w, label+text.Line(value, 5000)) }
 	if e.Allowed {
 		line("", e.Message)
-	} else {
-		line("Refused ("+string(e.Reason)+"): ", e.Message)
+	}
+	for _, d := range e.Differences {
+		line("Refused ("+string(d.Reason)+"): ", d.Message)
 	}
 	if last := e.LastOutcome; last != nil && last.Reason != string(cmp.Or(e.Reason, v1alpha1.ReasonKeyReleased)) {
 		line("When it last asked: ", last.Reason+": "+last.Message)

@@ -40,6 +40,9 @@ func carryOut(cmd *cobra.Command, changes ...*admin.Change) error {
 	var questions []string
 	dryRun, _ := cmd.Flags().GetBool("dry-run")
 	for _, change := range changes {
+		for _, detail := range change.Details {
+			note(cmd, "%s", detail)
+		}
 		if dryRun && change.Result != "" {
 			say(cmd, "A dry run. Otherwise: %s", change.Result)
 		} else if change.Question != "" {

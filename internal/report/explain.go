@@ -3,7 +3,6 @@ package report
 import (
 	"context"
 	"fmt"
-	"slices"
 
 	"sigs.k8s.io/yaml"
 
@@ -41,74 +40,78 @@ func ReadLog(file string) (*v1alpha1.BootRecord, error) {
 	return evidence.Record(parsed, raw), nil
 }
 
-func (e *Explanation) holdTo(m *v1alpha1.Machine, spec v1alpha1.TrustedExecutionClusterSpec) {
-	if refused := release.CheckHistory(m, spec.OfNewMachines(), e.Traits); e.Allowed && refused != nil {
-		e.Allowed, e.Reason, e.Message = false, refused.Reason, refused.Message
-	}
+// Case is one boot, with all that it is judged by.
+type Case struct {
+	Booted  *v1alpha1.BootRecord
+	Images  []bootpolicy.Image
+	Cluster *kube.Cluster
+	// Machine is nil for a log from ReadLog, which is judged as a new Machine's first boot.
+	Machine *v1alpha1.Machine
 }
 
-// ExplainLog judges a boot from ReadLog as a new Machine's first.
-func ExplainLog(booted *v1alpha1.BootRecord, image bootpolicy.Image, spec v1alpha1.TrustedExecutionClusterSpec) (e Explanation) {
-	e.Explanation = bootpolicy.New([]bootpolicy.Image{image}, spec.BootPolicy).Explain(booted)
-	if e.Allowed && !e.Traits.UKI && len(spec.BootPolicy.GRUBFiles) == 0 {
-		e.Unjudged = "The files that GRUB read before the kernel are not judged, since a log lacks their content. On a node, all but one must be text or fonts."
-	}
-	e.Traits.UnknownFiles = nil
-	e.holdTo(&v1alpha1.Machine{Spec: v1alpha1.MachineSpec{State: &v1alpha1.MachineState{New: true}}}, spec)
-	return e
-}
-
-// ExplainMachine judges a Machine's last boot as the broker would now.
-func ExplainMachine(ctx context.Context, c *kube.Client, name string) (e Explanation, _ error) {
-	m, booted, err := fleet.FindLastBoot(ctx, c, name)
-	if err != nil {
-		return e, err
-	}
-	cluster, err := fleet.FindCluster(ctx, c)
-	if err != nil {
-		return e, err
+// CaseOf gives a Machine's last boot, with the images and the policy that hold now.
+func CaseOf(ctx context.Context, c *kube.Client, machine string) (_ Case, err error) {
+	var found Case
+	if found.Machine, found.Booted, err = fleet.FindLastBoot(ctx, c, machine); err != nil {
+		return Case{}, err
+	} else if found.Cluster, err = fleet.FindCluster(ctx, c); err != nil {
+		return Case{}, err
 	}
 	var images v1alpha1.ApprovedImageList
-	if err := c.ListHere(ctx, &images); err != nil {
-		return e, err
+	err = c.ListHere(ctx, &images)
+	found.Images = bootpolicy.ImagesOf(kube.Pointers(images.Items))
+	return found, err
+}
+
+// Explain judges the boot as the broker would.
+func (c Case) Explain() (e Explanation) {
+	spec := c.Cluster.Spec
+	policy := bootpolicy.New(c.Images, spec.BootPolicy)
+	m, verdict := c.Machine, policy.Judge(c.Booted)
+	if m == nil {
+		m, verdict.Traits.UnknownFiles = &v1alpha1.Machine{Spec: v1alpha1.MachineSpec{State: &v1alpha1.MachineState{New: true}}}, nil
 	}
-	e.Machine, e.Explanation = m.Name, bootpolicy.Of(kube.Pointers(images.Items), cluster.Spec.BootPolicy).Explain(booted)
-	e.holdTo(m, cluster.Spec)
+	e.Machine, e.Explanation = m.Name, policy.Explain(c.Booted, release.HoldTo(m, spec.OfNewMachines(), verdict))
+	if c.Machine == nil && verdict.Compared && !verdict.Traits.UKI && len(spec.BootPolicy.GRUBFiles) == 0 {
+		e.Unjudged = "The files that GRUB read before the kernel are not judged, since a log lacks their content. On a node, all but one must be text or fonts."
+	}
 	if last := kube.FindCondition(m.Status.Conditions, v1alpha1.Attested); last != nil {
 		e.LastOutcome = &Outcome{last.Reason, last.Message}
 	}
-	return e, nil
+	return e
 }
 
 const maxManifest = 4 << 20
 
-// ReadSpec reads a cluster object's manifest. No file gives the defaults.
-func ReadSpec(file string) (none v1alpha1.TrustedExecutionClusterSpec, _ error) {
+// ReadCluster reads a cluster object's manifest. No file gives the defaults.
+func ReadCluster(file string) (*kube.Cluster, error) {
+	cluster := &kube.Cluster{}
 	if file == "" {
-		return none, nil
+		return cluster, nil
 	}
 	content, err := text.ReadFile(file, maxManifest)
 	if err != nil {
-		return none, err
+		return nil, err
 	}
 	// Strict, since a misspelt field would quietly mean less checking.
-	var cluster kube.Cluster
-	if err := yaml.UnmarshalStrict(content, &cluster); err != nil {
-		return none, fmt.Errorf("%s is not the manifest of a %s: %w", file, v1alpha1.ClusterKind, err)
+	if err := yaml.UnmarshalStrict(content, cluster); err != nil {
+		return nil, fmt.Errorf("%s is not the manifest of a %s: %w", file, v1alpha1.ClusterKind, err)
 	} else if cluster.Kind != v1alpha1.ClusterKind {
-		return none, fmt.Errorf("%s has the kind %q; it needs %s", file, cluster.Kind, v1alpha1.ClusterKind)
+		return nil, fmt.Errorf("%s has the kind %q; it needs %s", file, cluster.Kind, v1alpha1.ClusterKind)
 	}
-	spec := cluster.Spec.BootPolicy
-	typed := slices.Concat(spec.FirmwareApplications, spec.UKIExtensions, spec.GRUBFiles, spec.PCR14, spec.Signers)
-	for _, p := range spec.Platforms {
+	var typed []v1alpha1.TypedDigest
+	for _, list := range bootpolicy.DigestLists(&cluster.Spec.BootPolicy) {
+		typed = append(typed, *list...)
+	}
+	for _, p := range cluster.Spec.BootPolicy.Platforms {
 		if typed = append(typed, p.PCR7...); p.Variables != nil {
 			typed = append(append(typed, p.Variables.PK, p.Variables.KEK, p.Variables.DB, p.Variables.DBX), p.Variables.Authorities...)
 		}
 	}
 	for _, digest := range typed {
 		if _, err := boot.ParseDigest(string(digest)); err != nil {
-			return none, fmt.Errorf("%s: %w", file, err)
+			return nil, fmt.Errorf("%s: %w", file, err)
 		}
 	}
-	return cluster.Spec, nil
+	return cluster, nil
 }

@@ -42,7 +42,7 @@ func TestAPolicyFileIsReadStrictly(t *testing.T) {
 	} {
 		path := filepath.Join(t.TempDir(), "cluster.yaml")
 		fixture.Check(os.WriteFile(path, []byte(content), 0o600))
-		if got, err := ReadSpec(path); got.BootPolicy.RequireUKI != (cause == "") || (err == nil) != (cause == "") || (err != nil && !strings.Contains(err.Error(), cause)) {
+		if got, err := ReadCluster(path); (got != nil && got.Spec.BootPolicy.RequireUKI) != (cause == "") || (err == nil) != (cause == "") || (err != nil && !strings.Contains(err.Error(), cause)) {
 			t.Errorf("want %q, got %v", cause, err)
 		}
 	}

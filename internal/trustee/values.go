@@ -88,7 +88,7 @@ func NewBoots(p *bootpolicy.Policy) Boots {
 		s[name] = append(s[name], encode(struct {
 			PCR4   boot.Digest              `json:"pcr04"`
 			Linked map[string][]boot.Digest `json:"linked"`
-			Pinned bootpolicy.Signers       `json:"pinned"`
+			Pinned bootpolicy.ShimKeys      `json:"pinned"`
 		}{b.PCR4, linked, b.Pinned}))
 	}
 	for signers, values := range bare.PCR7 {

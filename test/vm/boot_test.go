@@ -142,3 +142,13 @@ func TestFirstBootWaitsForItsImage(t *testing.T) {
 		})
 	}
 }
+
+func TestChainloadedUKI(t *testing.T) {
+	t.Parallel()
+	c, way, data := newCluster(t), chainloaded{}, rand.Text()
+	n, image := newNode(c, amd64, way.variables()), way.image(oldSystem())
+	c.approve(t, "own", push(image))
+	installing, given, _ := way.firstBoot(t, c, data)
+	n.boot(t, way.install(image, installing), given).expect(`guest: (data ` + data + `)`)
+	c.expectRelease(t, "own")
+}

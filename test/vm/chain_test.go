@@ -52,7 +52,7 @@ func (c change) apply(initramfs []byte, arguments string) ([]byte, string) {
 	return initramfs, strings.Replace(arguments, rootUUID, cmp.Or(c.root, rootUUID), 1)
 }
 
-// chain is one way from the firmware to the kernel. Secure Boot is on in both.
+// chain is one way from the firmware to the kernel. Secure Boot is on in each.
 type chain interface {
 	// variables names OVMF's variable store, which holds the Secure Boot keys.
 	variables() string
@@ -143,6 +143,23 @@ func (uki) install(image files, c change) files {
 		program = amd64.unify(guestRoot, section(program, ".linux"), initramfs, arguments)
 	}
 	return files{firmwareEntry: image.find(systemdBootPath), "EFI/Linux/os.efi": program}
+}
+
+// chainloaded is a UKI behind shim and GRUB, as bootc installs one. shim is signed with the test key too.
+type chainloaded struct{ uki }
+
+func (c chainloaded) image(s system) files {
+	return files{
+		fixture.ShimPath: amd64.sign(filepath.Join(guestRoot, "usr/lib/shim/shimx64.efi.signed")),
+		fixture.GRUBPath: grub{}.image(s).find(fixture.GRUBPath), ukiPath: c.uki.image(s).find(ukiPath),
+	}
+}
+
+func (chainloaded) install(image files, c change) files {
+	return files{
+		firmwareEntry: image.find(fixture.ShimPath), "EFI/BOOT/grubx64.efi": image.find(fixture.GRUBPath), "EFI/Linux/os.efi": image.find(ukiPath),
+		"EFI/debian/grub.cfg": []byte("chainloader /EFI/Linux/os.efi " + c.argument + "\nboot\n"),
+	}
 }
 
 // The phases are systemd's, and the dracut module must not add to them.

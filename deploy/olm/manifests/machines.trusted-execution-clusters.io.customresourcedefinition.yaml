@@ -438,11 +438,15 @@ spec:
                   grub:
                     description: What GRUB's commands, in PCR 8, come to.
                     properties:
+                      chainloaded:
+                        description: Whether it chainloaded a program, in place of
+                          running linux.
+                        type: boolean
                       commandLine:
                         description: The kernel's path and then its arguments.
                         type: string
                       initrds:
-                        description: How many files its initrd commands name.
+                        description: How many files its initrd command names.
                         format: int32
                         type: integer
                       problem:

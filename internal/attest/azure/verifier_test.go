@@ -246,13 +246,13 @@ func TestLaunchesAreJudged(t *testing.T) {
 			}
 			got := fixture.Must(v.Verify(c.kind, vm.Evidence(challenge).JSON(), challenge))
 			booted, p := evidence.Record(got.Quote(), nil), bootpolicy.New(nil, spec)
-			if booted.ConfidentialVM = got.Launch(); p.Judge(booted).Reason == passes {
+			if booted.ConfidentialVM = got.Launch(); p.Judge(booted).Differences.Reason() == passes {
 				t.Error("it passes with no word from the vendor")
 			}
 			fixture.Check(got.Consult(v.library(t, v1alpha1.Collateral{})))
 			booted.ConfidentialVM = got.Launch()
-			if verdict := p.Judge(booted); verdict.Reason != c.want || !strings.Contains(verdict.Message, c.words) {
-				t.Errorf("got %s: %s; want %s with %q", verdict.Reason, verdict.Message, c.want, c.words)
+			if verdict := p.Judge(booted); verdict.Differences.Reason() != c.want || !strings.Contains(verdict.Differences.Message(""), c.words) {
+				t.Errorf("got %s: %s; want %s with %q", verdict.Differences.Reason(), verdict.Differences.Message(""), c.want, c.words)
 			}
 		})
 	}

@@ -58,7 +58,7 @@ func Chains(m *v1alpha1.Measurements, p Platform) []Chain {
 		}
 	}
 	for _, r := range Routes(m) {
-		if r.UKI != nil || p.SecureBoot {
+		if r.Loaders.GRUB == "" || p.SecureBoot {
 			chains = append(chains, p.chain(r))
 		}
 	}

@@ -17,6 +17,18 @@ var SecureBootOn = variableEvent(globalGUID, "SecureBoot", []byte{1})
 // SecureBootOff holds that event when it is off, and when the firmware has none.
 var SecureBootOff = []Digest{variableEvent(globalGUID, "SecureBoot", []byte{0}), variableEvent(globalGUID, "SecureBoot", nil)}
 
+// Events that some machines add to PCR 7. Each is fixed, runs nothing and vouches for nothing, and none can be
+// brought about from the boot partition, so a pinned platform allows for them.
+var (
+	// AuditModeOff and DeployedMode, off and on, are measured by firmware that has those variables.
+	AuditModeOff = variableEvent(globalGUID, "AuditMode", []byte{0})
+	DeployedMode = []Digest{variableEvent(globalGUID, "DeployedMode", []byte{0}), variableEvent(globalGUID, "DeployedMode", []byte{1})}
+	// NoDMAProtection reports a setting of the firmware, which its keys say nothing about.
+	NoDMAProtection = Sum([]byte("DMA Protection Disabled"))
+	// MOKListTrusted follows the revocation level with shim 15.5 and 15.6.
+	MOKListTrusted = variableEvent(shimGUID, "MokListTrusted", []byte{1})
+)
+
 // FirmwareVariableNames are the variables that firmware measures after SecureBoot, in that order.
 var FirmwareVariableNames = []string{"PK", "KEK", "db", "dbx"}
 

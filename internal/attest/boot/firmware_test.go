@@ -12,6 +12,7 @@ import (
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
 	"github.com/tecoperator/tec-operator/internal/attest/boot"
 	"github.com/tecoperator/tec-operator/internal/image"
+	"github.com/tecoperator/tec-operator/internal/wire/eventlog"
 	"github.com/tecoperator/tec-operator/test/fixture"
 )
 
@@ -158,4 +159,28 @@ func FuzzFirmware(f *testing.F) {
 			}
 		}
 	})
+}
+
+func TestUbuntusShimLeavesItsForbiddenKeysOutOfPCR14(t *testing.T) {
+	keys := fixture.Recorded("A", "efivars/MokListRT-605dab50-e046-4300-abb6-3dd810dd8b23")[4+listHeader:]
+	const forbidden = "a list of forbidden programs"
+	table := fixture.Must(binary.Append(nil, binary.LittleEndian, []uint32{uint32(len(keys)), uint32(len(forbidden)), 16, 16 + uint32(len(keys))}))
+	// The first is MokListX in Ubuntu's logs, whose PCR 14 starts 306f9d8b.
+	for vendor, want := range map[string]string{"ubuntu": "8d8a3aae", "debian": fixture.Sum(forbidden).String()} {
+		mok := loadersOf(fixture.Program(
+			fixture.Section{Name: ".sbat", Data: "shim,4,UEFI shim,shim,1,x\nshim." + vendor + ",1,V,shim,15.8,x\n"},
+			fixture.Section{Name: ".vendor_cert", Data: string(table) + string(keys) + forbidden})).MOK
+		if !strings.HasPrefix(string(mok[1]), want) {
+			t.Errorf("%s: %v", vendor, mok)
+		}
+		for _, name := range []string{"gtt-ubuntu-2404-amd-sevsnp.bin", "gtt-gdc-host.bin"} {
+			// The log gives Canonical's certificate, by its digest. Without the logs, the check above stands alone.
+			if raw, err := os.ReadFile(filepath.Join(fixture.Root(), "..", "shared", "public", "eventlogs", name)); err == nil {
+				canonical := boot.FromBytes(fixture.Must(eventlog.Parse(raw)).PCRs[14][0].Digest)
+				if got := boot.Replay(canonical, mok[1], mok[2]); strings.HasPrefix(string(got), "306f9d8b") != (vendor == "ubuntu") {
+					t.Errorf("%s and %s: PCR 14 is %s", vendor, name, got)
+				}
+			}
+		}
+	}
 }

@@ -65,11 +65,18 @@ type Route struct {
 }
 
 // Routes lists every route within one set of measurements, the most usual first.
-func Routes(m *v1alpha1.Measurements) (routes []Route) {
+func Routes(m *v1alpha1.Measurements) []Route {
+	var routes, chainloaded []Route
 	for _, l := range append(slices.Clip(m.Loaders), v1alpha1.Loaders{}) {
-		routes = append(routes, RoutesFrom(l, m)...)
+		for _, r := range RoutesFrom(l, m) {
+			if r.Chainloads() {
+				chainloaded = append(chainloaded, r)
+			} else {
+				routes = append(routes, r)
+			}
+		}
 	}
-	return routes
+	return append(routes, chainloaded...)
 }
 
 // RoutesFrom lists what a set of loaders can start of an image.
@@ -78,13 +85,15 @@ func RoutesFrom(l v1alpha1.Loaders, m *v1alpha1.Measurements) (routes []Route) {
 		for i := range m.Kernels {
 			routes = append(routes, Route{Loaders: l, Kernel: &m.Kernels[i]})
 		}
-		return routes
 	}
 	for i := range m.UKIs {
 		routes = append(routes, Route{Loaders: l, UKI: &m.UKIs[i]})
 	}
 	return routes
 }
+
+// Chainloads reports whether GRUB starts a UKI.
+func (r Route) Chainloads() bool { return r.UKI != nil && r.Loaders.GRUB != "" }
 
 // Programs are the files that run, each once.
 func (r Route) Programs() []Event {

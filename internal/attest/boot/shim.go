@@ -1,6 +1,7 @@
 package boot
 
 import (
+	"bytes"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -14,6 +15,7 @@ import (
 const (
 	vendorCertSection = ".vendor_cert"
 	sbatLevelSection  = ".sbatlevel"
+	sbatSection       = ".sbat"
 	identSection      = ".data.ident"
 
 	// originalSBATLevel is what shim sets with Secure Boot off, and always before 15.6.
@@ -30,6 +32,9 @@ type shim struct {
 	version int
 	// trusted and forbidden are signature lists.
 	trusted, forbidden []byte
+	// keepsForbidden is Ubuntu's quirk: its shim enforces forbidden, but leaves it out of MokListX, which it
+	// would overfill. This changes what is predicted, and allows nothing beside.
+	keepsForbidden bool
 	// keys are the entries of trusted, as shim measures them.
 	keys []authority
 	// sbatLevels are its revocation levels: the one that it applies unasked, and then others.
@@ -46,6 +51,9 @@ func parseShim(pe *PE) (*shim, error) {
 			minor, _ := strconv.Atoi(string(found[2])) // it may be missing
 			s.version = major*100 + minor
 		}
+	}
+	if sbat := pe.Section(sbatSection); sbat != nil {
+		s.keepsForbidden = bytes.Contains(sbat.Data, []byte("\nshim.ubuntu,"))
 	}
 	if err := s.readKeys(pe.Section(vendorCertSection)); err != nil {
 		return nil, err
@@ -116,7 +124,11 @@ func sbatEvent(level string) Digest { return variableEvent(shimGUID, "SbatLevel"
 // mirror_one_mok_variable in its mok.c.
 func (s *shim) loaders(digest Digest) v1alpha1.Loaders {
 	l := v1alpha1.Loaders{Shim: digest}
-	for _, list := range [][]byte{s.trusted, s.forbidden} {
+	mirrored := [][]byte{s.trusted, s.forbidden}
+	if s.keepsForbidden {
+		mirrored[1] = nil
+	}
+	for _, list := range mirrored {
 		if len(list) == 0 {
 			list = shimList(sha256GUID, make([]byte, 32))
 		}

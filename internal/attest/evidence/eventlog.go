@@ -6,7 +6,7 @@ import (
 )
 
 // Log is a firmware event log, unverified.
-type Log struct{ events eventlog.Log }
+type Log struct{ parsed eventlog.Log }
 
 // ParseLog reads one.
 func ParseLog(raw []byte) (*Log, error) {
@@ -18,11 +18,17 @@ func ParseLog(raw []byte) (*Log, error) {
 }
 
 // PCR is the value that the log claims for a register, for when there is no quote.
-func (l *Log) PCR(index int32) boot.Digest { return boot.Replay(l.digests(index)...) }
+func (l *Log) PCR(index int32) boot.Digest {
+	var start boot.Register
+	if index == 0 {
+		start[len(start)-1] = l.parsed.Locality
+	}
+	return boot.FromBytes(start.Extend(l.digests(index)...))
+}
 
 func (l *Log) digests(index int32) []boot.Digest {
 	var digests []boot.Digest
-	for _, event := range l.events[index] {
+	for _, event := range l.parsed.PCRs[index] {
 		digests = append(digests, boot.FromBytes(event.Digest))
 	}
 	return digests

@@ -2,6 +2,8 @@ package evidence_test
 
 import (
 	"bytes"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -62,4 +64,27 @@ func FuzzParseLog(f *testing.F) {
 			}
 		}
 	})
+}
+
+func TestPCR0StartsAtTheLocalityThatTheLogGives(t *testing.T) {
+	const noAction = 3
+	firmware := fixture.Sum("firmware")
+	log := fixture.Log{{PCR: 0, Type: noAction, Data: "StartupLocality\x00\x03"}, fixture.Measured(0, firmware), fixture.Measured(1, firmware)}
+	parsed := fixture.Must(evidence.ParseLog(log.Bytes()))
+	for index, start := range []string{"\x03", "\x00"} {
+		if got, want := parsed.PCR(int32(index)), fixture.Sum(strings.Repeat("\x00", 31)+start+string(firmware[:])); string(got) != want.String() {
+			t.Errorf("PCR %d is %s, not %s", index, got, want)
+		}
+	}
+}
+
+func TestPCR0OfARealMachineThatStartsAtLocality3(t *testing.T) {
+	raw, err := os.ReadFile(filepath.Join(fixture.Root(), "..", "shared", "public", "eventlogs", "gtt-glinux-alex.bin"))
+	if err != nil {
+		t.Skip("the log is not in ../shared/public; the test above has one of our own")
+	}
+	// Its TPM's value, which google/go-tpm-tools publishes beside the log.
+	if got := fixture.Must(evidence.ParseLog(raw)).PCR(0); got != "0e5ea849d7647a1ac1becc096fee4df98f00f8015f934afadaab0b8aa20b38a5" {
+		t.Error(got)
+	}
 }

@@ -1,7 +1,6 @@
 package evidence
 
 import (
-	"bytes"
 	"fmt"
 	"slices"
 	"strings"
@@ -21,7 +20,7 @@ var (
 	// unmeasuredCommands start or change a kernel in ways that the other events do
 	// not show, run a command without measuring it, or can stop the measuring.
 	unmeasuredCommands = []string{
-		"acpi", "chainloader", "appleloader", "devicetree", "fakebios", "loadbios", "freedos", "ntldr", "plan9", "truecrypt", //nolint:misspell // GRUB's names
+		"acpi", "appleloader", "devicetree", "fakebios", "loadbios", "freedos", "ntldr", "plan9", "truecrypt", //nolint:misspell // GRUB's names
 		"linux16", "initrd16", "module", "module2", "rmmod", "time", "uki",
 	}
 	unmeasuredPrefixes = []string{"legacy_", "multiboot", "xen_", "xnu_", "kfreebsd", "knetbsd", "kopenbsd", "gdbstub", "write_"}
@@ -29,9 +28,13 @@ var (
 
 // measuredText gives the text that an event's digest covers. The prefix, which says
 // whether it is a command or a command line, is not covered, so it is dropped.
+//
+// The closing-NUL quirk: RHEL 8's GRUB hashes each command with its NUL. No command can hold one, so a
+// digest still has one reading, and a writer of the boot partition can hide nothing by it.
 func measuredText(event eventlog.Event) (string, bool) {
-	_, text, _ := bytes.Cut(bytes.TrimSuffix(event.Data, []byte{0}), []byte(" "))
-	return string(text), boot.Sum(text) == boot.FromBytes(event.Digest)
+	_, text, _ := strings.Cut(strings.TrimRight(string(event.Data), "\x00"), " ")
+	digest := boot.FromBytes(event.Digest)
+	return text, boot.Sum([]byte(text)) == digest || boot.Sum([]byte(text+"\x00")) == digest
 }
 
 func sumUpGRUB(events []eventlog.Event) *v1alpha1.GRUBRecord {
@@ -55,6 +58,11 @@ func sumUpGRUB(events []eventlog.Event) *v1alpha1.GRUBRecord {
 			return problem("PCR 8 goes on after GRUB's boot command, with %.80q", texts[i])
 		case slices.Contains(unmeasuredCommands, name) || slices.ContainsFunc(unmeasuredPrefixes, func(p string) bool { return strings.HasPrefix(name, p) }):
 			return problem("GRUB ran %.80q, whose effect is not measured", texts[i])
+		case name == "chainloader":
+			if loaded {
+				return problem("GRUB did not load exactly one kernel: it ran %.80q", texts[i])
+			}
+			loaded, record.Chainloaded = true, true
 		case name == "linux" || name == "linuxefi":
 			if i++; loaded || i == len(texts) {
 				return problem("GRUB did not load exactly one kernel: it ran %.80q", texts[i-1])
@@ -67,9 +75,12 @@ func sumUpGRUB(events []eventlog.Event) *v1alpha1.GRUBRecord {
 				return problem("the kernel command line is not UTF-8, or exceeds the limit of %d bytes", maxCommandLine)
 			}
 		case name == "initrd" || name == "initrdefi":
+			if record.Initrds > 0 {
+				return problem("GRUB ran %.80q, which replaces the initramfs of an earlier command", texts[i])
+			}
 			for file := range strings.FieldsSeq(arguments) {
 				// A name such as newc:X:FILE would wrap the file in another archive.
-				if record.Initrds++; !loaded || !isPath(file) {
+				if record.Initrds++; record.CommandLine == "" || !isPath(file) {
 					return problem("GRUB ran %.80q, which is not a plain path after the kernel", texts[i])
 				}
 			}

@@ -50,13 +50,13 @@ func Record(registers Registers, rawLog []byte, files ...[]byte) *v1alpha1.BootR
 		switch {
 		case index == 8:
 			if r.Events = nil; record.EventLog && !r.Unexplained {
-				record.GRUB = sumUpGRUB(log.events[index])
+				record.GRUB = sumUpGRUB(log.parsed.PCRs[index])
 			}
 		case len(r.Events) > maxRecordedEvents:
 			record.EventLogError = fmt.Sprintf("it has %d events in PCR %d; the limit is %d", len(r.Events), index, maxRecordedEvents)
 			r.Events, r.Unexplained = nil, true
 		case index == 7 && !r.Unexplained:
-			if record.Signers = boot.Signers(log.events[index]); len(record.Signers) > maxSigners {
+			if record.Signers = boot.Signers(log.parsed.PCRs[index]); len(record.Signers) > maxSigners {
 				record.EventLogError = fmt.Sprintf("it has %d Secure Boot signers; the limit is %d", len(record.Signers), maxSigners)
 				record.Signers = nil
 			}
@@ -67,7 +67,7 @@ func Record(registers Registers, rawLog []byte, files ...[]byte) *v1alpha1.BootR
 				}
 			}
 		case index == 12 && !r.Unexplained:
-			record.LoadOptions = loadOptions(log.events[index])
+			record.LoadOptions = loadOptions(log.parsed.PCRs[index])
 		}
 		record.PCRs = append(record.PCRs, r)
 	}

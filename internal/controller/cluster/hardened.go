@@ -55,6 +55,8 @@ func (g *gaps) ofSettings(c *kube.Cluster) {
 		g.add(!required.EventLog, "a new node need not prove its initramfs or its kernel command line", "bootPolicy.requireEventLog")
 	}
 	g.add(!required.SecureBoot && len(spec.BootPolicy.Platforms) == 0, "a new node need not prove that Secure Boot is on", "bootPolicy.requireSecureBoot")
+	dangerous := bootpolicy.Dangerous(spec.BootPolicy)
+	g.add(len(dangerous) > 0, "whoever has a disk can get a shell, and its key, through "+text.Some(dangerous, maxNamed), "bootPolicy.kernelArguments")
 	for _, server := range component.Servers {
 		g.add(server.TLSSecret(spec) == "", server.Command+" has no TLS", "managedTLS")
 	}

@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"bytes"
 	"context"
 	"crypto/sha256"
 	"iter"
@@ -40,8 +41,8 @@ func newBootFiles(rawLog []byte) *bootFiles {
 		return f // the broker says what is wrong with it
 	}
 	// Two are the kernel and the initramfs, and the broker lets one more go unexplained.
-	for _, e := range log[9] {
-		if found := grubPath.FindSubmatch(e.Data); found != nil && len(log[9]) > 3 {
+	for _, e := range log.PCRs[9] {
+		if found := grubPath.FindSubmatch(e.Data); found != nil && len(log.PCRs[9]) > 3 {
 			f.missing[e.Digest] = strings.TrimPrefix(path.Clean(string(found[1])), "/")
 		}
 	}
@@ -62,13 +63,30 @@ func (f *bootFiles) searchIn(dir string) {
 			return true // as a kernel is
 		}
 		content, err := root.ReadFile(name)
-		if err != nil || sha256.Sum256(content) != digest {
+		versions := append(beforeSaving(content), content)
+		at := slices.IndexFunc(versions, func(v []byte) bool { return sha256.Sum256(v) == digest })
+		if err != nil || at < 0 {
 			return false
-		} else if eventlog.IsPlain(content) {
+		} else if content = versions[at]; eventlog.IsPlain(content) {
 			f.found, f.size = append(f.found, content), f.size+len(content)
 		}
 		return true
 	})
+}
+
+// beforeSaving gives what an environment block may have held before GRUB saved one more variable in it. Ubuntu's
+// configuration reads the block twice and then sets recordfail, which would leave two reads unexplained.
+func beforeSaving(block []byte) (versions [][]byte) {
+	const size = 1024
+	if len(block) != size || !bytes.HasPrefix(block, []byte("# GRUB Environment Block\n")) {
+		return nil
+	}
+	at := 0
+	for line := range bytes.Lines(block) {
+		versions = append(versions, slices.Concat(block[:at], block[at+len(line):], bytes.Repeat([]byte("#"), len(line))))
+		at += len(line)
+	}
+	return versions
 }
 
 func (f *bootFiles) searchDisks(ctx context.Context, scratch initramfs) {

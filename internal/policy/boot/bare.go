@@ -12,11 +12,11 @@ import (
 type Bare struct {
 	Boots []BareBoot
 	// PCR7 holds the values of the pinned platforms, which differ from one shim to the next.
-	PCR7 map[Signers][]boot.Digest
+	PCR7 map[ShimKeys][]boot.Digest
 }
 
-// Signers stands for what one shim may add to PCR 7.
-type Signers string
+// ShimKeys stands for what one shim may add to PCR 7.
+type ShimKeys string
 
 // BareBoot is one value of PCR 4, with what the other registers must hold beside it.
 type BareBoot struct {
@@ -24,7 +24,7 @@ type BareBoot struct {
 	// Linked lists the values that a register may have. Any other is not judged.
 	Linked map[int32][]boot.Digest
 	// Pinned, unless empty, says which of Bare.PCR7 must have its PCR 7.
-	Pinned Signers
+	Pinned ShimKeys
 }
 
 // NeedsLog names the setting by which a node cannot prove that much without an event log, or is "".
@@ -40,7 +40,7 @@ func NeedsLog(required v1alpha1.Required, spec v1alpha1.BootPolicy) string {
 
 // Bare lists those boots, in no order.
 func (p *Policy) Bare() Bare {
-	bare := Bare{PCR7: map[Signers][]boot.Digest{}}
+	bare := Bare{PCR7: map[ShimKeys][]boot.Digest{}}
 	for pcr4, candidates := range p.byPCR4 {
 		for _, c := range candidates {
 			b := BareBoot{PCR4: boot.FromBytes(pcr4), Linked: p.linked(c)}
@@ -53,7 +53,7 @@ func (p *Policy) Bare() Bare {
 				b.Linked[8] = []boot.Digest{boot.Zero}
 			}
 			if len(p.platforms) > 0 {
-				b.Pinned = Signers(boot.Sum([]byte(fingerprint([2][]boot.Digest{c.Loaders.VendorKeys, c.Loaders.SBATLevels})))[:16])
+				b.Pinned = ShimKeys(boot.Sum([]byte(fingerprint([2][]boot.Digest{c.Loaders.VendorKeys, c.Loaders.SBATLevels})))[:16])
 				if bare.PCR7[b.Pinned] == nil {
 					bare.PCR7[b.Pinned] = p.barePCR7(c.Loaders)
 				}
@@ -65,8 +65,9 @@ func (p *Policy) Bare() Bare {
 }
 
 func (p *Policy) allows(c *candidate, record *v1alpha1.BootRecord) bool {
-	_, refused := (&judgement{rules: p.rules, seen: seen{record}, candidate: c}).run()
-	return refused == nil && p.Judge(record).Allowed()
+	j := &judgement{rules: p.rules, seen: seen{record}, candidate: c}
+	j.run()
+	return j.found == nil && p.Judge(record).Allowed()
 }
 
 func (p *Policy) linked(c *candidate) map[int32][]boot.Digest {
@@ -95,7 +96,8 @@ func (p *Policy) barePCR7(l v1alpha1.Loaders) []boot.Digest {
 		if platform.early == nil {
 			continue
 		}
-		platform.search(l, func(at boot.Register) bool {
+		// Only the usual start, since each other would add as many values again to a Trustee's policy.
+		platform.search(platform.starts[:1], l, func(at boot.Register) bool {
 			values.Insert(quoted(at)...)
 			return false
 		})

@@ -70,7 +70,7 @@ func TestBareListsExactlyWhatJudgeAllowsWithNoLog(t *testing.T) {
 				allowed++
 			}
 			if lists(listed, registers(b)) != v.Allowed() {
-				t.Errorf("%s: Bare disagrees with the verdict %t %s on %v", name, v.Allowed(), v.Message, bare(b).PCRs)
+				t.Errorf("%s: Bare disagrees with the verdict %t %s on %v", name, v.Allowed(), v.Differences.Message(""), bare(b).PCRs)
 			}
 		}
 		if (allowed == 0) != (bootpolicy.NeedsLog(spec.OfEveryMachine(), spec) != "") || allowed == len(boots) {

@@ -25,9 +25,9 @@ func (p *Policy) Collateral() v1alpha1.Collateral { return p.vms.Collateral }
 func (p *Policy) NeedsVendor(l *v1alpha1.Launch) bool { return p.vms.checkReport(l) == nil }
 
 // check judges a boot's launch, which is nil for an ordinary TPM.
-func (r vmRules) check(l *v1alpha1.Launch) *refusal {
+func (r vmRules) check(l *v1alpha1.Launch) *Difference {
 	if l == nil && r.required {
-		return refuse(v1alpha1.ReasonConfidentialVMRequired,
+		return Differs(v1alpha1.ReasonConfidentialVMRequired,
 			"This node sent a TPM quote with no hardware report, and spec.bootPolicy requires a confidential VM. "+
 				"Run it as one, with an attester that sends %s or %s evidence.", v1alpha1.AzureSNP, v1alpha1.AzureTDX)
 	} else if l == nil {
@@ -39,7 +39,7 @@ func (r vmRules) check(l *v1alpha1.Launch) *refusal {
 	return r.checkVendor(l)
 }
 
-func (r vmRules) checkReport(l *v1alpha1.Launch) *refusal {
+func (r vmRules) checkReport(l *v1alpha1.Launch) *Difference {
 	var allowed []v1alpha1.LaunchMeasurement
 	field, checkTCB := "snp", r.checkSNPTCB
 	switch l.Kind {
@@ -54,26 +54,26 @@ func (r vmRules) checkReport(l *v1alpha1.Launch) *refusal {
 	}
 	switch {
 	case l.Debug:
-		return refuse(v1alpha1.ReasonVMNotIsolated, "This confidential VM was launched with debugging on, so its host can read its memory. Launch it without.")
+		return Differs(v1alpha1.ReasonVMNotIsolated, "This confidential VM was launched with debugging on, so its host can read its memory. Launch it without.")
 	case l.Migratable:
-		return refuse(v1alpha1.ReasonVMNotIsolated, "This confidential VM was launched with migration on, so an agent that is not measured can export its memory. Launch it without.")
+		return Differs(v1alpha1.ReasonVMNotIsolated, "This confidential VM was launched with migration on, so an agent that is not measured can export its memory. Launch it without.")
 	case l.VMPL != 0:
-		return refuse(v1alpha1.ReasonVMNotIsolated,
+		return Differs(v1alpha1.ReasonVMNotIsolated,
 			"The hardware report was asked for at VMPL %d, not 0, so it is the guest's and not the paravisor's, and vouches for no vTPM. Use the stock attester.", l.VMPL)
 	case !slices.ContainsFunc(allowed, isSeen):
-		return refuse(v1alpha1.ReasonLaunchNotAllowed,
+		return Differs(v1alpha1.ReasonLaunchNotAllowed,
 			"The launch measurement %s is not allowed. If you know it to be that of Azure's paravisor, add it to "+vmSettings+"%s.launchMeasurements.", l.Measurement, field)
 	case r.RequireFreshReport && !l.Fresh:
-		return refuse(v1alpha1.ReasonFreshReportRequired,
+		return Differs(v1alpha1.ReasonFreshReportRequired,
 			"The hardware report was not made for this challenge, and "+vmSettings+"requireFreshReport asks for that. Use trustee-attester v0.21 or later.")
 	}
 	return checkTCB(l)
 }
 
-func (r vmRules) checkSNPTCB(l *v1alpha1.Launch) *refusal {
+func (r vmRules) checkSNPTCB(l *v1alpha1.Launch) *Difference {
 	have := l.SNPTCB
 	if have == nil {
-		return refuse(v1alpha1.ReasonTCBTooOld, "The record of this boot has no TCB. Reboot the node.")
+		return Differs(v1alpha1.ReasonTCBTooOld, "The record of this boot has no TCB. Reboot the node.")
 	}
 	meets := func(least v1alpha1.SNPTCB) bool {
 		return have.Product == least.Product && have.BootLoader >= least.BootLoader && have.TEE >= least.TEE &&
@@ -82,12 +82,12 @@ func (r vmRules) checkSNPTCB(l *v1alpha1.Launch) *refusal {
 	if len(r.SNP.MinimumTCB) == 0 || slices.ContainsFunc(r.SNP.MinimumTCB, meets) {
 		return nil
 	}
-	return refuse(v1alpha1.ReasonTCBTooOld,
+	return Differs(v1alpha1.ReasonTCBTooOld,
 		"The host's TCB is {product: %s, bootLoader: %d, tee: %d, snp: %d, microcode: %d, fmc: %d}, which meets no entry of "+vmSettings+"snp.minimumTCB. "+
 			"Redeploy the VM to a newer host, or change the minimum.", have.Product, have.BootLoader, have.TEE, have.SNP, have.Microcode, have.FMC)
 }
 
-func (r vmRules) checkTDXTCB(l *v1alpha1.Launch) *refusal {
+func (r vmRules) checkTDXTCB(l *v1alpha1.Launch) *Difference {
 	if r.TDX.MinimumTCB == "" {
 		return nil
 	}
@@ -96,23 +96,23 @@ func (r vmRules) checkTDXTCB(l *v1alpha1.Launch) *refusal {
 	if err == nil && slices.EqualFunc(have, least, func(have, least byte) bool { return have >= least }) {
 		return nil
 	}
-	return refuse(v1alpha1.ReasonTCBTooOld, "The host's TEE_TCB_SVN is %s, and "+vmSettings+"tdx.minimumTCB is %s. "+
+	return Differs(v1alpha1.ReasonTCBTooOld, "The host's TEE_TCB_SVN is %s, and "+vmSettings+"tdx.minimumTCB is %s. "+
 		"Redeploy the VM to a newer host, or change the minimum.", l.TDXTCB, r.TDX.MinimumTCB)
 }
 
-func (r vmRules) checkVendor(l *v1alpha1.Launch) *refusal {
+func (r vmRules) checkVendor(l *v1alpha1.Launch) *Difference {
 	switch {
 	case len(l.VendorStatuses) == 0:
-		return refuse(v1alpha1.ReasonCollateralUnavailable, "The vendor's collateral was not consulted for this boot, since an earlier check failed. Let the node try again.")
+		return Differs(v1alpha1.ReasonCollateralUnavailable, "The vendor's collateral was not consulted for this boot, since an earlier check failed. Let the node try again.")
 	case slices.Contains(l.VendorStatuses, v1alpha1.VendorRevoked):
-		return refuse(v1alpha1.ReasonPlatformRevoked, "The processor's maker has revoked this host's certificate chain or firmware. Redeploy the VM to another host.")
+		return Differs(v1alpha1.ReasonPlatformRevoked, "The processor's maker has revoked this host's certificate chain or firmware. Redeploy the VM to another host.")
 	case slices.Contains(l.VendorStatuses, v1alpha1.VendorUnrecognized):
-		return refuse(v1alpha1.ReasonTCBTooOld,
+		return Differs(v1alpha1.ReasonTCBTooOld,
 			"Intel's collateral does not describe this host's firmware, TDX module or quoting enclave. Redeploy the VM to another host, or supply newer collateral.")
 	}
 	for _, status := range l.VendorStatuses {
 		if status != v1alpha1.VendorUpToDate && status != v1alpha1.VendorNotRevoked && !slices.Contains(r.TDX.AllowedTCBStatuses, status) {
-			return refuse(v1alpha1.ReasonTCBTooOld,
+			return Differs(v1alpha1.ReasonTCBTooOld,
 				"Intel rates this host's TCB %s. Redeploy the VM to a newer host, or add that to "+vmSettings+"tdx.allowedTCBStatuses.", status)
 		}
 	}

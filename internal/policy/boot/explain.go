@@ -11,9 +11,11 @@ import (
 // Explanation is a verdict, with what was seen beside what the nearest approved
 // boot would have measured.
 type Explanation struct {
-	Allowed bool            `json:"allowed"`
-	Reason  v1alpha1.Reason `json:"reason,omitempty"`
-	Message string          `json:"message"`
+	Allowed bool `json:"allowed"`
+	// Reason and Message sum up the Differences, if there are any.
+	Reason      v1alpha1.Reason `json:"reason,omitempty"`
+	Message     string          `json:"message"`
+	Differences Differences     `json:"differences,omitempty"`
 	// Image and LoaderImage are the approvals that the boot is compared with.
 	Image       string       `json:"image,omitempty"`
 	LoaderImage string       `json:"loaderImage,omitempty"`
@@ -22,7 +24,6 @@ type Explanation struct {
 	PCRs        []Comparison `json:"pcrs"`
 	// Unjudged says what could not be judged, if anything.
 	Unjudged string `json:"unjudged,omitempty"`
-	Traits   Traits `json:"-"`
 }
 
 // Comparison is one register.
@@ -47,7 +48,7 @@ type Result string
 // The results.
 const (
 	Match      Result = "match"
-	Differs    Result = "differs"
+	Different  Result = "differs"
 	Missing    Result = "missing"
 	Unexpected Result = "unexpected"
 	// Permitted is an event that no image predicts, and that the policy allows or does not judge.
@@ -56,15 +57,14 @@ const (
 	Unknown Result = "unknown"
 )
 
-// Explain judges a boot, whichever node presents it.
-func (p *Policy) Explain(record *v1alpha1.BootRecord) Explanation {
-	s, v := seen{record}, p.Judge(record)
-	c := v.nearest
+// Explain sets out the verdict that this policy has given a boot.
+func (p *Policy) Explain(record *v1alpha1.BootRecord, v Verdict) Explanation {
+	s, c := seen{record}, v.nearest
 	if c == nil {
 		c = p.nearest(s)
 	}
-	e := Explanation{Allowed: v.Allowed(), Traits: v.Traits, Reason: v.Reason, Message: v.Message, EventLog: s.EventLog, PCRs: []Comparison{}}
-	if e.CommandLine = strings.Join(slices.Compact(slices.Clone(s.LoadOptions)), " "); s.GRUB != nil {
+	e := Explanation{Allowed: v.Allowed(), Reason: v.Differences.Reason(), Message: v.Differences.Message(""), Differences: v.Differences, EventLog: s.EventLog, PCRs: []Comparison{}}
+	if e.CommandLine = strings.Join(slices.Compact(slices.Clone(s.LoadOptions)), " "); s.GRUB != nil && !s.GRUB.Chainloaded {
 		e.CommandLine = s.GRUB.CommandLine
 	}
 	if c != nil {
@@ -161,8 +161,8 @@ func (p *Policy) expectPlatform(s seen, c *candidate) expectation {
 	byValue := slices.ContainsFunc(p.platforms, func(pinned *platform) bool { return s.isAny(7, pinned.values) })
 	if nearest := p.nearestPlatform(s); nearest != nil && !byValue {
 		x.events = nearest.early
-		x.permitted = named("a signer or shim's level", func(d boot.Digest) bool { return !slices.Contains(s.beforePrograms(), d) })
-	} else if s.EventLog && (!s.secureBootOff() || p.requireSecureBoot || (c != nil && c.Kernel != nil)) {
+		x.permitted = named("a signer or a setting", func(d boot.Digest) bool { return !slices.Contains(s.keyEvents(), d) })
+	} else if s.EventLog && (!s.secureBootOff() || p.requireSecureBoot || (c != nil && c.Loaders.GRUB != "")) {
 		x.events = []boot.Event{{Hash: boot.SecureBootOn, What: "SecureBoot is on"}}
 		x.permitted = named("not judged", func(d boot.Digest) bool { return !slices.Contains(boot.SecureBootOff, d) })
 	}
@@ -178,6 +178,8 @@ func (p *Policy) expectFiles(s seen, k *v1alpha1.Kernel) expectation {
 		events: []boot.Event{{Hash: k.File, What: "the kernel's file"}, {Hash: k.Initramfs, What: "initramfs"}},
 		permitted: func(d boot.Digest) string {
 			switch {
+			case p.extraGRUBFiles.Has(d):
+				return "allowed by the policy"
 			case slices.Contains(before, d) && (p.grubFiles.Len() == 0 || p.grubFiles.Has(d)):
 				return "GRUB's configuration"
 			case slices.Contains(s.kernelOptions(), d) || d == k.Initramfs:
@@ -214,7 +216,7 @@ func (x expectation) compare(s seen, index int32) []Row {
 		case len(got) == 0 || (len(got) < len(want) && slices.Contains(boot.Digests(want), got[0])):
 			row = Row{What: want[0].What, Expected: want[0].Hash, Result: Missing}
 		default:
-			row = Row{want[0].What, got[0], want[0].Hash, Differs}
+			row = Row{want[0].What, got[0], want[0].Hash, Different}
 		}
 		if rows = append(rows, row); row.Seen != "" {
 			got = got[1:]

@@ -1,6 +1,7 @@
 package boot
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 
@@ -11,28 +12,50 @@ import (
 // maxUnknownFiles is how many a refusal names. They travel in the session's cookie.
 const maxUnknownFiles = 4
 
-func (j *judgement) checkGRUBCommands() *refusal {
-	if r := j.explained(8, 9); r != nil {
-		return r
+// checkGRUBCommands wants them to show one start, by chainloader or else by linux.
+func (j *judgement) checkGRUBCommands(chainloader bool) *Difference {
+	const reason, restore = v1alpha1.ReasonGRUBConfigNotAllowed, "Restore this node's GRUB configuration."
+	switch d := j.explained(8); {
+	case d != nil:
+		return d
+	case j.GRUB == nil:
+		return Differs(reason, "This GRUB measures no commands into PCR 8, so it cannot prove a command line or an initramfs. "+
+			"Give the node an image whose GRUB has the tpm module built in, or one with a UKI.")
+	case j.GRUB.Problem != "":
+		return Differs(reason, "The kernel command line cannot be proven: %s. "+restore, j.GRUB.Problem)
+	case j.GRUB.Chainloaded && !chainloader:
+		return Differs(reason, "GRUB ran chainloader on what is not an approved UKI, so no command line was measured. "+restore)
+	case !j.GRUB.Chainloaded && chainloader:
+		return Differs(reason, "GRUB ran linux, which can hand a UKI another initramfs. Start the UKI with chainloader.")
 	}
-	problem := "GRUB measured no commands into PCR 8"
-	if j.GRUB != nil {
-		problem = j.GRUB.Problem
-	}
-	if problem == "" {
-		return nil
-	}
-	return refuse(v1alpha1.ReasonGRUBConfigNotAllowed,
-		"The kernel command line cannot be proven: %s; the kernel matches %s. Restore this node's GRUB configuration.", problem, j.kernel.Name)
+	return nil
 }
 
-func (j *judgement) checkCommandLine() *refusal {
+// checkChainloading is for a UKI behind GRUB. One chainloader command, with no linux or initrd, can hand the
+// UKI nothing but a command line, which its stub measures. So a writer of GRUB's configuration can do no more
+// than one of systemd-boot's. Only a log shows that.
+func (j *judgement) checkChainloading() *Difference {
+	switch {
+	case !j.Chainloads():
+		return nil
+	case !j.EventLog:
+		return Differs(v1alpha1.ReasonEventLogRequired,
+			"GRUB started the UKI of %s, and only an event log can show that it gave it nothing else. Put tec-agent in the UKI.", j.kernel.Name)
+	}
+	return j.checkGRUBCommands(true)
+}
+
+// runGRUBCommands is for a bare kernel. It reports whether PCR 8 and 9 can be believed.
+func (j *judgement) runGRUBCommands() bool {
+	if !j.found.add(cmp.Or(j.checkGRUBCommands(false), j.explained(9))) {
+		return false
+	}
 	path, arguments, _ := strings.Cut(j.GRUB.CommandLine, " ")
 	if !kernelPath.MatchString(path) {
-		return refuse(v1alpha1.ReasonCommandLineNotAllowed,
-			"The kernel command line starts with %.200q, which is not a plain path; the kernel matches %s. Rename the kernel's file.", path, j.kernel.Name)
+		j.found.add(Differs(v1alpha1.ReasonCommandLineNotAllowed, "The kernel command line starts with %.200q, which is not a plain path. Rename the kernel's file.", path))
 	}
-	return j.checkArguments(arguments)
+	j.found.add(j.checkArguments(arguments))
+	return true
 }
 
 // filesAround splits PCR 9 at the first time that GRUB read the kernel's file.
@@ -58,69 +81,70 @@ func (s seen) kernelOptions() []boot.Digest {
 	return []boot.Digest{boot.LoadOptions(options), boot.Sum(boot.UTF16(options))}
 }
 
-// checkGRUBFiles judges what GRUB read before the kernel. Nothing shows what a file was used for, so a copy of
-// the kernel and someone's own initramfs could stand here, and that initramfs could then add the approved
-// digests. That takes two files that are neither text nor a font. So one file may go unexplained, which an
-// honest node needs: GRUB rewrites its environment block after reading it.
-func (j *judgement) checkGRUBFiles() *refusal {
-	before, _, found := j.filesAround(j.Kernel)
-	switch {
+func (j *judgement) checkKernelFile() *Difference {
+	switch before, _, found := j.filesAround(j.Kernel); {
 	case j.Kernel.File == "":
-		return nil
 	case !found:
-		return refuse(v1alpha1.ReasonKernelNotApproved,
+		return Differs(v1alpha1.ReasonKernelNotApproved,
 			"The kernel has the signed content of %s's, but GRUB read no file %s, so its file has been altered or signed again. %s",
 			j.kernel.Name, boot.Short(j.Kernel.File), approveOrRollBack)
 	case slices.ContainsFunc(before, func(d boot.Digest) bool { return slices.Contains(j.kernelOptions(), d) }):
-		return refuse(v1alpha1.ReasonInitramfsNotApproved,
+		return Differs(v1alpha1.ReasonInitramfsNotApproved,
 			"PCR 9 shows a kernel starting before GRUB read that of %s, so another initramfs has run. Restore this node's boot partition.", j.kernel.Name)
-	}
-	for _, file := range before {
-		if j.grubFiles.Len() > 0 && !j.grubFiles.Has(file) {
-			return refuse(v1alpha1.ReasonGRUBConfigNotAllowed,
-				"GRUB read a file that is not in spec.bootPolicy.grubFiles, sha256:%s; the kernel matches %s. "+
-					"Restore this node's GRUB configuration, or add that digest.", file, j.kernel.Name)
-		}
-	}
-	unknown := slices.DeleteFunc(slices.Clone(before), func(d boot.Digest) bool { return j.grubFiles.Has(d) || slices.Contains(j.PlainFiles, d) })
-	if len(unknown) > 1 {
-		j.traits.UnknownFiles = unknown[max(len(unknown)-maxUnknownFiles, 0):]
 	}
 	return nil
 }
 
-// checkInitramfs wants the kernel's own initramfs straight after the kernel, and
-// then nothing but the kernel's own measurements of the same things.
-func (j *judgement) checkInitramfs() *refusal {
+// checkGRUBFiles judges what GRUB read before the kernel. Nothing shows what a file was used for, so a copy of
+// the kernel and someone's own initramfs could stand here, and that initramfs could then add the approved
+// digests. That takes two reads of files that are neither text nor a font. So one may go unexplained, which an
+// honest node needs: GRUB rewrites its environment block after reading it.
+func (j *judgement) checkGRUBFiles() *Difference {
+	if j.Kernel.File == "" {
+		return nil
+	}
+	before, _, _ := j.filesAround(j.Kernel)
+	unlisted := distinct(before, func(d boot.Digest) bool { return !j.grubFiles.Has(d) && !j.extraGRUBFiles.Has(d) })
+	if j.grubFiles.Len() > 0 && unlisted != nil {
+		return Differs(v1alpha1.ReasonGRUBConfigNotAllowed,
+			"GRUB read %s, which spec.bootPolicy.grubFiles does not list. Restore this node's GRUB configuration, or add to that list.", Spell(unlisted)).
+			Allowing(GRUBFiles, unlisted...)
+	}
+	unknown := slices.DeleteFunc(slices.Clone(before), func(d boot.Digest) bool { return !slices.Contains(unlisted, d) || slices.Contains(j.PlainFiles, d) })
+	if len(unknown) > 1 {
+		j.traits.UnknownFiles = unknown[max(len(unknown)-maxUnknownFiles, 0):]
+	}
+	j.extended = slices.ContainsFunc(j.events(9), j.extraGRUBFiles.Has)
+	return nil
+}
+
+// checkInitramfs wants the kernel's own initramfs after the kernel, and beside it nothing but the kernel's own
+// measurements of its start, and listed files. Whatever a writer of the boot partition makes GRUB load is thus
+// content that an administrator has named by its digest.
+func (j *judgement) checkInitramfs() *Difference {
 	want := j.Kernel.Initramfs
 	if want == "" {
 		return j.unprovable("its initramfs")
 	}
-	wrong := func(what string) *refusal {
-		return refuse(v1alpha1.ReasonInitramfsNotApproved, "%s; shim and GRUB match %s, and the kernel %s, whose initramfs is %s. %s",
-			what, j.loaders.Name, j.kernel.Name, boot.Short(want), approveOrRollBack)
+	wrong := func(what string) *Difference {
+		return Differs(v1alpha1.ReasonInitramfsNotApproved, "%s; the kernel matches %s, whose initramfs is %s. %s", what, j.kernel.Name, boot.Short(want), approveOrRollBack)
 	}
 	_, after, _ := j.filesAround(j.Kernel)
+	options := j.kernelOptions()
+	further := distinct(after, func(d boot.Digest) bool { return d != want && !slices.Contains(options, d) })
+	unlisted := distinct(further, func(d boot.Digest) bool { return !j.extraGRUBFiles.Has(d) })
 	switch {
 	case len(after) == 0 || j.GRUB.Initrds == 0:
 		return wrong("GRUB loaded no initramfs")
-	case after[0] != want:
+	case !slices.Contains(after[:min(len(after), int(j.GRUB.Initrds))], want):
 		return wrong("The initramfs " + boot.Short(after[0]) + " is not the kernel's own")
-	}
-	rest := after[1:]
-	if len(rest) > 0 && slices.Contains(j.kernelOptions(), rest[0]) {
-		rest = rest[1:]
-	}
-	if len(rest) > 0 && rest[0] == want {
-		rest = rest[1:]
-	}
-	if len(rest) > 0 {
-		return wrong("A second initramfs or another file, " + boot.Short(rest[0]) + ", was measured after the approved one")
-	} else if j.GRUB.Initrds > 1 {
-		return wrong("GRUB was told to load a second initramfs")
+	case int(j.GRUB.Initrds) > 1+len(further):
+		return wrong("GRUB was told to load a second initramfs, and measured none")
+	case unlisted != nil:
+		return Differs(v1alpha1.ReasonInitramfsNotApproved,
+			"A second initramfs or another file, %s, was measured beside that of %s. Remove it from this node's boot entry, or add it to spec.bootPolicy.extraGRUBFiles.",
+			Spell(unlisted), j.kernel.Name).Allowing(ExtraGRUBFiles, unlisted...)
 	}
 	j.traits.Initramfs = true
 	return nil
 }
-
-func (j *judgement) checkGRUBPhase() *refusal { return j.checkPhase() }

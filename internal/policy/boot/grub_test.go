@@ -63,7 +63,7 @@ func TestTheWholeSequenceIsJudged(t *testing.T) {
 		{"a second initramfs after", a.Then(at(9, foreign)), "InitramfsNotApproved second initramfs"},
 		{"a second initramfs before", a.Insert(9, 2, at(9, foreign)), "InitramfsNotApproved not the kernel's own"},
 		{"two files in one command", a.Set(8, -2, command("initrd /initrd /initrd")).Then(initramfs), "InitramfsNotApproved second initramfs"},
-		{"two initrd commands", a.Insert(8, -1, command("initrd /more")), "InitramfsNotApproved second initramfs"},
+		{"two initrd commands", a.Insert(8, -1, command("initrd /more")), "GRUBConfigNotAllowed replaces the initramfs"},
 		{"the approved one wrapped in an archive", a.Set(8, -2, command("initrd newc:x:/initrd")), "GRUBConfigNotAllowed plain path"},
 		{"the approved one read but not loaded", a.Set(8, -2, command("cat /initrd")), "InitramfsNotApproved no initramfs"},
 		{"no initramfs", a.Set(9, 2), "InitramfsNotApproved no initramfs"},
@@ -131,6 +131,8 @@ func TestKernelArguments(t *testing.T) {
 	p := approving(v1alpha1.BootPolicy{KernelArguments: []v1alpha1.ArgumentPattern{" site=rack-*.example ", "a.b=(c)", "nosmt"}}, grubImage("A"))
 	for _, arguments := range []string{
 		"", "  quiet  ", "site=rack-7.example a.b=(c) nosmt",
+		"ip=dhcp,dhcp6 bond=bond0:eno1,eno2:mode=802.3ad,miimon=100:9000 vlan=bond0.7:bond0 team=team0:em1,em2:activebackup ifname=net0:52:54:00:12:34:56",
+		"rd.route=10.0.0.0/8:192.0.2.1:net0 intel_iommu=on hugepages=16 isolcpus=managed_irq,2-19,22-39 crashkernel=1G-4G:192M,4G-64G:256M,64G-:512M",
 		"rw mitigations=auto,nosmt ostree=/ostree/boot.1/fedora-coreos/1f2e/0 ignition.platform.id=qemu console=tty0 console=ttyS0,115200n8 " +
 			"rd.luks.name=7f6eca33-1a12-4efe-862b-268207a25b59=root rd.neednet=1 rd.luks.options=_netdev root=UUID=7f6eca33-1a12-4efe-862b-268207a25b59 rootflags=prjquota",
 	} {
@@ -140,6 +142,8 @@ func TestKernelArguments(t *testing.T) {
 		"init=/bin/sh", "rdinit=/bin/sh", "rd.break", "rd.break=pre-mount", "rd_break", "single", "1", "systemd.debug_shell", "rd.shell=1", "initrd=/x", "quiet -- sh",
 		"root=/dev/sda1", "root=PARTUUID=1", "quiet=1", "Quiet", "axb=(c)", "a.b=c", "site=rack-7.example.org", "site=rack-7xexample", "ignition.config.url=http://x",
 		"console=ttyS0\tinit=/bin/sh", "console=ttyS0\ninit=/bin/sh", "console=ttyS0\u00a0init=/bin/sh", "console=ttyS0\n", `"init=/bin/sh"`, `console="a init=/bin/sh"`,
+		"resume=/dev/mapper/swap", "iommu=pt", "intel_iommu=off", "bond=b:e:../../../../proc/sys/kernel/modprobe=x", "bond=b:e:$(sh)", "bond", "hugepages=initrd=x",
+		"earlyprintk=mmio32,0x1000", "console=uart,mmio,0x1000", "modprobe.blacklist=tpm_tis",
 		"ip=dhcp;sh", "ip=$(sh)", "root=UUID=`sh`", "rootflags=subvol=x,x-systemd.requires=debug-shell.service", "console=initrd=/x", "rd.luks.name=initrd=/x", "rootfstype=virtiofs",
 	} {
 		check(t, arguments, p.Judge(logged(a.WithArguments(arguments))), "CommandLineNotAllowed kernelArguments")

@@ -2,7 +2,6 @@ package boot
 
 import (
 	"cmp"
-	"fmt"
 	"slices"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
@@ -11,13 +10,13 @@ import (
 
 // Verdict is the answer for one boot.
 type Verdict struct {
-	// Loaders and Kernel are the approvals that the boot rests on. Both are nil in
-	// a refusal.
+	// Loaders and Kernel are the approvals that the boot rests on, if it is allowed.
 	Loaders, Kernel *Image
-	Traits          Traits
-	// Reason and Message explain a refusal.
-	Reason  v1alpha1.Reason
-	Message string
+	// Traits of a refused boot serve only to list what else differs. They are zero unless Compared.
+	Traits   Traits
+	Compared bool
+	// Differences explain a refusal.
+	Differences Differences
 
 	// nearest is the approved boot that this one is, or is most like. It may be nil.
 	nearest *candidate
@@ -53,49 +52,44 @@ const (
 )
 
 // Allowed reports whether the boot is approved.
-func (v Verdict) Allowed() bool { return v.Kernel != nil }
-
-// refusal is one check's failure.
-type refusal struct {
-	reason  v1alpha1.Reason
-	message string
-}
+func (v Verdict) Allowed() bool { return v.Kernel != nil && len(v.Differences) == 0 }
 
 const approveOrRollBack = "Approve the image that this node booted, or roll it back."
-
-func refuse(reason v1alpha1.Reason, format string, args ...any) *refusal {
-	return &refusal{reason, fmt.Sprintf(format, args...)}
-}
-
-func (r *refusal) near(c *candidate) Verdict {
-	return Verdict{Reason: r.reason, Message: r.message, nearest: c}
-}
 
 // Judge says whether a boot is approved. It believes the record, so that a stored boot or an
 // unverified log can be explained. No key follows from that: package release takes no Verdict and
 // no record, only an attest.Proof, which it has judged itself.
 func (p *Policy) Judge(record *v1alpha1.BootRecord) Verdict {
-	s := seen{record}
-	if r := cmp.Or(p.vms.check(record.ConfidentialVM), p.checkEvidence(s)); r != nil {
-		return r.near(nil)
+	v := p.judgeGuest(seen{record})
+	if d := p.vms.check(record.ConfidentialVM); d != nil {
+		v.Differences = append(Differences{d}, v.Differences...)
+	}
+	return v
+}
+
+// judgeGuest judges all but a confidential VM's launch.
+func (p *Policy) judgeGuest(s seen) Verdict {
+	if d := p.checkEvidence(s); d != nil {
+		return Verdict{Differences: Differences{d}}
 	}
 	matches := p.matchPCR4(s)
 	if len(matches) == 0 || p.kernelless[boot.RegisterAt(s.value(4))] != nil {
 		return p.diagnose(s)
 	}
 	// Several approvals may share PCR 4, such as one kernel with two initramfs images.
-	// The one that proves most counts, and a refusal is that of the one that came furthest.
+	// The one that proves most counts, and a refusal is that of the one that differs least.
 	var refused, unproven Verdict
-	furthest := -1
 	for _, c := range matches {
 		j := &judgement{rules: p.rules, seen: s, candidate: c}
-		switch passed, r := j.run(); {
-		case r == nil && j.traits.Initramfs:
-			return j.verdict(matches)
-		case r == nil && (!unproven.Allowed() || c.kernel.TrustLabel):
-			unproven = j.verdict(matches)
-		case r != nil && passed > furthest:
-			furthest, refused = passed, r.near(c)
+		switch j.run(); {
+		case j.found != nil:
+			if refused.Differences == nil || j.found.distance() < refused.Differences.distance() {
+				refused = j.refusal()
+			}
+		case j.traits.Initramfs:
+			return j.approval(matches)
+		case !unproven.Allowed() || c.kernel.TrustLabel:
+			unproven = j.approval(matches)
 		}
 	}
 	if unproven.Allowed() {
@@ -104,15 +98,15 @@ func (p *Policy) Judge(record *v1alpha1.BootRecord) Verdict {
 	return refused
 }
 
-func (p *Policy) checkEvidence(s seen) *refusal {
+func (p *Policy) checkEvidence(s seen) *Difference {
 	switch {
 	case len(p.images) == 0:
-		return refuse(v1alpha1.ReasonNoApprovedImage,
+		return Differs(v1alpha1.ReasonNoApprovedImage,
 			"No image is approved, so no node can boot; this one has PCR 4 %s. Approve the image that it booted.", s.value(4))
 	case s.EventLogError != "":
-		return refuse(v1alpha1.ReasonEventLogInvalid, "The event log cannot be read: %s.", s.EventLogError)
+		return Differs(v1alpha1.ReasonEventLogInvalid, "The event log cannot be read: %s.", s.EventLogError)
 	case p.requireLog && !s.EventLog:
-		return refuse(v1alpha1.ReasonEventLogRequired,
+		return Differs(v1alpha1.ReasonEventLogRequired,
 			"This node sent no event log, and spec.bootPolicy requires one. Put tec-agent in its initramfs, and check that Secure Boot is on.")
 	}
 	return s.explained(4, 7)
@@ -126,8 +120,8 @@ func (p *Policy) matchPCR4(s seen) []*candidate {
 	// A log lets us put the usual preamble in place of the firmware's own. A loader
 	// may itself be listed as an application, so try each place to start.
 	events, usual := s.events(4), boot.Replayed(boot.Digests(boot.Preamble)...)
-	for i := 0; i < len(events) && p.inPreamble(events[i]); i++ {
-		programs := events[i+1:]
+	for i := 0; i < len(events) && (i == 0 || p.inPreamble(events[i-1])); i++ {
+		programs := events[i:]
 		if matches := p.byPCR4[usual.Extend(programs...)]; len(matches) > 0 {
 			return matches
 		}
@@ -153,18 +147,28 @@ type judgement struct {
 	*candidate
 	// traits are set by the checks that prove them.
 	traits Traits
-	// extended is true if a UKI has taken more from outside than one command line.
+	// extended is true if the boot has taken more from outside its image than one command line.
 	extended bool
+	found    Differences
 }
 
-// verdict is for a boot that has passed every check.
-func (j *judgement) verdict(matches []*candidate) Verdict {
-	t := j.traits
+// approval is for a boot that has passed every check.
+func (j *judgement) approval(matches []*candidate) Verdict {
+	t := j.allTraits()
 	t.Alike = j.alike(matches)
+	return Verdict{Loaders: j.loaders, Kernel: j.kernel, Traits: t, Compared: true, nearest: j.candidate}
+}
+
+func (j *judgement) refusal() Verdict {
+	return Verdict{Differences: j.found, Traits: j.allTraits(), Compared: true, nearest: j.candidate}
+}
+
+func (j *judgement) allTraits() Traits {
+	t := j.traits
 	t.EventLog, t.UKI, t.TrustLabel, t.Signers, t.ID = j.EventLog, j.isUKI(), j.kernel.TrustLabel, j.signers(), j.ID
 	t.SecureBoot = len(j.platforms) > 0 || (j.EventLog && !j.secureBootOff())
 	t.AnyTCB = j.ConfidentialVM != nil && j.ConfidentialVM.Kind == v1alpha1.AzureSNP && len(j.vms.SNP.MinimumTCB) == 0
-	return Verdict{Loaders: j.loaders, Kernel: j.kernel, Traits: t, nearest: j.candidate}
+	return t
 }
 
 func (c *candidate) isUKI() bool {
@@ -193,30 +197,30 @@ func (j *judgement) signers() map[boot.Digest]Voucher {
 	return signers
 }
 
-// run gives the first refusal, and how many checks passed before it.
-func (j *judgement) run() (int, *refusal) {
-	checks := []func() *refusal{j.checkSecureBoot, j.checkChain, j.checkPlatform, j.checkMOK}
+// run makes every check that the earlier ones leave a meaning to.
+func (j *judgement) run() {
+	j.found.add(j.checkSecureBoot(), j.checkChain(), j.checkPlatform(), j.checkMOK())
 	switch {
 	case j.verbatim != nil:
-		checks = append(checks, j.checkVerbatim)
+		j.runVerbatim()
 	case j.UKI != nil:
-		checks = append(checks, j.checkSections, j.checkUKIExtras, j.checkUKIInitramfs, j.checkDrivers)
-	case j.EventLog:
-		checks = append(checks, j.checkGRUBCommands, j.checkCommandLine, j.checkGRUBFiles, j.checkInitramfs, j.checkGRUBPhase)
+		j.found.add(j.checkChainloading(), j.checkSections())
+		j.runUKIExtras()
+		j.found.add(j.checkUKIInitramfs(), j.checkDrivers())
 	default:
-		checks = append(checks, j.checkGRUBPhase)
-	}
-	checks = append(checks, j.checkRoot)
-	for passed, check := range checks {
-		if r := check(); r != nil {
-			return passed, r
+		if j.EventLog && j.runGRUBCommands() && j.found.add(j.checkKernelFile()) {
+			j.found.add(j.checkGRUBFiles(), j.checkInitramfs())
 		}
+		j.found.add(j.checkPhase())
 	}
-	return len(checks), nil
+	// An argument that is refused may be the very digest, and a wrong initramfs is cause enough.
+	if !j.found.Has(v1alpha1.ReasonCommandLineNotAllowed) && (j.found == nil || j.traits.Initramfs) {
+		j.found.add(j.checkRoot())
+	}
 }
 
-func secureBootOff(loaders *Image) *refusal {
-	return refuse(v1alpha1.ReasonSecureBootOff,
+func secureBootOff(loaders *Image) *Difference {
+	return Differs(v1alpha1.ReasonSecureBootOff,
 		"Secure Boot is off: shim and GRUB match %s, but without it they measure no kernel into PCR 4, so any could be running. "+
 			"Turn Secure Boot on in this node's firmware.", loaders.Name)
 }
@@ -228,13 +232,13 @@ func measuresKernel(label v1alpha1.VerbatimBoot) bool {
 	return len(programs) > shimAndGRUB
 }
 
-func (j *judgement) checkSecureBoot() *refusal {
-	ranGRUB := j.Kernel != nil || (j.verbatim != nil && j.value(8) != boot.Zero)
+func (j *judgement) checkSecureBoot() *Difference {
+	ranGRUB := j.Loaders.GRUB != "" || (j.verbatim != nil && j.value(8) != boot.Zero)
 	switch {
 	case ranGRUB && j.verbatim != nil && !measuresKernel(*j.verbatim):
 		return secureBootOff(j.loaders)
 	case !j.EventLog && j.requireSecureBoot && len(j.platforms) == 0:
-		return refuse(v1alpha1.ReasonSecureBootUnproven,
+		return Differs(v1alpha1.ReasonSecureBootUnproven,
 			"spec.bootPolicy requires Secure Boot, and nothing proves that it is on: this node sent no event log, and no platform is pinned. "+
 				"Put tec-agent in its initramfs, or pin its platform with \"tec approve --platform\".")
 	case !j.EventLog || !j.secureBootOff():
@@ -242,15 +246,15 @@ func (j *judgement) checkSecureBoot() *refusal {
 	case ranGRUB:
 		return secureBootOff(j.loaders)
 	case j.requireSecureBoot || len(j.platforms) > 0:
-		return refuse(v1alpha1.ReasonSecureBootOff,
-			"Secure Boot is off, and spec.bootPolicy requires it; the boot matches %s. Turn Secure Boot on in this node's firmware.", j.kernel.Name)
+		return Differs(v1alpha1.ReasonSecureBootOff,
+			"Secure Boot is off, and spec.bootPolicy requires it. Turn it on in this node's firmware.")
 	}
 	return nil
 }
 
-func (j *judgement) checkChain() *refusal {
+func (j *judgement) checkChain() *Difference {
 	if j.requireUKI && !j.isUKI() {
-		return refuse(v1alpha1.ReasonUKIRequired,
+		return Differs(v1alpha1.ReasonUKIRequired,
 			"This node booted the bare kernel of %s, and spec.bootPolicy requires a UKI. Restore its boot entry, or give it an image that has one.", j.kernel.Name)
 	}
 	return nil
@@ -263,65 +267,55 @@ func (c *candidate) mok() []boot.Digest {
 	return c.Loaders.MOK
 }
 
-func (j *judgement) checkMOK() *refusal {
+func (j *judgement) checkMOK() *Difference {
 	value := j.value(14)
 	if len(j.mok()) == 0 || j.holds(14, j.mok()...) || j.isAny(14, j.pcr14) {
 		return j.explained(14)
 	}
-	return refuse(v1alpha1.ReasonMOKNotApproved,
-		"shim's machine owner keys are not those of %s: PCR 14 is %s, not %s; the loaders and the kernel match. "+
-			"Remove the keys that were enrolled on this node, or add that value to spec.bootPolicy.pcr14.",
+	d := Differs(v1alpha1.ReasonMOKNotApproved,
+		"shim's machine owner keys are not those of %s: PCR 14 is %s, not %s. "+
+			"Remove any that were enrolled on this node, or add that value to spec.bootPolicy.pcr14.",
 		j.loaders.Name, value, boot.Replay(j.mok()...))
+	return cmp.Or(j.explained(14), d.Allowing(PCR14, value))
 }
 
 // checkPhase accepts PCR 11 with these events in it, and then at most the phase
 // that starts the initramfs.
-func (j *judgement) checkPhase(events ...boot.Digest) *refusal {
+func (j *judgement) checkPhase(events ...boot.Digest) *Difference {
 	switch phase, found := boot.PhaseOf(boot.Replayed(events...), j.value(11)); {
 	case !found:
-		return refuse(v1alpha1.ReasonBootNotApproved, "PCR 4 matches %s, but PCR 11 is %s, not %s with any boot phase. %s",
+		return Differs(v1alpha1.ReasonBootNotApproved, "PCR 4 matches %s, but PCR 11 is %s, not %s with any boot phase. %s",
 			j.kernel.Name, j.value(11), boot.Replay(events...), approveOrRollBack)
 	case !phase.InInitramfs():
-		return refuse(v1alpha1.ReasonBootPhase,
+		return Differs(v1alpha1.ReasonBootPhase,
 			"This node booted %s, but PCR 11 shows the boot phase %s, and a key goes only to the initramfs. Reboot the node.", j.kernel.Name, phase)
 	}
 	return j.explained(11)
 }
 
-// checkVerbatim is for an image whose label matches no boot chain that we know. It compares the registers with
+// runVerbatim is for an image whose label matches no boot chain that we know. It compares the registers with
 // the label, and applies the rules that need nothing from the image.
-func (j *judgement) checkVerbatim() *refusal {
+func (j *judgement) runVerbatim() {
 	events := boot.VerbatimEvents(*j.verbatim, 11)
-	if events == nil && j.EventLog && j.value(8) != boot.Zero {
-		if r := j.checkGRUBCommands(); r != nil {
-			return r
-		}
-		return cmp.Or(j.checkCommandLine(), j.checkGRUBPhase(), j.unprovable("its initramfs"))
+	if j.found.add(j.checkPhase(events...)); events == nil && j.EventLog && j.value(8) != boot.Zero {
+		j.runGRUBCommands()
+	} else {
+		j.runUKIExtras()
+		j.found.add(j.checkDrivers())
 	}
-	return cmp.Or(j.checkPhase(events...), j.checkUKIExtras(), j.checkDrivers(), j.unprovable("its initramfs"))
+	j.found.add(j.unprovable("its initramfs"))
 }
 
 // unprovable is for a part of the boot that the image gives nothing to compare with.
-func (j *judgement) unprovable(what string) *refusal {
+func (j *judgement) unprovable(what string) *Difference {
 	switch {
 	case j.kernel.Reading && j.EventLog:
-		return refuse(v1alpha1.ReasonInitramfsNotApproved,
+		return Differs(v1alpha1.ReasonInitramfsNotApproved,
 			"This node booted %s, whose layers are still being read, so %s cannot be judged yet. Try again.", j.kernel.Name, what)
 	case j.requireLog:
-		return refuse(v1alpha1.ReasonInitramfsNotApproved,
+		return Differs(v1alpha1.ReasonInitramfsNotApproved,
 			"This node booted %s, which gives nothing to prove %s by, and spec.bootPolicy.requireEventLog asks for that proof. "+
 				"The image's Committed condition says what it lacks.", j.kernel.Name, what)
 	}
-	return nil
-}
-
-func (j *judgement) checkArguments(commandLine string) *refusal {
-	refused, firstBoot := j.arguments.check(commandLine)
-	if refused != "" {
-		return refuse(v1alpha1.ReasonCommandLineNotAllowed,
-			"The kernel command line has %.200q, which is not an allowed argument; the kernel matches %s. "+
-				"Remove it from this node's boot entry, or add it to spec.bootPolicy.kernelArguments.", refused, j.kernel.Name)
-	}
-	j.traits.FirstBoot, j.traits.Root = j.traits.FirstBoot || firstBoot, j.listedRoot(commandLine)
 	return nil
 }

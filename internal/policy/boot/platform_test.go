@@ -36,7 +36,7 @@ func TestPinnedPlatforms(t *testing.T) {
 	p := approving(v1alpha1.BootPolicy{Platforms: []v1alpha1.Platform{pinned("C-sb"), pinned("A")}}, images...)
 	checkBoth(t, "GRUB", p, a, "A+A", "A+A")
 	checkBoth(t, "a UKI", p, uki, "C-sb+C-sb", "C-sb+C-sb")
-	checkBoth(t, "a dbx update", p, a.Set(7, 4, at(7, foreign)), "PlatformNotApproved differs from ovmf-A in dbx;", "PlatformNotApproved PCR 7")
+	checkBoth(t, "a dbx update", p, a.Set(7, 4, at(7, foreign)), "PlatformNotApproved differs from ovmf-A in dbx.", "PlatformNotApproved PCR 7")
 	checkBoth(t, "a debug mode", p, a.Insert(7, 5, at(7, foreign)), "PlatformNotApproved 6 events", "PlatformNotApproved")
 	checkBoth(t, "a forged kernel", p, forged, "SecureBootOff", "PlatformNotApproved Secure Boot is off")
 	checkBoth(t, "a UKI with Secure Boot off", p, fixture.RecordedLog("C"), "SecureBootOff", "PlatformNotApproved")

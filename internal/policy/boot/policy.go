@@ -5,6 +5,7 @@ package boot
 import (
 	"cmp"
 	"encoding/json"
+	"fmt"
 	"maps"
 	"slices"
 
@@ -115,7 +116,9 @@ type builder struct {
 }
 
 func (b builder) combine(l v1alpha1.Loaders, of *Image, with ...*Image) {
-	set := fingerprint(l)
+	// Only a GRUB that is shipped with a UKI may start one, so that a fleet of UKIs is not opened to another image's.
+	chainloads := len(of.Measurements.UKIs) > 0
+	set := fmt.Sprint(fingerprint(l), chainloads)
 	// Every sequence begins with the loaders, so they are hashed once.
 	loaders, loaded := boot.Digests(boot.LoaderEvents(l)), make([]boot.Register, len(b.starts))
 	for i, start := range b.starts {
@@ -131,6 +134,9 @@ func (b builder) combine(l v1alpha1.Loaders, of *Image, with ...*Image) {
 		}
 		b.combined[key] = true
 		for _, route := range boot.RoutesFrom(l, kernel.Measurements) {
+			if route.Chainloads() && !chainloads {
+				continue
+			}
 			c := &candidate{Route: route, loaders: of, kernel: kernel}
 			b.candidates = append(b.candidates, c)
 			for _, sequence := range route.Sequences() {

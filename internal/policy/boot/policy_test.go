@@ -65,11 +65,11 @@ func TestJudgeBareRegisters(t *testing.T) {
 
 func check(t *testing.T, name string, v bootpolicy.Verdict, want string) {
 	t.Helper()
-	got := string(v.Reason)
+	got, message := string(v.Differences.Reason()), v.Differences.Message("")
 	if v.Allowed() {
 		got = v.Loaders.Name + "+" + v.Kernel.Name
 	}
-	if outcome, words, _ := strings.Cut(want, " "); got != outcome || !strings.Contains(v.Message, words) {
-		t.Errorf("%s: got %s %q, want %s", name, got, v.Message, want)
+	if outcome, words, _ := strings.Cut(want, " "); got != outcome || !strings.Contains(message, words) {
+		t.Errorf("%s: got %s %q, want %s", name, got, message, want)
 	}
 }

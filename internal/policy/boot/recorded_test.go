@@ -109,7 +109,7 @@ func TestRecordedBootsOfNewerLoaders(t *testing.T) {
 // is refused for a program or a file to show one.
 func checkExplanation(t *testing.T, name string, p *bootpolicy.Policy, record *v1alpha1.BootRecord) {
 	t.Helper()
-	e := p.Explain(record)
+	e := p.Explain(record, p.Judge(record))
 	wrong := slices.ContainsFunc(e.PCRs, func(c bootpolicy.Comparison) bool {
 		return slices.ContainsFunc(c.Events, func(r bootpolicy.Row) bool { return r.Result != bootpolicy.Match && r.Result != bootpolicy.Permitted })
 	})
@@ -168,7 +168,8 @@ func FuzzJudge(f *testing.F) {
 		if err != nil {
 			return
 		}
-		e := p.Explain(evidence.Record(log, raw))
+		record := evidence.Record(log, raw)
+		e := p.Explain(record, p.Judge(record))
 		hasInitramfs := bytes.Contains(raw, fixture.Must(hex.DecodeString(string(a.Measurements.Kernels[0].Initramfs))))
 		if e.Message == "" || (e.Allowed && !hasInitramfs) {
 			t.Fatalf("%+v", e)

@@ -19,7 +19,7 @@ func (r rules) listedRoot(commandLine string) v1alpha1.VerifiedRoot {
 
 // checkRoot comes last. The initramfs enforces the digest, so that must be proven. An add-on or a
 // credential is known only by its hash, and might switch the check off.
-func (j *judgement) checkRoot() *refusal {
+func (j *judgement) checkRoot() *Difference {
 	switch {
 	case !j.traits.Initramfs || j.extended:
 		j.traits.Root = ""
@@ -27,7 +27,7 @@ func (j *judgement) checkRoot() *refusal {
 		j.traits.Root = j.UKI.VerifiedRoot
 	}
 	if j.requireVerifiedRoot && j.traits.Root == "" {
-		return refuse(v1alpha1.ReasonRootNotVerified,
+		return Differs(v1alpha1.ReasonRootNotVerified,
 			"This node booted %s with nothing that holds its root to a digest, and spec.bootPolicy requires that. It needs an enforced roothash=, usrhash= "+
 				"or composefs=, inside a UKI that takes no extension, or listed literally in spec.bootPolicy.kernelArguments.", j.kernel.Name)
 	}

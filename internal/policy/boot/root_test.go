@@ -38,14 +38,14 @@ func TestARootCountsOnlyWhereNobodyElseChoseIt(t *testing.T) {
 		"dm-verity, by a wildcard": {grubImage("A"), grub.WithArguments(verity), []v1alpha1.ArgumentPattern{"roothash=*"}, "", v1alpha1.ReasonCommandLineNotAllowed},
 	} {
 		spec := v1alpha1.BootPolicy{KernelArguments: c.listed, UKIExtensions: typed(foreign)}
-		if v := approving(spec, c.image).Judge(logged(c.log)); v.Reason != c.refusal || string(v.Traits.Root) != c.root {
-			t.Errorf("%s: got %q, %s %s", name, v.Traits.Root, v.Reason, v.Message)
+		if v := approving(spec, c.image).Judge(logged(c.log)); v.Differences.Reason() != c.refusal || string(v.Traits.Root) != c.root {
+			t.Errorf("%s: got %q, %s %s", name, v.Traits.Root, v.Differences.Reason(), v.Differences.Message(""))
 		}
 		if spec.RequireVerifiedRoot = true; c.root == "" {
 			c.refusal = cmp.Or(c.refusal, v1alpha1.ReasonRootNotVerified)
 		}
-		if v := approving(spec, c.image).Judge(logged(c.log)); v.Reason != c.refusal {
-			t.Errorf("%s, where it is required: got %s %s", name, v.Reason, v.Message)
+		if v := approving(spec, c.image).Judge(logged(c.log)); v.Differences.Reason() != c.refusal {
+			t.Errorf("%s, where it is required: got %s %s", name, v.Differences.Reason(), v.Differences.Message(""))
 		}
 	}
 }

@@ -19,6 +19,7 @@ type rules struct {
 	applications                         []boot.Digest
 	arguments                            arguments
 	extensions, grubFiles, listedSigners sets.Set[boot.Digest]
+	extraGRUBFiles                       sets.Set[boot.Digest]
 	pcr14                                []boot.Digest
 	vms                                  vmRules
 }
@@ -30,7 +31,8 @@ func newRules(spec v1alpha1.BootPolicy) rules {
 		applications: digests(spec.FirmwareApplications...), arguments: newArguments(spec),
 		extensions: sets.New(digests(spec.UKIExtensions...)...), grubFiles: sets.New(digests(spec.GRUBFiles...)...),
 		pcr14: digests(spec.PCR14...), listedSigners: sets.New(digests(spec.Signers...)...),
-		vms: vmRules{spec.RequireConfidentialVM, spec.ConfidentialVMs},
+		extraGRUBFiles: sets.New(digests(spec.ExtraGRUBFiles...)...),
+		vms:            vmRules{spec.RequireConfidentialVM, spec.ConfidentialVMs},
 	}
 	for _, pinned := range spec.Platforms {
 		r.platforms = append(r.platforms, newPlatform(pinned))
@@ -57,7 +59,9 @@ func (r rules) inPreamble(d boot.Digest) bool {
 // is the usual one. With a log, markers and allowed applications go in any order.
 func (r rules) preambles() []boot.Register {
 	call, separator := boot.CallingEFIApplication, boot.Separator
-	starts := []boot.Register{boot.Replayed(call, separator), boot.Replayed(separator)}
+	// The no-marker quirk: some firmware measures neither. Markers are fixed texts that stand for no code, so
+	// they never proved anything, and a writer of the boot partition cannot take them out.
+	starts := []boot.Register{boot.Replayed(call, separator), boot.Replayed(separator), {}}
 	// Each boot option that fails, such as the network's, leaves two more markers.
 	for at, tries := starts[0], 0; tries < 3; tries++ {
 		at = at.Extend(boot.ReturningFromEFI, call)

@@ -33,10 +33,10 @@ func (s seen) isAny(index int32, values []boot.Digest) bool {
 }
 
 // explained refuses a log that does not give the quoted values of these registers.
-func (s seen) explained(indexes ...int32) *refusal {
+func (s seen) explained(indexes ...int32) *Difference {
 	for _, index := range indexes {
 		if r := s.register(index); r.Unexplained {
-			return refuse(v1alpha1.ReasonEventLogInvalid,
+			return Differs(v1alpha1.ReasonEventLogInvalid,
 				"The event log does not replay to the quote: PCR %d is %s, which its events do not give. "+
 					"Either the log was changed, or something has extended that register since the boot.", index, r.Value)
 		}

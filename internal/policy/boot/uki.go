@@ -9,12 +9,12 @@ import (
 	"github.com/tecoperator/tec-operator/internal/attest/boot"
 )
 
-func (j *judgement) checkSections() *refusal {
+func (j *judgement) checkSections() *Difference {
 	return j.checkPhase(boot.Digests(boot.SectionEvents(j.UKI.Sections))...)
 }
 
 // checkUKIInitramfs needs no log, since PCR 11 has the initramfs.
-func (j *judgement) checkUKIInitramfs() *refusal {
+func (j *judgement) checkUKIInitramfs() *Difference {
 	if j.traits.Initramfs = boot.SectionDigest(*j.UKI, boot.InitrdSection) != ""; !j.traits.Initramfs {
 		return j.unprovable("its initramfs")
 	}
@@ -58,17 +58,17 @@ func (j *judgement) bareOptions() []boot.Digest {
 	return onceOrTwice(events)
 }
 
-// checkUKIExtras judges what the stub took from outside the UKI: another command
+// runUKIExtras judges what the stub took from outside the UKI: another command
 // line, add-ons and credentials in PCR 12, and system extensions in PCR 13.
-func (j *judgement) checkUKIExtras() *refusal {
-	if r := j.explained(12, 13); r != nil {
-		return r
+func (j *judgement) runUKIExtras() {
+	if !j.found.add(j.explained(12, 13)) {
+		return
 	}
 	if !j.EventLog && (!j.holds(13) || !slices.Contains(j.bareOptions(), j.value(12))) {
-		return refuse(v1alpha1.ReasonExtensionNotAllowed,
+		j.found.add(Differs(v1alpha1.ReasonExtensionNotAllowed,
 			"The UKI matches %s, but it was given a command line, a credential or an extension from outside: PCR 12 is %s and PCR 13 is %s. "+
 				"Remove that from this node's boot partition, or put tec-agent in the UKI, whose event log would name it.",
-			j.kernel.Name, j.value(12), j.value(13))
+			j.kernel.Name, j.value(12), j.value(13)))
 	}
 	options, hasOwn := j.ownOptions()
 	if !hasOwn && len(j.LoadOptions) > 0 {
@@ -76,33 +76,29 @@ func (j *judgement) checkUKIExtras() *refusal {
 	}
 	j.extended = !j.holds(13) || !slices.Contains(onceOrTwice(options), j.value(12))
 	for _, index := range []int32{12, 13} {
-		for _, event := range j.events(index) {
-			if r := j.checkExtra(index, event); r != nil {
-				return r
-			}
+		for _, event := range distinct(j.events(index), func(boot.Digest) bool { return true }) {
+			j.found.add(j.checkExtra(index, event))
 		}
 	}
-	return nil
 }
 
 // checkDrivers is for Secure Boot off, where systemd-boot loads any driver that it
 // finds. The firmware measures those into PCR 2, after its own and the separator.
-func (j *judgement) checkDrivers() *refusal {
+func (j *judgement) checkDrivers() *Difference {
 	if !j.EventLog || !j.secureBootOff() {
 		return nil
 	}
 	events := j.events(2)
-	for _, driver := range events[slices.Index(events, boot.Separator)+1:] {
-		if !slices.Contains(j.applications, driver) {
-			return refuse(v1alpha1.ReasonApplicationNotAllowed,
-				"The UKI matches %s, but Secure Boot is off, and PCR 2 has the driver sha256:%s, which was loaded after the firmware's own. "+
-					"Remove it from this node's boot partition, or add that digest to spec.bootPolicy.firmwareApplications.", j.kernel.Name, driver)
-		}
+	drivers := distinct(events[slices.Index(events, boot.Separator)+1:], func(d boot.Digest) bool { return !slices.Contains(j.applications, d) })
+	if d := j.explained(2); d != nil || drivers == nil {
+		return d
 	}
-	return j.explained(2)
+	return Differs(v1alpha1.ReasonApplicationNotAllowed,
+		"Secure Boot is off, and PCR 2 has the driver %s, which was loaded after the firmware's own. "+
+			"Remove it from this node's boot partition, or add it to spec.bootPolicy.firmwareApplications.", Spell(drivers)).Allowing(Applications, drivers...)
 }
 
-func (j *judgement) checkExtra(index int32, event boot.Digest) *refusal {
+func (j *judgement) checkExtra(index int32, event boot.Digest) *Difference {
 	own, hasOwn := j.ownOptions()
 	if j.extensions.Has(event) || (index == 12 && slices.Contains(own, event)) {
 		return nil
@@ -115,13 +111,14 @@ func (j *judgement) checkExtra(index int32, event boot.Digest) *refusal {
 		return j.checkArguments(j.LoadOptions[at])
 	}
 	// Even harmless arguments would replace the UKI's own, which may be there for safety.
-	return refuse(v1alpha1.ReasonCommandLineNotAllowed,
+	return Differs(v1alpha1.ReasonCommandLineNotAllowed,
 		"The UKI matches %s, but it was given the kernel command line %.200q, which is not its own. "+
-			"Remove that from this node's boot entry, or add sha256:%s to spec.bootPolicy.ukiExtensions.", j.kernel.Name, j.LoadOptions[at], event)
+			"Remove that from this node's boot entry, or add sha256:%s to spec.bootPolicy.ukiExtensions.", j.kernel.Name, j.LoadOptions[at], event).
+		Allowing(UKIExtensions, event)
 }
 
-func extensionNotAllowed(index int32, event boot.Digest, image *Image) *refusal {
-	return refuse(v1alpha1.ReasonExtensionNotAllowed,
+func extensionNotAllowed(index int32, event boot.Digest, image *Image) *Difference {
+	return Differs(v1alpha1.ReasonExtensionNotAllowed,
 		"The UKI matches %s, but PCR %d also has sha256:%s: an add-on, a credential or an extension. "+
-			"Remove it from this node's boot partition, or add that digest to spec.bootPolicy.ukiExtensions.", image.Name, index, event)
+			"Remove it from this node's boot partition, or add that digest to spec.bootPolicy.ukiExtensions.", image.Name, index, event).Allowing(UKIExtensions, event)
 }

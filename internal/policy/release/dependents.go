@@ -12,8 +12,7 @@ import (
 func Dependents(going []string, images []*v1alpha1.ApprovedImage, spec v1alpha1.BootPolicy, machines []*v1alpha1.Machine) (names []string) {
 	others := bootpolicy.Of(slices.DeleteFunc(slices.Clone(images), func(a *v1alpha1.ApprovedImage) bool { return slices.Contains(going, a.Name) }), spec)
 	covered := func(m *v1alpha1.Machine) bool {
-		verdict := others.Judge(m.Status.LastBoot)
-		return verdict.Allowed() && CheckHistory(m, v1alpha1.Required{}, verdict.Traits) == nil
+		return HoldTo(m, v1alpha1.Required{}, others.Judge(m.Status.LastBoot)).Allowed()
 	}
 	for _, m := range machines {
 		named := append([]string{m.Status.Image, m.Status.LoaderImage}, m.Status.PossibleImages...)

@@ -15,71 +15,101 @@ import (
 // maxSigners bounds a Machine's record. An image still vouches for a signer that does not fit.
 const maxSigners = 64
 
-// CheckHistory refuses an approved boot that proves less than its Machine must. One that has had its key
+// HoldTo adds to a verdict whatever the boot proves less than its Machine must.
+func HoldTo(m *v1alpha1.Machine, ofNew v1alpha1.Required, v bootpolicy.Verdict) bootpolicy.Verdict {
+	if !v.Compared {
+		return v
+	}
+	// The checks that prove these may not have been reached.
+	unreached := []v1alpha1.Reason{v1alpha1.ReasonInitramfsNotApproved, v1alpha1.ReasonRootNotVerified}
+	// The policy may ask for these too.
+	shared := []v1alpha1.Reason{v1alpha1.ReasonSecureBootOff, v1alpha1.ReasonSecureBootUnproven, v1alpha1.ReasonUKIRequired, v1alpha1.ReasonEventLogRequired}
+	v.Differences = slices.Concat(v.Differences, slices.DeleteFunc(shortfalls(m, ofNew, v.Traits), func(d *bootpolicy.Difference) bool {
+		return !v.Allowed() && (slices.Contains(unreached, d.Reason) || (slices.Contains(shared, d.Reason) && v.Differences.Has(d.Reason)))
+	}))
+	return v
+}
+
+// refusal is nil if nothing differs.
+func refusal(found bootpolicy.Differences, about ...*v1alpha1.Machine) *Refusal {
+	if len(found) == 0 {
+		return nil
+	}
+	name := ""
+	if len(about) == 1 {
+		name = about[0].Name
+	}
+	return deny(found.Reason(), about, "%s", found.Message(name))
+}
+
+// shortfalls lists what a boot proves less than its Machine must. One that has had its key
 // must prove as much as it ever has. A new one must prove ofNew, which then becomes its record.
-func CheckHistory(m *v1alpha1.Machine, ofNew v1alpha1.Required, boot bootpolicy.Traits) *Refusal {
-	state, about := m.State(), []*v1alpha1.Machine{m}
+func shortfalls(m *v1alpha1.Machine, ofNew v1alpha1.Required, boot bootpolicy.Traits) (found bootpolicy.Differences) {
+	state := m.State()
 	was := *cmp.Or(state.Proven, &v1alpha1.Proven{})
 	if m.HadKey() {
 		ofNew = v1alpha1.Required{}
 	}
+	add := func(reason v1alpha1.Reason, format string, args ...any) *bootpolicy.Difference {
+		found = append(found, bootpolicy.Differs(reason, format, args...))
+		return found[len(found)-1]
+	}
 	const stock = "For nodes that cannot, set spec.profile to Stock."
-	switch unknown := unknownSigner(was, boot); {
+	switch {
 	case !boot.EventLog && state.EventLogSince != nil:
-		return deny(v1alpha1.ReasonEventLogRequired, about,
+		add(v1alpha1.ReasonEventLogRequired,
 			"This node has attested with an event log before, and now sends none, so its initramfs and command line are hidden. "+
 				"If you took tec-agent out of its image, run: tec reset --event-log %s", m.Name)
+		return found // nothing else can be told without one
 	case !boot.EventLog && ofNew.EventLog:
-		return deny(v1alpha1.ReasonEventLogRequired, about,
-			"This node sent no event log, and a new node must. Put tec-agent in its initramfs, and check that Secure Boot is on. "+stock)
+		add(v1alpha1.ReasonEventLogRequired, "This node sent no event log, and a new node must. Put tec-agent in its initramfs, and check that Secure Boot is on. "+stock)
+		return found
 	case !boot.SecureBoot && was.SecureBoot:
-		return deny(v1alpha1.ReasonSecureBootOff, about,
+		add(v1alpha1.ReasonSecureBootOff,
 			"Secure Boot is off, and this node has booted with it on. Turn it on again or, if you turned it off, run: tec reset --event-log %s", m.Name)
 	case !boot.SecureBoot && ofNew.SecureBoot && boot.EventLog:
-		return deny(v1alpha1.ReasonSecureBootOff, about, "Secure Boot is off, and a new node must have it on. Turn it on in this node's firmware.")
+		add(v1alpha1.ReasonSecureBootOff, "Secure Boot is off, and a new node must have it on. Turn it on in this node's firmware.")
 	case !boot.SecureBoot && ofNew.SecureBoot:
-		return deny(v1alpha1.ReasonSecureBootUnproven, about, "A new node must prove that Secure Boot is on, by an event log or a pinned platform. "+stock)
+		add(v1alpha1.ReasonSecureBootUnproven, "A new node must prove that Secure Boot is on, by an event log or a pinned platform. "+stock)
+	}
+	switch {
 	case !boot.UKI && was.UKI:
-		return deny(v1alpha1.ReasonUKIRequired, about,
+		add(v1alpha1.ReasonUKIRequired,
 			"This node has booted a UKI before, and now boots a bare kernel. Restore its boot entry or, if you changed it, run: tec reset --boot %s", m.Name)
 	case !boot.Initramfs && was.Initramfs:
-		return deny(v1alpha1.ReasonInitramfsNotApproved, about,
+		add(v1alpha1.ReasonInitramfsNotApproved,
 			"No approved image vouches for this initramfs, and this node has proven its initramfs before. Restore its boot partition or, "+
 				"if you moved it to an image that cannot vouch for one, run: tec reset --boot %s", m.Name)
 	case !boot.Initramfs && ofNew.EventLog && !boot.TrustLabel:
-		return deny(v1alpha1.ReasonInitramfsNotApproved, about,
+		add(v1alpha1.ReasonInitramfsNotApproved,
 			"No approved image vouches for this initramfs, and a new node must prove it. Approve an image that has it, or set spec.trustLabel on the one that has its kernel.")
 	case boot.Root == "" && was.VerifiedRoot:
-		return deny(v1alpha1.ReasonRootNotVerified, about,
+		add(v1alpha1.ReasonRootNotVerified,
 			"Nothing holds this boot's root to a digest, and this node has booted a verified root before. Restore its boot entry or, if you changed it, run: tec reset --boot %s", m.Name)
-	case len(boot.UnknownFiles) > 0 && (was.GRUBFiles || ofNew.EventLog):
-		return deny(v1alpha1.ReasonGRUBConfigNotAllowed, about,
-			"GRUB read files that the node has not shown to be text or fonts, and which could be another kernel and initramfs; the last are %v. "+
-				"Restore its boot partition, update tec-agent, or list every file that GRUB reads in spec.bootPolicy.grubFiles. "+
-				"If you rolled it back to an older tec-agent, run: tec reset --boot %s", boot.UnknownFiles, m.Name)
-	case unknown != "":
-		return deny(v1alpha1.ReasonSignerNotApproved, about,
-			"Secure Boot has let code run on the word of the signer sha256:%s, which is not its image's, and which this node has not used before. "+
-				"Remove that key from its firmware or, if you trust it, run: tec approve --signer sha256:%[1]s", unknown)
-	case boot.AnyTCB && !m.HadKey():
-		return deny(v1alpha1.ReasonTCBTooOld, about,
-			"A new node's host may not run firmware of any age. Set spec.bootPolicy.confidentialVMs.snp.minimumTCB.")
-	case boot.FirstBoot && state.EventLogSince != nil && (was.FirstBoot == "" || was.FirstBoot != boot.ID):
-		return deny(v1alpha1.ReasonCommandLineNotAllowed, about,
+	}
+	if len(boot.UnknownFiles) > 0 && (was.GRUBFiles || ofNew.EventLog) {
+		add(v1alpha1.ReasonGRUBConfigNotAllowed,
+			"GRUB read files that the node has not shown to be text or fonts, and which could be another kernel and initramfs; the last are %s. "+
+				"Restore its boot partition, update tec-agent, or list them in spec.bootPolicy.extraGRUBFiles. "+
+											"If you rolled it back to an older tec-agent, run: tec reset --boot %s", bootpolicy.Spell(boot.UnknownFiles), m.Name).
+			Allowing(bootpolicy.ExtraGRUBFiles, boot.UnknownFiles[1:]...) // one may stay unexplained
+	}
+	for _, key := range slices.Sorted(maps.Keys(boot.Signers)) {
+		if boot.Signers[key] == bootpolicy.Nobody && was.Signers != nil && !slices.Contains(was.Signers, key) {
+			add(v1alpha1.ReasonSignerNotApproved,
+				"Secure Boot has let code run on the word of the signer sha256:%s, which is not its image's, and which this node has not used before. "+
+					"Remove that key from its firmware or, if you trust it, add it to spec.bootPolicy.signers.", key).Allowing(bootpolicy.Signers, key)
+		}
+	}
+	if boot.AnyTCB && !m.HadKey() {
+		add(v1alpha1.ReasonTCBTooOld, "A new node's host may not run firmware of any age. Set spec.bootPolicy.confidentialVMs.snp.minimumTCB.")
+	}
+	if boot.FirstBoot && state.EventLogSince != nil && (was.FirstBoot == "" || was.FirstBoot != boot.ID) {
+		add(v1alpha1.ReasonCommandLineNotAllowed,
 			"The kernel command line has %q on a node that is already installed, and Ignition's config is not measured. "+
 				"If you are installing it again, run: tec reset --event-log %s", bootpolicy.FirstBootArgument, m.Name)
 	}
-	return nil
-}
-
-// unknownSigner gives one that neither the record, the image nor the policy accepts, or "".
-func unknownSigner(was v1alpha1.Proven, boot bootpolicy.Traits) (unknown v1alpha1.Digest) {
-	for key, voucher := range boot.Signers {
-		if voucher == bootpolicy.Nobody && was.Signers != nil && !slices.Contains(was.Signers, key) {
-			unknown = max(unknown, key)
-		}
-	}
-	return unknown
+	return found
 }
 
 // raised is the state once this boot has got the key.

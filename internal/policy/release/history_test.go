@@ -92,7 +92,7 @@ func TestUnderTheDefaults(t *testing.T) {
 	newShim := imageOf("A")
 	newShim.Name, newShim.Measurements.Loaders[0].Shim = "next", digest(foreign)
 	newShim.Measurements.Loaders[0].Signers = []v1alpha1.Digest{digest(fixture.Sum("the new CA"))}
-	for _, s := range boot.Signers(fixture.Must(eventlog.Parse(bootA.Bytes()))[7]) {
+	for _, s := range boot.Signers(fixture.Must(eventlog.Parse(bootA.Bytes())).PCRs[7]) {
 		if s.Shim {
 			newShim.Measurements.Loaders[0].Signers = append(newShim.Measurements.Loaders[0].Signers, s.Key)
 		}

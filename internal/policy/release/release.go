@@ -92,13 +92,11 @@ func Attest(in Input, proof *attest.Proof, policy *bootpolicy.Policy) (_ Session
 	}
 	booted := proof.Boot() // only now is a log worth reading
 	verdict := policy.Judge(booted)
-	if !verdict.Allowed() {
-		return Session{}, booted, deny(verdict.Reason, own, "%s", verdict.Message)
-	}
 	if len(own) == 1 {
-		if refused := CheckHistory(own[0], in.OfNew, verdict.Traits); refused != nil {
-			return Session{}, booted, refused
-		}
+		verdict = HoldTo(own[0], in.OfNew, verdict)
+	}
+	if !verdict.Allowed() {
+		return Session{}, booted, refusal(verdict.Differences, own...)
 	}
 	// The session keeps the challenge's deadline, or it could be renewed for ever by sending the same quote again.
 	in.Session.proven = &proven{who, recipient, verdict.Loaders.Stamp, verdict.Kernel.Stamp, verdict.Traits, in.Repeated}
@@ -123,7 +121,7 @@ func Decide(in Input) (*Grant, *Refusal) {
 		// Not recorded: another image may cover the boot, and the node attests again.
 		refused = deny("", nil, "an image that this session attested with has been withdrawn, or it or the boot policy has changed; attest again")
 	default:
-		refused = CheckHistory(m.Machine, in.OfNew, p.Traits)
+		refused = refusal(shortfalls(m.Machine, in.OfNew, p.Traits), m.Machine)
 	}
 	if refused != nil {
 		refused.About = slices.DeleteFunc(refused.About, func(m *v1alpha1.Machine) bool {

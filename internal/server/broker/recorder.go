@@ -81,7 +81,7 @@ func (o outcome) status(m *v1alpha1.Machine) v1alpha1.MachineStatus {
 		LastAttestationTime: last.LastAttestationTime, LastBoot: o.boot,
 	}
 	_, want.Conditions = kube.Conditions(m.Status.Conditions, m.Generation,
-		kube.Finding{Type: v1alpha1.Attested, OK: ok, Reason: o.reason, Message: o.message})
+		kube.Finding{Type: v1alpha1.Attested, OK: ok, Reason: o.reason, Message: o.message, Long: true})
 	if !ok && m.Pending() && m.Migrated() {
 		want.LastRequestTime = &metav1.Time{Time: o.at}
 	}

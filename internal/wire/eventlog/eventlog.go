@@ -2,6 +2,7 @@
 package eventlog
 
 import (
+	"bytes"
 	"crypto/sha256"
 	"encoding/binary"
 	"errors"
@@ -16,11 +17,16 @@ const (
 	// noAction is the type of an event that is logged and not extended.
 	noAction      = 3
 	specID        = "Spec ID Event03\x00"
+	startLocality = "StartupLocality\x00"
 	maxAlgorithms = 16
 )
 
 // Log has each register's events, unverified. It keeps no event's type: nothing authenticates one.
-type Log [kbs.PCRCount][]Event
+type Log struct {
+	PCRs [kbs.PCRCount][]Event
+	// Locality is where the TPM was started from. It is the last byte of PCR 0 before any event.
+	Locality byte
+}
 
 // Event is one measurement.
 type Event struct {
@@ -126,12 +132,15 @@ func (l *Log) readEvent(r *logReader, sizes map[tpm2.TPMAlgID]uint32) error {
 	case r.short:
 		return errors.New("is cut short")
 	case kind == noAction:
+		if locality, found := bytes.CutPrefix(event.Data, []byte(startLocality)); found && len(locality) == 1 {
+			l.Locality = locality[0]
+		}
 		return nil
 	case index >= kbs.PCRCount:
 		return fmt.Errorf("is for PCR %d, which does not exist", index)
 	case !hashed:
 		return errors.New("has no SHA-256 digest")
 	}
-	l[index] = append(l[index], event)
+	l.PCRs[index] = append(l.PCRs[index], event)
 	return nil
 }

@@ -29,7 +29,7 @@ func TestANodeIsHeldToWhatItHasProven(t *testing.T) {
 	n, m := s.installed(e2e.DebianLog())
 	boot := func(log fixture.Log) { s.Must(n.BootLogged(s.Context(), log)) }
 	boot(e2e.DebianLog().Insert(7, 6, fixture.Signer("enrolled")))
-	s.staysShut(n, "tec approve --signer sha256:"+fixture.Sum("enrolled").String())
+	s.staysShut(n, "the signer sha256:"+fixture.Sum("enrolled").String())
 	s.AwaitReason(m, v1alpha1.Attested, v1alpha1.ReasonSignerNotApproved)
 	s.Fails("tec explain "+m.Name, "SignerNotApproved")
 	s.Shell("tec approve --signer sha256:" + fixture.Sum("enrolled").String())
@@ -42,6 +42,15 @@ func TestANodeIsHeldToWhatItHasProven(t *testing.T) {
 	n.Env = append(n.Env, "TEC_BOOT_DIR="+s.File("boot"))
 	s.opens(n)
 
+	// Ubuntu's configuration reads its environment block twice, and then saves a variable in it.
+	block := func(variables string) string {
+		return ("# GRUB Environment Block\n" + variables + strings.Repeat("#", 1024))[:1024]
+	}
+	read := fixture.File("/grub2/grubenv", block("next_entry=\n"))
+	s.Must(os.WriteFile(s.File("boot/grub2/grubenv"), []byte(block("next_entry=\nrecordfail=1\n")), 0o600))
+	boot(e2e.DebianLog().Insert(9, 1, fixture.File("/grub2/grub.cfg", "blscfg"), read, read))
+	s.opens(n)
+
 	debian := fixture.Debian()
 	s.Shell("tec approve --trust-label " + e2e.Labelled(debian.Boot(debian.Kernel)))
 	boot(debian.Log(debian.Kernel, []byte("another initramfs")))
@@ -50,6 +59,33 @@ func TestANodeIsHeldToWhatItHasProven(t *testing.T) {
 	s.opens(n)
 	s.Must(n.Boot(s.Context(), e2e.DebianLog().Boot()))
 	s.staysShut(n, "now sends none")
+}
+
+func TestOneCommandAdmitsARefusedBoot(t *testing.T) {
+	s := newSite(t, "")
+	n, m := s.installed(e2e.DebianLog())
+	s.SetSpec(`"bootPolicy":{"kernelArguments":["site=*"]}`)
+	program := fixture.Sum("the firmware's own")
+	log := e2e.DebianLog().WithArguments("site=7 resume=/dev/sda3 rd.break").Insert(4, 0, fixture.Measured(4, program)).Insert(7, 6, fixture.Signer("a card's"))
+	s.Must(n.BootLogged(s.Context(), log))
+	all := []string{program.String(), "resume=/dev/sda3", "gives a shell", fixture.Sum("a card's").String()}
+	s.staysShut(n, "tec approve --boot "+m.Name)
+	s.AwaitReason(m, v1alpha1.Attested, v1alpha1.ReasonApplicationNotAllowed, all...)
+
+	s.Must(os.WriteFile(s.File("boot.log"), log.Bytes(), 0o600))
+	s.Shell("tec explain " + m.Name + " --suggest >suggested.yaml")
+	s.Contains(string(fixture.Must(os.ReadFile(s.File("suggested.yaml")))), all...)
+	s.Shell("tec explain --eventlog boot.log --policy suggested.yaml --image " + e2e.DebianImage())
+
+	s.Fails("echo n | tec approve --yes=false --boot "+m.Name, append(all, "nothing was changed")...)
+	s.Shell("tec approve --dry-run --boot " + m.Name)
+	s.staysShut(n, "resume=")
+	s.Shell("tec approve --yes --boot " + m.Name)
+	s.opens(n)
+	s.AwaitReason(s.Cluster, v1alpha1.Hardened, v1alpha1.ReasonProtectionsOff, "through rd.break (")
+	if got := e2e.Get(s.Env, s.Cluster).Spec.BootPolicy.KernelArguments; fmt.Sprint(got) != "[site=* resume=/dev/sda3 rd.break]" {
+		t.Error(got)
+	}
 }
 
 func TestTheSignersThatRealFirmwareNamesAreTheImages(t *testing.T) {

@@ -255,6 +255,19 @@ spec:
                             type: string
                         type: object
                     type: object
+                  extraGRUBFiles:
+                    description: |-
+                      Further files that GRUB may read, by SHA-256: a second initramfs, or a picture or large font. Any of them may be
+                      loaded as an initramfs, so each is trusted as much as an image.
+                    items:
+                      description: |-
+                        TypedDigest is a SHA-256 in hex as a person may type it: in either case, with or
+                        without "sha256:" or "0x" before it.
+                      pattern: ^\s*(sha256:|0x)?[0-9a-fA-F]{64}\s*$
+                      type: string
+                    maxItems: 1024
+                    type: array
+                    x-kubernetes-list-type: atomic
                   firmwareApplications:
                     description: |-
                       Programs that the firmware may run before the boot loaders, by their digests
