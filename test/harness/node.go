@@ -8,6 +8,9 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"syscall"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/tecoperator/tec-operator/internal/node/tpm"
 	"github.com/tecoperator/tec-operator/test/fixture"
@@ -81,6 +84,14 @@ func (n *Node) Boot(ctx context.Context, boot fixture.Boot) error {
 		}
 	}
 	return nil
+}
+
+// FreezeTPM has the TPM answer nothing, until the power is cut.
+func (n *Node) FreezeTPM() error {
+	if err := syscall.Kill(n.swtpm.PID(), syscall.SIGSTOP); err != nil {
+		return err
+	}
+	return unix.Waitid(unix.P_PID, n.swtpm.PID(), new(unix.Siginfo), unix.WSTOPPED, nil)
 }
 
 // PowerOff cuts the power.

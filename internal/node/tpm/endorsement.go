@@ -1,181 +1,196 @@
 package tpm
 
 import (
+	"bytes"
+	"cmp"
 	"crypto/sha256"
 	"crypto/x509"
-	"encoding/hex"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/google/go-tpm/tpm2"
+	"github.com/google/go-tpm/tpm2/transport"
 
+	"github.com/tecoperator/tec-operator/internal/wire/certs"
 	"github.com/tecoperator/tec-operator/internal/wire/pin"
 )
 
-// The indexes that may hold a maker's intermediate certificates, back to back.
 const (
-	firstChainIndex = tpm2.TPMHandle(0x01c00100)
-	chainIndexes    = 16
-	// nvChunk is within every TPM's buffer.
-	nvChunk = 512
+	// usualHandle is where software stores an endorsement key, of whatever kind.
+	usualHandle tpm2.TPMHandle = 0x81010001
+	// A key that a certificate names may be anywhere.
+	firstPersistent, lastPersistent tpm2.TPMHandle = 0x81000000, 0x81ffffff
+	// maxChain keeps a registration within the server's limit.
+	maxChain = 12 << 10
 )
 
-// ekSlot is one of the TCG EK Credential Profile's endorsement keys.
-type ekSlot struct {
-	certificate, persistent tpm2.TPMHandle
-	template                tpm2.TPMTPublic
+// preferred are tried first, so that a TPM keeps the fingerprint by which it is listed or banned.
+var preferred = []tpm2.TPMHandle{lowRSA, lowECC, 0x01c00016, 0x01c0001c}
+
+// EK is the endorsement key that vouches for this TPM.
+type EK struct {
+	// Certificate is nil if the TPM has none that can be used. Problem then says why not, if it has any.
+	Certificate *x509.Certificate
+	Problem     error
+
+	key *key
+	// stored is that certificate, or else the first that cannot be used, as the TPM has it.
+	stored []byte
 }
 
-// ekSlots is in order of preference.
-var ekSlots = []ekSlot{
-	{0x01c00002, ekHandle, tpm2.RSAEKTemplate},
-	{0x01c0000a, 0x8101000a, tpm2.ECCEKTemplate},
-	{0x01c00016, 0x81010016, highTemplate(tpm2.TPMAlgECC)},
-	{0x01c0001c, 0x8101001c, highTemplate(tpm2.TPMAlgRSA)},
-}
+// Fingerprint identifies the key as the cluster does.
+func (ek *EK) Fingerprint() string { return fmt.Sprintf("sha256:%x", sha256.Sum256(ek.key.der)) }
 
-// highTemplate is the profile's H-3, on P-384, or its H-6, RSA-3072.
-func highTemplate(kind tpm2.TPMAlgID) tpm2.TPMTPublic {
-	policy, _ := hex.DecodeString("b26e7d28d11a50bc53d882bcf5fd3a1a074148bb35d3b4e4cb1c0ad9bde419cacb47ba09699646150f9fc000f3f80e12")
-	symmetric := tpm2.TPMTSymDefObject{
-		Algorithm: tpm2.TPMAlgAES, KeyBits: tpm2.NewTPMUSymKeyBits(tpm2.TPMAlgAES, tpm2.TPMKeyBits(256)), Mode: tpm2.NewTPMUSymMode(tpm2.TPMAlgAES, tpm2.TPMAlgCFB),
-	}
-	template := tpm2.TPMTPublic{
-		Type: kind, NameAlg: tpm2.TPMAlgSHA384, ObjectAttributes: tpm2.RSAEKTemplate.ObjectAttributes, AuthPolicy: tpm2.TPM2BDigest{Buffer: policy},
-		Parameters: tpm2.NewTPMUPublicParms(tpm2.TPMAlgRSA, &tpm2.TPMSRSAParms{Symmetric: symmetric, KeyBits: 3072}),
-	}
-	if template.ObjectAttributes.UserWithAuth = true; kind == tpm2.TPMAlgECC {
-		template.Parameters = tpm2.NewTPMUPublicParms(kind, &tpm2.TPMSECCParms{Symmetric: symmetric, CurveID: tpm2.TPMECCNistP384})
-	}
-	return template
-}
-
-// endorsementKey is the key that vouches for this TPM.
-type endorsementKey struct {
-	tpm2.NamedHandle
-	public      *tpm2.TPMTPublic
-	certificate []byte
-}
-
-// withEK loads the first endorsement key that has a certificate, or else the RSA one.
-// It leaves nothing loaded, since without a resource manager nothing else would free it.
-func (t *TPM) withEK(use func(endorsementKey) error) (err error) {
-	slot, ek := ekSlots[0], endorsementKey{}
-	for _, candidate := range ekSlots {
-		if ek.certificate, err = t.readNV(candidate.certificate); err != nil {
-			return fmt.Errorf("reading the endorsement key's certificate: %w", err)
-		} else if len(ek.certificate) > 0 {
-			slot = candidate
-			break
-		}
-	}
-	if read, err := (tpm2.ReadPublic{ObjectHandle: slot.persistent}).Execute(t); err == nil {
-		if ek.public, err = read.OutPublic.Contents(); err == nil && (ek.public.Type == slot.template.Type || ek.certificate == nil) {
-			ek.NamedHandle = tpm2.NamedHandle{Handle: slot.persistent, Name: read.Name}
-			return use(ek)
-		}
-	}
-	created, err := tpm2.CreatePrimary{PrimaryHandle: tpm2.TPMRHEndorsement, InPublic: tpm2.New2B(slot.template)}.Execute(t)
+// EK finds the first certificate whose key the TPM has, or can make. With none, it gives a bare key. It stores nothing.
+func (t *TPM) EK() (*EK, error) {
+	stored, err := t.storedKeys(firstPersistent, lastPersistent)
 	if err != nil {
-		return fmt.Errorf("deriving the endorsement key: %w", err)
-	}
-	defer func() {
-		_, flushErr := tpm2.FlushContext{FlushHandle: created.ObjectHandle}.Execute(t)
-		err = errors.Join(err, flushErr)
-	}()
-	ek.NamedHandle = tpm2.NamedHandle{Handle: created.ObjectHandle, Name: created.Name}
-	if ek.public, err = created.OutPublic.Contents(); err != nil {
-		return err
-	}
-	return use(ek)
-}
-
-// readNV gives nil for an index that is not defined, or never written.
-func (t *TPM) readNV(index tpm2.TPMHandle) (content []byte, err error) {
-	read, err := tpm2.NVReadPublic{NVIndex: index}.Execute(t)
-	if errors.Is(err, tpm2.TPMRCHandle) {
-		return nil, nil
-	} else if err != nil {
 		return nil, err
 	}
-	public, err := read.NVPublic.Contents()
-	if err != nil || !public.Attributes.Written {
+	stored = slices.DeleteFunc(stored, func(k *key) bool { return !t.canActivate(k) })
+	high, err := t.handles(firstHigh, lastHigh)
+	if err != nil {
 		return nil, err
 	}
-	named := tpm2.NamedHandle{Handle: index, Name: read.NVName}
-	authority := tpm2.AuthHandle{Handle: tpm2.TPMRHOwner, Auth: tpm2.PasswordAuth(nil)}
-	if public.Attributes.AuthRead {
-		authority.Handle, authority.Name = index, read.NVName
-	}
-	for offset := 0; offset < int(public.DataSize); offset += nvChunk {
-		size := min(nvChunk, int(public.DataSize)-offset)
-		chunk, err := tpm2.NVRead{AuthHandle: authority, NVIndex: named, Size: uint16(size), Offset: uint16(offset)}.Execute(t) //nolint:gosec // below DataSize
-		if err != nil {
-			return nil, err
+	high = slices.DeleteFunc(high, func(index tpm2.TPMHandle) bool {
+		return index%2 == 1 || (index >= firstChain && index <= lastChain) || slices.Contains(preferred, index)
+	})
+	bare := &EK{}
+	for _, index := range slices.Concat(preferred, high) {
+		ek := t.certified(index, stored)
+		if t.silent != nil {
+			return nil, t.silent
+		} else if ek.key != nil {
+			return ek, nil
+		} else if bare.Problem == nil && ek.Problem != nil {
+			bare = ek
 		}
-		content = append(content, chunk.Data.Buffer...)
 	}
-	return content, nil
+	if i := slices.IndexFunc(stored, func(k *key) bool { return k.handle == usualHandle }); i >= 0 {
+		bare.key = stored[i]
+	} else if bare.key, err = t.derive(tpm2.TPMRHEndorsement, tpm2.RSAEKTemplate); err != nil {
+		return nil, fmt.Errorf("deriving the endorsement key: %w", err)
+	}
+	return bare, nil
 }
 
-// Endorsement describes the TPM and its attestation key.
+// canActivate reports whether the server can make a challenge for a stored key, and we can answer it.
+func (t *TPM) canActivate(k *key) bool {
+	hash, err := k.public.NameAlg.Hash()
+	if modulus, notRSA := k.public.Unique.RSA(); err != nil || hash.Size() < sha256.Size || (notRSA == nil && len(modulus.Buffer) < 256) {
+		return false
+	}
+	a, policyA := k.public.ObjectAttributes, tpm2.RSAEKTemplate.AuthPolicy.Buffer
+	return a.Restricted && a.Decrypt && a.FixedTPM &&
+		(a.UserWithAuth || (bytes.Equal(k.public.AuthPolicy.Buffer, policyA) && t.open(tpm2.TPMRHEndorsement) == nil))
+}
+
+// certified has no key unless that index has a certificate which can be used.
+func (t *TPM) certified(index tpm2.TPMHandle, stored []*key) *EK {
+	content, err := t.readNV(index)
+	if err != nil {
+		return &EK{Problem: err}
+	}
+	certificate, _, err := certs.Next(content)
+	if certificate == nil && err == nil {
+		return &EK{}
+	}
+	ek := &EK{stored: content}
+	if err == nil {
+		ek.key, err = t.keyOf(index, certificate, stored)
+	}
+	if err != nil {
+		ek.Problem = fmt.Errorf("the certificate at %#08x %w", index, err)
+	} else {
+		ek.Certificate = certificate
+	}
+	return ek
+}
+
+func (t *TPM) keyOf(index tpm2.TPMHandle, certificate *x509.Certificate, stored []*key) (*key, error) {
+	want, err := x509.MarshalPKIXPublicKey(certificate.PublicKey)
+	if err != nil {
+		return nil, errors.New("is for a kind of key that is not supported")
+	} else if i := slices.IndexFunc(stored, func(k *key) bool { return bytes.Equal(k.der, want) }); i >= 0 {
+		return stored[i], nil
+	}
+	var failed error
+	for _, template := range t.templates(index, certificate.PublicKey) {
+		k, err := t.derive(tpm2.TPMRHEndorsement, template)
+		if err == nil && bytes.Equal(k.der, want) && k.public.ObjectAttributes.Decrypt {
+			return k, nil
+		}
+		failed = cmp.Or(failed, err)
+	}
+	return nil, fmt.Errorf("is for a key that the TPM does not make: %w", cmp.Or(failed, errors.New("no template gives it")))
+}
+
+// Endorsement describes the TPM and its attestation key. It has a certificate that cannot be used
+// too, so that the server can say why.
 func (t *TPM) Endorsement() (*pin.Endorsement, error) {
-	ak, err := t.readAK()
+	ak, ek, err := t.bothKeys()
 	if err != nil {
 		return nil, err
 	}
-	e := &pin.Endorsement{AKPublic: ak.public}
-	for i := range tpm2.TPMHandle(chainIndexes) {
-		part, err := t.readNV(firstChainIndex + i)
-		if err != nil {
-			return nil, fmt.Errorf("reading the maker's intermediate certificates: %w", err)
-		} else if part == nil {
-			break
-		}
+	if ek.Problem != nil {
+		t.Say("%v", ek.Problem)
+	}
+	e := &pin.Endorsement{AKPublic: tpm2.Marshal(ak.public), EKPublic: tpm2.Marshal(ek.key.public), Certificate: ek.stored}
+	// A certificate may run on from one index into the next.
+	chain, err := t.handles(firstChain, lastChain)
+	for _, index := range chain {
+		part, _ := t.readNV(index) // the cluster may have what is missing
 		e.Intermediates = append(e.Intermediates, part...)
 	}
-	return e, t.withEK(func(ek endorsementKey) error {
-		e.EKPublic, e.Certificate = tpm2.Marshal(ek.public), ek.certificate
-		return nil
-	})
+	e.Intermediates = e.Intermediates[:min(len(e.Intermediates), maxChain)]
+	return e, cmp.Or(err, t.silent)
 }
 
-// EKFingerprint identifies the endorsement key as the cluster does.
-func (t *TPM) EKFingerprint() (fingerprint string, err error) {
-	err = t.withEK(func(ek endorsementKey) error {
-		key, err := tpm2.Pub(*ek.public)
-		if err != nil {
-			return err
-		}
-		der, err := x509.MarshalPKIXPublicKey(key)
-		fingerprint = fmt.Sprintf("sha256:%x", sha256.Sum256(der))
-		return err
-	})
-	return fingerprint, err
+func (t *TPM) bothKeys() (ak *key, ek *EK, err error) {
+	if ak, err = t.attestationKey(); err == nil {
+		ek, err = t.EK()
+	}
+	return ak, ek, err
+}
+
+// EKFingerprint is that of the key that EK gives.
+func (t *TPM) EKFingerprint() (string, error) {
+	ek, err := t.EK()
+	if err != nil {
+		return "", err
+	}
+	return ek.Fingerprint(), nil
 }
 
 // Activate recovers a challenge's secret, which takes both keys.
 func (t *TPM) Activate(challenge *pin.Challenge) (secret []byte, err error) {
-	ak, err := t.readAK()
+	ak, ek, err := t.bothKeys()
 	if err != nil {
 		return nil, err
 	}
-	err = t.withEK(func(ek endorsementKey) error {
-		auth := tpm2.Policy(tpm2.TPMAlgSHA256, 16, endorsementPolicy)
-		if ek.public.ObjectAttributes.UserWithAuth {
-			auth = tpm2.PasswordAuth(nil)
-		}
-		activated, err := tpm2.ActivateCredential{
-			ActivateHandle: tpm2.AuthHandle{Handle: akHandle, Name: ak.name, Auth: tpm2.PasswordAuth(nil)},
-			KeyHandle:      tpm2.AuthHandle{Handle: ek.Handle, Name: ek.Name, Auth: auth},
-			CredentialBlob: tpm2.TPM2BIDObject{Buffer: challenge.Credential},
-			Secret:         tpm2.TPM2BEncryptedSecret{Buffer: challenge.Secret},
-		}.Execute(t)
-		if err != nil {
-			return fmt.Errorf("the TPM cannot answer the challenge: %w", err)
-		}
-		secret = activated.CertInfo.Buffer
-		return nil
+	err = t.with(ak, func(signer tpm2.AuthHandle) error {
+		return t.with(ek.key, func(decrypter tpm2.AuthHandle) error {
+			if public := ek.key.public; !public.ObjectAttributes.UserWithAuth {
+				decrypter.Auth = tpm2.Policy(public.NameAlg, 16, endorsementPolicy)
+			}
+			activated, err := tpm2.ActivateCredential{
+				ActivateHandle: signer, KeyHandle: decrypter,
+				CredentialBlob: tpm2.TPM2BIDObject{Buffer: challenge.Credential},
+				Secret:         tpm2.TPM2BEncryptedSecret{Buffer: challenge.Secret},
+			}.Execute(t)
+			if err != nil {
+				return fmt.Errorf("the TPM cannot answer the challenge: %w", err)
+			}
+			secret = activated.CertInfo.Buffer
+			return nil
+		})
 	})
 	return secret, err
+}
+
+// endorsementPolicy satisfies the policy of the profile's low-range keys.
+func endorsementPolicy(t transport.TPM, session tpm2.TPMISHPolicy, nonce tpm2.TPM2BNonce) error {
+	_, err := tpm2.PolicySecret{AuthHandle: tpm2.TPMRHEndorsement, PolicySession: session, NonceTPM: nonce}.Execute(t)
+	return err
 }

@@ -1,11 +1,9 @@
-// Package tpm is a node's TPM, with its keys at the stock software's handles.
+// Package tpm is a node's TPM. Other software may have used it before, so the package assumes nothing
+// about what a handle holds, and stores nothing but its own attestation key.
 package tpm
 
 import (
-	"bytes"
-	"crypto/sha256"
 	"encoding/binary"
-	"encoding/hex"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -16,27 +14,37 @@ import (
 	"github.com/google/go-tpm/tpm2/transport"
 	"github.com/google/go-tpm/tpm2/transport/linuxtpm"
 	"github.com/google/go-tpm/tpm2/transport/linuxudstpm"
-
-	"github.com/tecoperator/tec-operator/internal/wire/kbs"
 )
 
 // DefaultDevice is the kernel's resource manager.
 const DefaultDevice = "/dev/tpmrm0"
 
+// ErrSilent is returned once the TPM has left a command unanswered.
+var ErrSilent = errors.New("the TPM has stopped answering")
+
 // TPM is an open TPM.
 type TPM struct {
-	conn transport.TPMCloser
 	// Device is true for a TPM device, and false for a swtpm socket.
 	Device bool
+	// Patience is how long a command may take. Making a key may take five times that, as Linux allows.
+	Patience time.Duration
+	// Say is told of a command that has taken a sixth of that, and of a certificate that cannot be used.
+	Say func(format string, args ...any)
+
+	conn transport.TPMCloser
+	// silent is set once a command is overdue. That command still has conn.
+	silent error
+	// derived has the primary keys that were made so far, by their templates.
+	derived map[string]*key
 }
 
 // Open opens a TPM device or a swtpm Unix socket.
 func Open(path string) (*TPM, error) {
 	info, err := os.Stat(path)
 	if err != nil {
-		return nil, fmt.Errorf("there is no TPM at %s; TEC_TPM names another device or a swtpm socket: %w", path, errors.Unwrap(err))
+		return nil, fmt.Errorf("there is no TPM at %s; TEC_TPM names another device or a swtpm socket, and a TPM 1.2 will not do: %w", path, errors.Unwrap(err))
 	}
-	t := &TPM{Device: info.Mode()&fs.ModeSocket == 0}
+	t := &TPM{Device: info.Mode()&fs.ModeSocket == 0, Patience: time.Minute, Say: func(string, ...any) {}, derived: map[string]*key{}}
 	if t.Device {
 		t.conn, err = linuxtpm.Open(path)
 	} else {
@@ -48,18 +56,31 @@ func Open(path string) (*TPM, error) {
 	return t, nil
 }
 
-// Close closes it.
-func (t *TPM) Close() error { return t.conn.Close() }
+// Close closes it, unless that would wait for an overdue command.
+func (t *TPM) Close() error {
+	if t.silent != nil {
+		return t.silent
+	}
+	return t.conn.Close()
+}
+
+// code is a command's, or a response's.
+func code(message []byte) uint32 {
+	if len(message) < 10 {
+		return 0
+	}
+	return binary.BigEndian.Uint32(message[6:])
+}
 
 // Send sends a command, again if the TPM asks for that.
 func (t *TPM) Send(command []byte) ([]byte, error) {
 	for delay := 10 * time.Millisecond; ; delay *= 2 {
-		response, err := t.conn.Send(command)
-		if err != nil || len(response) < 10 || delay > 3*time.Second {
+		response, err := t.sendOnce(command)
+		if err != nil || delay > 3*time.Second {
 			return response, err
 		}
-		switch tpm2.TPMRC(binary.BigEndian.Uint32(response[6:])) {
-		case tpm2.TPMRCRetry, tpm2.TPMRCYielded, tpm2.TPMRCTesting:
+		switch tpm2.TPMRC(code(response)) {
+		case tpm2.TPMRCRetry, tpm2.TPMRCYielded, tpm2.TPMRCTesting, tpm2.TPMRCNVRate:
 			time.Sleep(delay)
 		default:
 			return response, nil
@@ -67,73 +88,31 @@ func (t *TPM) Send(command []byte) ([]byte, error) {
 	}
 }
 
-// Extend extends a register of the SHA-256 bank.
-func (t *TPM) Extend(index uint32, digest [sha256.Size]byte) error {
-	_, err := tpm2.PCRExtend{
-		PCRHandle: tpm2.AuthHandle{Handle: tpm2.TPMHandle(index), Auth: tpm2.PasswordAuth(nil)},
-		Digests:   tpm2.TPMLDigestValues{Digests: []tpm2.TPMTHA{{HashAlg: tpm2.TPMAlgSHA256, Digest: digest[:]}}},
-	}.Execute(t)
-	if err != nil {
-		return fmt.Errorf("extending PCR %d: %w", index, err)
+// sendOnce waits apart from the call, since nothing interrupts a write to a TPM device.
+func (t *TPM) sendOnce(command []byte) ([]byte, error) {
+	if t.silent != nil {
+		return nil, t.silent
 	}
-	return nil
-}
-
-func selection(bitmap []byte) tpm2.TPMLPCRSelection {
-	return tpm2.TPMLPCRSelection{PCRSelections: []tpm2.TPMSPCRSelection{{Hash: tpm2.TPMAlgSHA256, PCRSelect: bitmap}}}
-}
-
-// Quote signs PCR 0 to 23 and the given data with the attestation key.
-func (t *TPM) Quote(data []byte) (kbs.TPMEvidence, error) {
-	ak, err := t.readAK()
-	if err != nil {
-		return kbs.TPMEvidence{}, err
+	limit := t.Patience
+	if tpm2.TPMCC(code(command)) == tpm2.TPMCCCreatePrimary {
+		limit *= 5
 	}
-	// The values are read after the quote, and IMA may extend a register in between.
-	for range 5 {
-		quote, err := tpm2.Quote{
-			SignHandle:     tpm2.AuthHandle{Handle: akHandle, Name: ak.name, Auth: tpm2.PasswordAuth(nil)},
-			QualifyingData: tpm2.TPM2BData{Buffer: data},
-			InScheme:       tpm2.TPMTSigScheme{Scheme: tpm2.TPMAlgNull},
-			PCRSelect:      selection([]byte{0xff, 0xff, 0xff}),
-		}.Execute(t)
-		if err != nil {
-			return kbs.TPMEvidence{}, fmt.Errorf("the TPM cannot make a quote: %w", err)
-		}
-		values, digest, err := t.readPCRs()
-		if err != nil {
-			return kbs.TPMEvidence{}, err
-		}
-		if message := quote.Quoted.Bytes(); bytes.HasSuffix(message, digest) {
-			return kbs.TPMEvidence{
-				AKPublic: ak.der,
-				Quote:    kbs.TPMQuote{Message: message, Signature: tpm2.Marshal(quote.Signature), PCRs: values},
-			}, nil
+	var response []byte
+	done := make(chan error, 1)
+	go func() {
+		var err error
+		response, err = t.conn.Send(command)
+		done <- err
+	}()
+	for slow, overdue := time.After(t.Patience/6), time.After(limit); ; {
+		select {
+		case err := <-done:
+			return response, err
+		case <-slow:
+			t.Say("the TPM has not answered yet; waiting up to %v", limit)
+		case <-overdue:
+			t.silent = fmt.Errorf("%w: command %#x has had no answer for %v; power the machine off and on", ErrSilent, code(command), limit)
+			return nil, t.silent
 		}
 	}
-	return kbs.TPMEvidence{}, errors.New("the TPM's registers keep changing between a quote and their reading")
-}
-
-// readPCRs returns the values in hex, and the digest that a quote of them ends with.
-func (t *TPM) readPCRs() (values []string, digest []byte, err error) {
-	all := sha256.New()
-	for len(values) < kbs.PCRCount {
-		// A TPM answers with as many as it likes, lowest first.
-		bitmap := make([]byte, kbs.PCRCount/8)
-		for i := len(values); i < kbs.PCRCount; i++ {
-			bitmap[i/8] |= 1 << (i % 8)
-		}
-		read, err := tpm2.PCRRead{PCRSelectionIn: selection(bitmap)}.Execute(t)
-		if err != nil {
-			return nil, nil, fmt.Errorf("reading the TPM's registers: %w", err)
-		}
-		if len(read.PCRValues.Digests) == 0 {
-			return nil, nil, errors.New("the TPM has no active SHA-256 bank; turn it on in the firmware's settings")
-		}
-		for _, value := range read.PCRValues.Digests {
-			values = append(values, hex.EncodeToString(value.Buffer))
-			all.Write(value.Buffer)
-		}
-	}
-	return values, all.Sum(nil), nil
 }
