@@ -107,7 +107,7 @@ type Endorsement struct {
 	// +optional
 	Failure Reason `json:"failure,omitempty"`
 
-	// The same in words.
+	// The same in words; or, with a proof, why a certificate could not be used.
 	// +optional
 	Detail string `json:"detail,omitempty"`
 }

@@ -21,6 +21,8 @@ const (
 
 // Enrollment says which nodes may join. A key that is already bound stays bound
 // when the mode changes.
+//
+// +kubebuilder:validation:XValidation:rule="!has(self.google) || (has(self.mode) && self.mode in ['Endorsed', 'Manual'])",message="google admits nodes only in the mode Endorsed"
 type Enrollment struct {
 	// Token, the default, needs a join token from "tec ignition". FirstUse, the default with the profile Stock,
 	// admits anyone. Endorsed needs tec-agent. In Manual, every key waits for "tec approve --key".
@@ -33,6 +35,10 @@ type Enrollment struct {
 	// +listType=atomic
 	// +kubebuilder:validation:MaxItems=256
 	EndorsementCAs []string `json:"endorsementCAs,omitempty"`
+
+	// Admits the VMs of your projects on Google Compute Engine, with no join token. It needs the mode Endorsed.
+	// +optional
+	Google GoogleEnrollment `json:"google,omitzero"`
 
 	// Endorsement keys that are trusted with or without a certificate, by the
 	// fingerprint that "tec-agent ek" prints.
@@ -64,6 +70,28 @@ type Enrollment struct {
 	// +kubebuilder:validation:Minimum=1
 	MaxMachines int32 `json:"maxMachines,omitempty"`
 }
+
+// GoogleEnrollment admits a VM by the project that its vTPM's certificate names.
+type GoogleEnrollment struct {
+	// The projects, each by its id or its number. Whoever can start a VM in one can enrol it.
+	// +required
+	// +listType=atomic
+	// +kubebuilder:validation:MinItems=1
+	// +kubebuilder:validation:MaxItems=1000
+	// +kubebuilder:validation:items:Pattern=`^[a-z0-9][-a-z0-9.:]{0,127}$`
+	Projects []string `json:"projects"`
+
+	// Google's authorities for vTPMs, as PEM, one or more in each entry. Every certificate here is
+	// trusted as a root. They admit no VM of another project, even with a join token.
+	// +required
+	// +listType=atomic
+	// +kubebuilder:validation:MinItems=1
+	// +kubebuilder:validation:MaxItems=256
+	EndorsementCAs []string `json:"endorsementCAs"`
+}
+
+// ReasonProjectNotListed is why the key of a Google VM from some other project waits.
+const ReasonProjectNotListed Reason = "ProjectNotListed"
 
 // DefaultMaxMachines leaves room for a full cluster, and for the Machines that its retries leave behind.
 const DefaultMaxMachines = 20000

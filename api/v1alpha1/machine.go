@@ -20,6 +20,7 @@ import (
 // +kubebuilder:printcolumn:name="Reason",type=string,JSONPath=`.status.conditions[?(@.type=="Attested")].reason`
 // +kubebuilder:printcolumn:name="Image",type=string,JSONPath=`.status.image`
 // +kubebuilder:printcolumn:name="Last attested",type=date,JSONPath=`.status.lastAttestationTime`
+// +kubebuilder:printcolumn:name="Instance",type=string,JSONPath=`.status.binding.instance.name`,priority=1
 // +kubebuilder:printcolumn:name="Message",type=string,JSONPath=`.status.conditions[?(@.type=="Attested")].message`,priority=1
 // +kubebuilder:printcolumn:name="Age",type=date,JSONPath=`.metadata.creationTimestamp`
 type Machine struct {
@@ -291,8 +292,30 @@ type Binding struct {
 	// +optional
 	EK Fingerprint `json:"ek,omitempty"`
 
+	// The VM that has that TPM, if one of enrollment.google.endorsementCAs says so.
+	// +optional
+	Instance Instance `json:"instance,omitzero"`
+
 	// When it was bound.
 	Time metav1.Time `json:"time"`
+}
+
+// Instance is a VM on Google Compute Engine, as its vTPM's certificate names it.
+type Instance struct {
+	// Its project's id.
+	Project string `json:"project"`
+
+	// That project's number.
+	ProjectNumber string `json:"projectNumber"`
+
+	// Its zone.
+	Zone string `json:"zone"`
+
+	// Its name when the certificate was issued.
+	Name string `json:"name"`
+
+	// Its numeric id.
+	ID string `json:"id"`
 }
 
 // Pending reports whether the Machine has the registration server's label,

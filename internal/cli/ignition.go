@@ -1,11 +1,13 @@
 package cli
 
 import (
+	"errors"
 	"fmt"
 	"time"
 
 	"github.com/spf13/cobra"
 
+	"github.com/tecoperator/tec-operator/api/v1alpha1"
 	"github.com/tecoperator/tec-operator/internal/fleet"
 	"github.com/tecoperator/tec-operator/internal/kube"
 	"github.com/tecoperator/tec-operator/internal/policy/release"
@@ -23,7 +25,8 @@ func ignitionCommand() *cobra.Command {
 		Long: "Print an Ignition config that merges the registration server's answer, with the\n" +
 			"CA to trust for it. Give it to a node as it is, or merge it into your own.\n" +
 			"\"tec-agent enrol\" reads the same file.\n\n" +
-			"In the modes Token and Endorsed it holds a new join token, so keep it secret.",
+			"In the modes Token and Endorsed it holds a new join token, so keep it secret.\n" +
+			"Listed TPMs and Google's VMs need none: --no-token gives a config that never expires.",
 		Example: "  tec ignition > enrol.ign\n  tec ignition --lifetime 1h --uses 1 > one-node.ign\n  tec ignition --volume root=/dev/md/md-root,xfs --volume data=/dev/sdc\n" +
 			"  tec ignition --address enrol.example.com:443",
 		Args: cobra.NoArgs,
@@ -33,6 +36,9 @@ func ignitionCommand() *cobra.Command {
 	cmd.Flags().StringVar(&caFile, "ca", "", "reach it over TLS, trusting the certificates in this PEM `file` (default: its Secret's ca.crt)")
 	lifetime := cmd.Flags().Duration("lifetime", tokens.DefaultLifetime, "how long the join token is valid")
 	uses := cmd.Flags().Int("uses", 0, "how many nodes it admits (default: any number)")
+	noToken := cmd.Flags().Bool("no-token", false, "make no join token, for nodes that the mode Endorsed admits without one")
+	cmd.MarkFlagsMutuallyExclusive("no-token", "lifetime")
+	cmd.MarkFlagsMutuallyExclusive("no-token", "uses")
 	typed := cmd.Flags().StringArray("volume", nil, "encrypt this `NAME=DEVICE[,FORMAT]`, where FORMAT is ext4, xfs, btrfs or none; repeat it for more (default "+pin.DefaultVolume.String()+")")
 	var volumes []pin.Volume
 	cmd.PreRunE = func(*cobra.Command, []string) (err error) {
@@ -57,7 +63,9 @@ func ignitionCommand() *cobra.Command {
 		} else {
 			note(cmd, "if Ignition reads this, it wipes %s and makes %s there, whatever your own config says; --volume chooses otherwise", pin.DefaultVolume.Device, pin.DefaultVolume.Format)
 		}
-		if mode := cluster.Spec.EnrollmentMode(); mode.TakesTokens() {
+		if mode := cluster.Spec.EnrollmentMode(); *noToken && mode == v1alpha1.EnrollToken {
+			return errors.New("the enrolment mode Token admits no node without a join token; --no-token is for the mode Endorsed")
+		} else if mode.TakesTokens() && !*noToken {
 			expires := time.Now().Add(*lifetime).UTC().Round(time.Second)
 			id, token, err := tokens.Create(cmd.Context(), c, cluster, expires, *uses)
 			if err != nil {

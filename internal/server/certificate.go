@@ -13,6 +13,7 @@ import (
 	"github.com/tecoperator/tec-operator/internal/kube"
 	"github.com/tecoperator/tec-operator/internal/server/httpd"
 	"github.com/tecoperator/tec-operator/internal/text"
+	"github.com/tecoperator/tec-operator/internal/wire/certs"
 )
 
 const (
@@ -58,6 +59,10 @@ func Reloading(log *slog.Logger, read func(context.Context) (cert, key []byte, e
 		pair, err := tls.X509KeyPair(text.Pasted(cert), text.Pasted(key))
 		if err != nil {
 			return nil, err
+		}
+		// What is left may still serve, and no node should be stranded for the rest.
+		if _, err := certs.ReadPEM(cert); err != nil {
+			log.Warn("serving a part of the TLS chain", "error", "tls.crt "+err.Error())
 		}
 		return &pair, nil
 	}

@@ -5,7 +5,6 @@ import (
 	"cmp"
 	"context"
 	"crypto/tls"
-	"crypto/x509"
 	"encoding/base64"
 	"encoding/json"
 	"errors"
@@ -18,7 +17,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/tecoperator/tec-operator/internal/text"
+	"github.com/tecoperator/tec-operator/internal/wire/certs"
 	"github.com/tecoperator/tec-operator/internal/wire/kbs"
 )
 
@@ -62,10 +61,11 @@ func Dial(ctx context.Context, to Endpoint, key AdminKey) (*Conn, error) {
 	}
 	transport := &http.Transport{TLSClientConfig: &tls.Config{MinVersion: tls.VersionTLS12, ServerName: to.ServerName}}
 	if to.CA != "" {
-		transport.TLSClientConfig.RootCAs = x509.NewCertPool()
-		if !transport.TLSClientConfig.RootCAs.AppendCertsFromPEM(text.Pasted([]byte(to.CA))) {
-			return nil, errors.New("its CA holds no PEM certificate")
+		roots, err := certs.ReadPEM([]byte(to.CA))
+		if err != nil {
+			return nil, fmt.Errorf("its CA %w", err)
 		}
+		transport.TLSClientConfig.RootCAs = roots.Pool()
 	}
 	port := cmp.Or(u.Port(), map[string]string{"http": "80", "https": "443"}[u.Scheme])
 	ctx, cancel := context.WithTimeout(ctx, connectTimeout)

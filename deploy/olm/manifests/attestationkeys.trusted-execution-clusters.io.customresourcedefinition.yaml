@@ -91,7 +91,8 @@ spec:
                     type: array
                     x-kubernetes-list-type: atomic
                   detail:
-                    description: The same in words.
+                    description: The same in words; or, with a proof, why a certificate
+                      could not be used.
                     type: string
                   ek:
                     description: The endorsement key that the node presented.

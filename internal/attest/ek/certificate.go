@@ -15,82 +15,68 @@ import (
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
 	"github.com/tecoperator/tec-operator/internal/text"
-	"github.com/tecoperator/tec-operator/internal/wire/pin"
+	"github.com/tecoperator/tec-operator/internal/wire/certs"
 )
 
-// Limits on what a node may send.
-const (
-	maxCertificate   = 4096
-	maxIntermediates = 8
-)
+// maxIntermediates is the limit on what a node may send.
+const maxIntermediates = 8
 
 var (
-	oidSubjectAltName = asn1.ObjectIdentifier{2, 5, 29, 17}
-	oidManufacturer   = asn1.ObjectIdentifier{2, 23, 133, 2, 1}
-	oidEKCertificate  = asn1.ObjectIdentifier{2, 23, 133, 8, 1}
+	oidSubjectAltName      = asn1.ObjectIdentifier{2, 5, 29, 17}
+	oidDirectoryAttributes = asn1.ObjectIdentifier{2, 5, 29, 9}
+	oidManufacturer        = asn1.ObjectIdentifier{2, 23, 133, 2, 1}
+	oidEKCertificate       = asn1.ObjectIdentifier{2, 23, 133, 8, 1}
 )
 
-// parseChain reads the endorsement key's certificate, which may be missing, and the
-// intermediates, as they lie in a TPM's memory. It gives each as DER, the leaf first.
-func parseChain(leaf, intermediates []byte, ek v1alpha1.Fingerprint) (chain [][]byte, err error) {
-	if isPadding(leaf) {
-		return nil, nil
-	}
-	certificate, _, err := nextCertificate(leaf)
+// parseChain reads the endorsement key's certificate, which may be missing, and the intermediates, as they lie
+// in a TPM's memory. It gives each as DER, the leaf first. With an error it gives those before the fault.
+func parseChain(leaf, intermediates []byte, ek v1alpha1.Fingerprint) (chain [][]byte, _ error) {
+	certificate, _, err := certs.Next(leaf)
 	if err != nil {
 		return nil, fmt.Errorf("the endorsement key's certificate %w", err)
-	} else if fingerprint(certificate.PublicKey) != ek {
-		return nil, errors.New("the certificate is for another key than ek_public")
+	} else if certificate != nil && fingerprint(certificate.PublicKey) != ek {
+		return nil, errors.New("the certificate is for another key than any that the TPM makes")
 	}
-	for chain = [][]byte{certificate.Raw}; !isPadding(intermediates); chain = append(chain, certificate.Raw) {
-		if len(chain) > maxIntermediates {
-			return nil, fmt.Errorf("there are more than the limit of %d intermediate certificates", maxIntermediates)
+	for n := 1; certificate != nil; n++ {
+		if !slices.ContainsFunc(chain, func(der []byte) bool { return bytes.Equal(der, certificate.Raw) }) {
+			if len(chain) > maxIntermediates {
+				return chain, fmt.Errorf("there are more than the limit of %d intermediate certificates", maxIntermediates)
+			}
+			chain = append(chain, certificate.Raw)
 		}
-		if certificate, intermediates, err = nextCertificate(intermediates); err != nil {
-			return nil, fmt.Errorf("intermediate certificate %d %w", len(chain), err)
+		if certificate, intermediates, err = certs.Next(intermediates); err != nil {
+			return chain, fmt.Errorf("intermediate certificate %d %w", n, err)
 		}
 	}
 	return chain, nil
 }
 
-func isPadding(b []byte) bool {
-	return !slices.ContainsFunc(b, func(c byte) bool { return c != 0 && c != 0xff })
-}
-
-// nextCertificate takes one off the front. Makers pad theirs to the size of its slot,
-// and some put TPM 1.2's TCG_PCCLIENT_STORED_CERT header before it.
-func nextCertificate(stored []byte) (_ *x509.Certificate, rest []byte, err error) {
-	if len(stored) > 5 && bytes.HasPrefix(stored, []byte{0x10, 0x01}) {
-		stored = bytes.TrimPrefix(stored[5:], []byte{0x10, 0x02})
+// Authorities reads a list of PEM bundles. With an error, which names the first fault, it gives the sound certificates.
+func Authorities(bundles []string) (all certs.Bundle, fault error) {
+	for i, bundle := range bundles {
+		sound, err := certs.ReadPEM([]byte(bundle))
+		if all = append(all, sound...); err != nil && fault == nil {
+			fault = fmt.Errorf("entry %d %w", i+1, err)
+		}
 	}
-	var raw asn1.RawValue
-	if rest, err = asn1.Unmarshal(stored, &raw); err != nil {
-		return nil, nil, fmt.Errorf("is truncated, or is not DER: it has %d bytes", len(stored))
-	} else if len(raw.FullBytes) > maxCertificate {
-		return nil, nil, fmt.Errorf("exceeds the limit of %d bytes", maxCertificate)
-	}
-	certificate, err := x509.ParseCertificate(raw.FullBytes)
-	if err != nil {
-		return nil, nil, fmt.Errorf("does not parse: %w", err)
-	}
-	return certificate, rest, nil
+	return all, fault
 }
 
 // VerifyChain checks a chain, which must not be empty, up to one of the authorities in the PEM
 // bundles. It fetches nothing, and checks no revocation list.
 func VerifyChain(chain [][]byte, authorities []string, now time.Time) error {
-	roots, intermediates := x509.NewCertPool(), x509.NewCertPool() // never nil, which would mean the system's
-	for _, bundle := range authorities {
-		roots.AppendCertsFromPEM(pin.Certificates([]byte(bundle)))
+	roots, damaged := Authorities(authorities)
+	for _, root := range roots {
+		describesTPM(root)
 	}
+	intermediates := x509.NewCertPool()
 	var leaf *x509.Certificate
 	for _, der := range slices.Backward(chain) {
-		certificate, err := x509.ParseCertificate(der)
+		certificate, err := certs.Parse(der)
 		if err != nil {
 			return err
 		}
-		// It names the TPM in a critical extension of a kind that Go does not read.
-		certificate.UnhandledCriticalExtensions = slices.DeleteFunc(certificate.UnhandledCriticalExtensions, oidSubjectAltName.Equal)
+		describesTPM(certificate)
 		if leaf != nil {
 			intermediates.AddCert(leaf)
 		}
@@ -101,21 +87,33 @@ func VerifyChain(chain [][]byte, authorities []string, now time.Time) error {
 	if leaf.IsCA || forOtherUse {
 		return errors.New("it is not an endorsement key's certificate")
 	}
-	if _, err := leaf.Verify(x509.VerifyOptions{Roots: roots, Intermediates: intermediates, CurrentTime: now, KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageAny}}); err != nil {
+	_, err := leaf.Verify(x509.VerifyOptions{Roots: roots.Pool(), Intermediates: intermediates, CurrentTime: now, KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageAny}})
+	if err != nil && damaged != nil {
+		err = fmt.Errorf("%w; and %w", err, damaged)
+	}
+	if err != nil {
 		return fmt.Errorf("its issuer is %.200q: %w", leaf.Issuer.String(), err)
 	}
 	return nil
 }
 
+// describesTPM passes the two extensions that describe a TPM, and restrict nothing. Go reads neither, and they may be critical.
+func describesTPM(c *x509.Certificate) {
+	c.UnhandledCriticalExtensions = slices.DeleteFunc(c.UnhandledCriticalExtensions, func(id asn1.ObjectIdentifier) bool {
+		return id.Equal(oidSubjectAltName) || id.Equal(oidDirectoryAttributes)
+	})
+}
+
 // makers spells out the TCG's vendor ids.
 var makers = map[string]string{
 	"AMD": "AMD", "ATML": "Atmel", "BRCM": "Broadcom", "GOOG": "Google", "IBM": "IBM", "IFX": "Infineon", "INTC": "Intel", "MSFT": "Microsoft",
+	"CSCO": "Cisco", "HISI": "Huawei", "HPE": "HPE", "LEN": "Lenovo", "SMSN": "Samsung", "WEC": "Winbond",
 	"NSG": "NSING", "NTC": "Nuvoton", "NTZ": "Nationz", "QCOM": "Qualcomm", "STM": "STMicroelectronics", "VMW": "VMware", "\x10\x14": "IBM",
 }
 
 // Certified reports whether e is a proof whose certificate leads to one of the administrator's authorities.
 func Certified(spec v1alpha1.Enrollment, e *v1alpha1.Endorsement, now time.Time) bool {
-	return e.ProvenEK() != "" && len(e.Certificates) > 0 && VerifyChain(e.Certificates, spec.EndorsementCAs, now) == nil
+	return e.ProvenEK() != "" && len(e.Certificates) > 0 && VerifyChain(e.Certificates, slices.Concat(spec.EndorsementCAs, spec.Google.EndorsementCAs), now) == nil
 }
 
 // Manufacturer is the TPM's maker as its certificate names it. It is "" unless that
@@ -124,7 +122,7 @@ func Manufacturer(spec v1alpha1.Enrollment, e *v1alpha1.Endorsement, now time.Ti
 	if !Certified(spec, e, now) {
 		return ""
 	}
-	certificate, err := x509.ParseCertificate(e.Certificates[0])
+	certificate, err := certs.Parse(e.Certificates[0])
 	if err != nil {
 		return ""
 	}

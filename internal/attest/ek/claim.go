@@ -18,6 +18,7 @@ import (
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
 	"github.com/tecoperator/tec-operator/internal/attest/boot"
 	"github.com/tecoperator/tec-operator/internal/attest/evidence"
+	"github.com/tecoperator/tec-operator/internal/text"
 	"github.com/tecoperator/tec-operator/internal/wire/pin"
 )
 
@@ -57,8 +58,9 @@ func Parse(e *pin.Endorsement, ak evidence.AK) (*Claim, error) {
 		return nil, fmt.Errorf("ak_public: %w", err)
 	}
 	c.akName = name.Buffer
+	// A maker's mistake cannot be mended on the node, and a TPM may be trusted without a certificate.
 	if c.Record.Certificates, err = parseChain(e.Certificate, e.Intermediates, c.Record.EK); err != nil {
-		return nil, err
+		c.Record.Detail = text.Line(err.Error(), 300)
 	}
 	return c, nil
 }

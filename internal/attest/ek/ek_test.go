@@ -1,8 +1,11 @@
 package ek_test
 
 import (
+	"bytes"
 	"crypto/ecdsa"
 	"crypto/x509"
+	"crypto/x509/pkix"
+	"encoding/pem"
 	"errors"
 	"slices"
 	"strings"
@@ -36,15 +39,10 @@ func claim() *pin.Endorsement {
 
 func TestBadClaimsNameTheCause(t *testing.T) {
 	for cause, change := range map[string]func(*pin.Endorsement){
-		"ek_public: it is not a whole":  func(e *pin.Endorsement) { e.EKPublic = e.EKPublic[:40] },
-		"ak_public: it is not a whole":  func(e *pin.Endorsement) { e.AKPublic = append(e.AKPublic, 0) },
-		"SHA-256 or stronger":           func(e *pin.Endorsement) { e.AKPublic[3] = 4 },
-		"another key than attestation":  func(e *pin.Endorsement) { e.AKPublic[len(e.AKPublic)-1] ^= 2 },
-		"another key than ek_public":    func(e *pin.Endorsement) { e.EKPublic[len(e.EKPublic)-1] ^= 2 },
-		"certificate is truncated":      func(e *pin.Endorsement) { e.Certificate = e.Certificate[:300] },
-		"certificate 2 is truncated":    func(e *pin.Endorsement) { e.Intermediates = append(slices.Clone(e.Intermediates), 0x30, 9) },
-		"limit of 8 intermediate":       func(e *pin.Endorsement) { e.Intermediates = slices.Repeat(e.Intermediates, 9) },
-		"certificate does not parse: x": func(e *pin.Endorsement) { e.Certificate = []byte{0x30, 0} },
+		"ek_public: it is not a whole": func(e *pin.Endorsement) { e.EKPublic = e.EKPublic[:40] },
+		"ak_public: it is not a whole": func(e *pin.Endorsement) { e.AKPublic = append(e.AKPublic, 0) },
+		"SHA-256 or stronger":          func(e *pin.Endorsement) { e.AKPublic[3] = 4 },
+		"another key than attestation": func(e *pin.Endorsement) { e.AKPublic[len(e.AKPublic)-1] ^= 2 },
 	} {
 		e := claim()
 		change(e)
@@ -54,10 +52,61 @@ func TestBadClaimsNameTheCause(t *testing.T) {
 	}
 }
 
+func TestACertificateThatCannotBeUsedCountsAsAbsent(t *testing.T) {
+	for cause, c := range map[string]struct {
+		kept   int
+		change func(*pin.Endorsement)
+	}{
+		"for another key":               {0, func(e *pin.Endorsement) { e.EKPublic[len(e.EKPublic)-1] ^= 2 }},
+		"certificate is truncated":      {0, func(e *pin.Endorsement) { e.Certificate = e.Certificate[:300] }},
+		"certificate does not parse: x": {0, func(e *pin.Endorsement) { e.Certificate = []byte{0x30, 0} }},
+		"certificate 2 is truncated":    {2, func(e *pin.Endorsement) { e.Intermediates = append(slices.Clone(e.Intermediates), 0x30, 9) }},
+		"":                              {2, func(e *pin.Endorsement) { e.Intermediates = slices.Repeat(e.Intermediates, 9) }},
+		"limit of 8 intermediate": {9, func(e *pin.Endorsement) {
+			for range 8 {
+				e.Intermediates = slices.Concat(e.Intermediates, fixture.NewMaker("more", root).Certificate.Raw)
+			}
+		}},
+	} {
+		e := claim()
+		c.change(e)
+		if r := fixture.Must(ek.Parse(e, ak)).Record; len(r.Certificates) != c.kept || !strings.Contains(r.Detail, cause) || (cause == "") != (r.Detail == "") {
+			t.Errorf("want %q, got %d certificates and %q", cause, len(r.Certificates), r.Detail)
+		}
+	}
+}
+
+func TestAChainVerifiesWhateverItsSerialNumbers(t *testing.T) {
+	for _, serial := range [][]byte{{0, 2, 3, 4}, {0x80, 1}, {0xff, 0xff, 1}, {0}} {
+		chain := [][]byte{maker.WithSerial(claim().Certificate, serial...), root.WithSerial(maker.Certificate.Raw, serial...)}
+		trusted := []string{string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: root.WithSerial(root.Certificate.Raw, serial...)}))}
+		if err := ek.VerifyChain(chain, trusted, time.Now()); err != nil {
+			t.Errorf("%x: %v", serial, err)
+		}
+		// The signature still covers the number.
+		chain[0][bytes.Index(chain[0][13:], serial)+13+len(serial)-1] ^= 1
+		if ek.VerifyChain(chain, trusted, time.Now()) == nil {
+			t.Errorf("%x: a changed certificate verifies", serial)
+		}
+	}
+}
+
+func TestADamagedAuthorityIsNamedAndTheOthersStillCount(t *testing.T) {
+	chain, cut := [][]byte{claim().Certificate}, maker.PEM()[:200]+"\n"
+	if err := ek.VerifyChain(chain, []string{cut + maker.PEM()}, time.Now()); err != nil {
+		t.Error(err)
+	}
+	if err := ek.VerifyChain(chain, []string{root.PEM(), cut}, time.Now()); err == nil || !strings.Contains(err.Error(), "entry 2 has a damaged certificate at line 1") {
+		t.Error(err)
+	}
+}
+
 func TestOnlyAnEndorsementKeysCertificateUnderAGivenCAIsTrusted(t *testing.T) {
 	trusting := v1alpha1.Enrollment{EndorsementCAs: []string{"\ufeff" + strings.ReplaceAll(root.PEM(), "\n", " \r\n")}}
 	for cause, change := range map[string]func(*x509.Certificate){
-		"":        func(*x509.Certificate) {},
+		"": func(c *x509.Certificate) {
+			c.ExtraExtensions = append(c.ExtraExtensions, pkix.Extension{Id: []int{2, 5, 29, 9}, Critical: true, Value: []byte{0x30, 0}})
+		},
 		"expired": func(c *x509.Certificate) { c.NotAfter = time.Now().Add(-time.Hour) },
 		"not an endorsement key's": func(c *x509.Certificate) {
 			c.UnknownExtKeyUsage, c.ExtKeyUsage = nil, []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth}
@@ -111,6 +160,20 @@ func FuzzParse(f *testing.F) {
 		c.Record.Proven = true
 		if ek.Manufacturer(nobody, &c.Record, time.Now()) != "" || ek.Certified(nobody, &c.Record, time.Now()) {
 			t.Fatal("a TPM is trusted with no CA")
+		}
+	})
+}
+
+func FuzzGoogleInstance(f *testing.F) {
+	var seed x509.Certificate
+	fixture.OnGoogle("ours", true)(&seed)
+	f.Add(seed.ExtraExtensions[0].Value)
+	f.Fuzz(func(t *testing.T, extension []byte) {
+		e := &v1alpha1.Endorsement{EK: "any", Proven: true, Certificates: [][]byte{root.Certify(&keys.Key.PublicKey, func(c *x509.Certificate) {
+			c.ExtraExtensions = []pkix.Extension{{Id: seed.ExtraExtensions[0].Id, Value: extension}}
+		})}}
+		if vm, err := ek.GoogleInstance(v1alpha1.GoogleEnrollment{EndorsementCAs: []string{root.PEM()}}, e, time.Now()); (err == nil) != (vm.Project != "") {
+			t.Fatalf("%+v, %v", vm, err)
 		}
 	})
 }

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"context"
 	"crypto/tls"
-	"crypto/x509"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -16,8 +15,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/tecoperator/tec-operator/internal/text"
 	"github.com/tecoperator/tec-operator/internal/version"
+	"github.com/tecoperator/tec-operator/internal/wire/certs"
 	"github.com/tecoperator/tec-operator/internal/wire/pin"
 )
 
@@ -40,9 +39,10 @@ type Client struct {
 func NewClient(server pin.Server) (*Client, error) {
 	config := &tls.Config{MinVersion: tls.VersionTLS12}
 	if server.Cert != "" {
-		config.RootCAs = x509.NewCertPool()
-		if !config.RootCAs.AppendCertsFromPEM(text.Pasted([]byte(server.Cert))) {
-			return nil, errors.New(`its "cert" holds no PEM certificate`)
+		// A token that was stored with one damaged certificate must still open by the others.
+		roots, err := certs.ReadPEM([]byte(server.Cert))
+		if config.RootCAs = roots.Pool(); len(roots) == 0 {
+			return nil, fmt.Errorf(`its "cert" %w`, err)
 		}
 	}
 	jar, err := cookiejar.New(nil)

@@ -21,7 +21,7 @@ func TestOnlyTheServersOwnCAIsTrusted(t *testing.T) {
 	server.StartTLS()
 	defer server.Close()
 	own := string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw}))
-	for ca, trusted := range map[string]bool{own: true, fixture.NewMaker("other", nil).PEM(): false, "": false} {
+	for ca, trusted := range map[string]bool{own: true, own[:100] + own: true, fixture.NewMaker("other", nil).PEM(): false, "": false} {
 		if _, err := fixture.Must(agent.NewClient(pin.Server{URL: server.URL, Cert: ca})).Auth(t.Context()); (err == nil) != trusted {
 			t.Errorf("with %q: %v", ca, err)
 		}

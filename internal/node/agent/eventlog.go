@@ -44,23 +44,29 @@ func (a *agent) quoter(ctx context.Context, t *tpm.TPM) (Quoter, error) {
 // eventLog reads the log to send, which is empty if there is none. Going without
 // the kernel's is for the broker to refuse; a log that was asked for must be there.
 func (a *agent) eventLog(t *tpm.TPM) ([]byte, error) {
+	log, err := a.readLog(t)
+	if err != nil && a.logPath == "" {
+		a.say("attesting without an event log: %v", err)
+		return nil, nil
+	}
+	return log, err
+}
+
+func (a *agent) readLog(t *tpm.TPM) ([]byte, error) {
 	if a.logPath != "" {
 		log, err := text.ReadBinary(a.logPath, kbs.MaxEventLog)
 		if err != nil {
 			return nil, fmt.Errorf("TEC_EVENTLOG: %w", err)
 		}
 		return log, nil
-	}
-	if !t.Device {
+	} else if !t.Device {
 		return nil, nil
 	}
 	log, err := text.ReadBinary(kernelLogPath(a.tpmPath), kbs.MaxEventLog)
 	if errors.Is(err, fs.ErrNotExist) {
-		a.say("the kernel has no event log, or securityfs is not mounted; attesting without one")
-	} else if err != nil {
-		a.say("attesting without an event log: %v", err)
+		return nil, errors.New("the kernel has no event log, or securityfs is not mounted")
 	}
-	return log, nil
+	return log, err
 }
 
 // kernelLogPath is where Linux shows the log of /dev/tpmN and /dev/tpmrmN.

@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/tecoperator/tec-operator/internal/node/luks"
 	"github.com/tecoperator/tec-operator/internal/node/tpm"
 	"github.com/tecoperator/tec-operator/internal/text"
 	"github.com/tecoperator/tec-operator/internal/version"
@@ -25,9 +26,11 @@ const summary = "Encrypts using a key that a TPM quote of an approved boot relea
 const usage = `tec-agent is the clevis pin "trustee".
 
 Usage:
+  tec-agent check [FILE | URL]                 say whether this node can enrol, and change nothing; URL is a broker's
   tec-agent enrol [--wipe] [--volume VOLUME]... [FILE]
                                                encrypt and bind this node's volumes, with no Ignition
   tec-agent open VOLUME...                     open those volumes
+  tec-agent list DEVICE                        print the settings of each slot that is bound to this pin
   tec-agent encrypt CONFIG < PLAINTEXT > JWE   also as clevis-encrypt-trustee
   tec-agent decrypt < JWE > PLAINTEXT          also as clevis-decrypt-trustee
   tec-agent ak                                 print the attestation key, creating it if need be
@@ -87,6 +90,10 @@ func Main(ctx context.Context, argv []string, getenv func(string) string, stdin 
 		out, err = a.ak()
 	case verb == "ek" && len(args) == 1:
 		out, err = a.ek()
+	case verb == "check" && len(args) <= 2 && !strings.HasPrefix(args[len(args)-1], "-"):
+		err = a.check(ctx, strings.Join(args[1:], ""), stdout)
+	case verb == "list" && len(args) == 2:
+		out, err = list(ctx, luks.Device(args[1]))
 	case verb == "rotate" && len(args) > 1:
 		err = a.rotate(ctx, args[1:])
 	case verb == "check-root" && len(args) == 2:

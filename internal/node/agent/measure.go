@@ -6,8 +6,6 @@ import (
 	"encoding/hex"
 	"errors"
 	"os"
-
-	"github.com/tecoperator/tec-operator/internal/node/tpm"
 )
 
 // These are systemd's: the name of the boot phase, where it goes, and where a volume's identity does.
@@ -21,7 +19,7 @@ const (
 var noVolume = sha256.Sum256([]byte("tec-agent: no volume"))
 
 func (a *agent) extend(pcr uint32, digest [sha256.Size]byte) error {
-	t, err := tpm.Open(a.tpmPath)
+	t, err := a.openTPM()
 	if err != nil {
 		return err
 	}

@@ -40,8 +40,16 @@ type agent struct {
 	console io.Writer
 }
 
-func (a *agent) ak() ([]byte, error) {
+func (a *agent) openTPM() (*tpm.TPM, error) {
 	t, err := tpm.Open(a.tpmPath)
+	if err == nil {
+		t.Say = a.say
+	}
+	return t, err
+}
+
+func (a *agent) ak() ([]byte, error) {
+	t, err := a.openTPM()
 	if err != nil {
 		return nil, err
 	}
@@ -133,7 +141,7 @@ func (a *agent) passphrase(ctx context.Context, token *pin.Token) ([]byte, error
 }
 
 func (a *agent) fetchKey(ctx context.Context, settings pin.Settings) (key kbs.DiskKey, err error) {
-	t, err := tpm.Open(a.tpmPath)
+	t, err := a.openTPM()
 	if err != nil {
 		return key, err
 	}
@@ -142,8 +150,15 @@ func (a *agent) fetchKey(ctx context.Context, settings pin.Settings) (key kbs.Di
 	if err != nil {
 		return key, err
 	}
+	plan, err := t.PlanAK()
+	if err != nil {
+		return key, err
+	}
 	err = a.retry(ctx, settings, settings.Servers, func(c *Client) (err error) {
-		key, err = c.Unlock(ctx, quoter, settings)
+		// A TPM with no key is given one try with the key that it derives, since its owner may have had a password once.
+		if key, err = c.Unlock(ctx, quoter, settings); plan.Missing() && refusedWith(err, http.StatusUnauthorized) {
+			return fmt.Errorf("%w; with the key that it derives, it is %w", tpm.ErrNoAK, err)
+		}
 		return err
 	})
 	if err != nil {
@@ -172,7 +187,7 @@ func (a *agent) retry(ctx context.Context, settings pin.Settings, servers []pin.
 				err = try(c)
 				c.Close()
 			}
-			if _, final := errors.AsType[finalError](err); err == nil || final || errors.Is(err, tpm.ErrNoAK) {
+			if _, final := errors.AsType[finalError](err); err == nil || final || errors.Is(err, tpm.ErrNoAK) || errors.Is(err, tpm.ErrSilent) {
 				return err
 			} else if round >= min(dhcpRounds, rounds) && a.initramfs.running() {
 				a.restoreLinks(ctx, settings.Network)

@@ -3,13 +3,14 @@ package agent
 import (
 	"context"
 	"encoding/json"
-	"encoding/pem"
+	"errors"
 	"fmt"
 	"net/http"
 	"slices"
 
 	"github.com/tecoperator/tec-operator/internal/node/tpm"
 	"github.com/tecoperator/tec-operator/internal/text"
+	"github.com/tecoperator/tec-operator/internal/wire/certs"
 	"github.com/tecoperator/tec-operator/internal/wire/pin"
 )
 
@@ -40,7 +41,7 @@ func (c *Client) Enrol(ctx context.Context, req pin.RegisterRequest, activate Ac
 // register enrols this TPM. If it cannot describe itself it goes on as a stock node,
 // and the server decides whether that will do. waiting says that the key needs an administrator.
 func (a *agent) register(ctx context.Context, settings pin.Settings, to pin.Registration, ak string) (waiting bool, err error) {
-	t, err := tpm.Open(a.tpmPath)
+	t, err := a.openTPM()
 	if err != nil {
 		return false, err
 	}
@@ -50,16 +51,21 @@ func (a *agent) register(ctx context.Context, settings pin.Settings, to pin.Regi
 		return false, fmt.Errorf("TEC_EK_CHAIN: %w", err)
 	}
 	req := pin.RegisterRequest{AttestationKey: ak, UUID: to.UUID}
-	if req.Endorsement, err = t.Endorsement(); err != nil {
+	if req.Endorsement, err = t.Endorsement(); errors.Is(err, tpm.ErrSilent) {
+		return false, err
+	} else if err != nil {
 		req.Endorsement = nil
 		a.say("registering without proof of the TPM: %v", err)
 	} else {
-		req.Endorsement.Intermediates = slices.Concat(given, chainIn([]byte(to.EKChain)), req.Endorsement.Intermediates)
+		fleets, _ := certs.ReadPEM([]byte(to.EKChain)) // the config has been checked
+		req.Endorsement.Intermediates = slices.Concat(given.DER(), fleets.DER(), req.Endorsement.Intermediates)
 	}
 	// An empty proof lets the server put the failure where the administrator looks.
 	activate := func(challenge *pin.Challenge) ([]byte, error) {
 		secret, err := t.Activate(challenge)
-		if err != nil {
+		if errors.Is(err, tpm.ErrSilent) {
+			return nil, err
+		} else if err != nil {
 			a.say("%v", err)
 		}
 		return secret, nil
@@ -74,8 +80,8 @@ func (a *agent) register(ctx context.Context, settings pin.Settings, to pin.Regi
 	return waiting, err
 }
 
-// readChain gives the certificates of a PEM file, if one is named, in DER.
-func readChain(path string) (chain []byte, err error) {
+// readChain reads a PEM file, if one is named.
+func readChain(path string) (certs.Bundle, error) {
 	if path == "" {
 		return nil, nil
 	}
@@ -83,21 +89,15 @@ func readChain(path string) (chain []byte, err error) {
 	if err != nil {
 		return nil, err
 	}
-	if chain = chainIn(content); chain == nil {
-		return nil, fmt.Errorf("%s holds no PEM certificate", path)
+	chain, err := certs.ReadPEM(content)
+	if err != nil {
+		return nil, fmt.Errorf("%s %w", path, err)
 	}
 	return chain, nil
 }
 
-func chainIn(content []byte) (chain []byte) {
-	for block, rest := pem.Decode(pin.Certificates(content)); block != nil; block, rest = pem.Decode(rest) {
-		chain = append(chain, block.Bytes...)
-	}
-	return chain
-}
-
 func (a *agent) ek() ([]byte, error) {
-	t, err := tpm.Open(a.tpmPath)
+	t, err := a.openTPM()
 	if err != nil {
 		return nil, err
 	}

@@ -13,7 +13,6 @@ import (
 	"slices"
 
 	"github.com/tecoperator/tec-operator/internal/node/luks"
-	"github.com/tecoperator/tec-operator/internal/node/tpm"
 	"github.com/tecoperator/tec-operator/internal/wire/kbs"
 	"github.com/tecoperator/tec-operator/internal/wire/pin"
 )
@@ -49,7 +48,7 @@ func (a *agent) rotate(ctx context.Context, devices []string) error {
 	if len(volumes) == 0 {
 		return nil
 	}
-	t, err := tpm.Open(a.tpmPath)
+	t, err := a.openTPM()
 	if err != nil {
 		return err
 	}

@@ -15,6 +15,7 @@ import (
 	"strings"
 
 	"github.com/tecoperator/tec-operator/internal/text"
+	"github.com/tecoperator/tec-operator/internal/wire/certs"
 	"github.com/tecoperator/tec-operator/internal/wire/pin"
 )
 
@@ -71,6 +72,8 @@ func parseStub(content []byte) (*stub, error) {
 			pem, err := base64.StdEncoding.DecodeString(strings.TrimPrefix(ca.Source, pin.InlinePEM))
 			if s.server.Cert += string(pem); err != nil {
 				return nil, errors.New("a CA is not in it as base64")
+			} else if _, err := certs.ReadPEM(pem); err != nil {
+				return nil, fmt.Errorf("its CA %w", err)
 			}
 		}
 		return s, nil

@@ -5,6 +5,7 @@ package binding
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -104,13 +105,13 @@ func Decide(in Input) Decision {
 	}
 	switch {
 	case len(d.Objections) == 0:
-		d.Claim, d.Write = v1alpha1.ClaimVouched, in.record(d.Endorsement.ProvenEK())
+		d.Claim, d.Write = v1alpha1.ClaimVouched, in.record(d.Endorsement)
 		d.Spend = in.restsOnToken(d.Endorsement)
 	case d.Has(Closed) != nil:
 		d.Claim = v1alpha1.ClaimContested
 	case in.bound():
 		// Record a late proof even if its EK is banned: the broker checks bans against the binding alone.
-		d.Write = in.record(d.Endorsement.ProvenEK())
+		d.Write = in.record(d.Endorsement)
 	}
 	return d
 }
@@ -180,6 +181,10 @@ func (in Input) vouchedFor(e *v1alpha1.Endorsement) *Objection {
 	wait := func(reason v1alpha1.Reason, format string, args ...any) *Objection {
 		return object(Unvouched, reason, "%s If it is that node's TPM, run \"tec approve --key %s\".", fmt.Sprintf(format, args...), in.Key.Name)
 	}
+	var fault string
+	if e.ProvenEK() != "" && e.Detail != "" {
+		fault = " Of what the node sent, " + e.Detail + "."
+	}
 	switch spec := in.Enrollment; {
 	case in.claim() == v1alpha1.ClaimRevoked:
 		return wait(v1alpha1.ReasonNeedsAdministrator, "This key's AttestationKey was deleted after its node had had the disk key.")
@@ -194,18 +199,34 @@ func (in Input) vouchedFor(e *v1alpha1.Endorsement) *Objection {
 	case e != nil && e.Failure != "":
 		return wait(e.Failure, "%s", e.Detail)
 	case spec.Mode != v1alpha1.EnrollEndorsed:
-		return wait(v1alpha1.ReasonNeedsAdministrator, "Enrolment is manual.")
+		return wait(v1alpha1.ReasonNeedsAdministrator, "Enrolment is manual.%s", fault)
 	case e.ProvenEK() == "":
 		return wait(v1alpha1.ReasonNotEndorsed, "Nothing shows that this key is in a TPM: it is a software key, or a stock node's, which cannot prove that.")
-	case ListOf(spec.AllowedEKs)[e.EK]:
+	case in.listed(e):
 		return nil
-	case len(e.Certificates) == 0:
-		return wait(v1alpha1.ReasonNoEKCertificate, "The TPM has no certificate, and its endorsement key, %s, is not in spec.enrollment.allowedEKs.", e.EK)
 	}
-	if err := ek.VerifyChain(e.Certificates, in.Enrollment.EndorsementCAs, in.Now); err != nil {
-		return wait(v1alpha1.ReasonUnknownCA, "The certificate of the endorsement key %s does not lead to one in spec.enrollment.endorsementCAs: %v.", e.EK, err)
+	if len(e.Certificates) == 0 {
+		return wait(v1alpha1.ReasonNoEKCertificate, "The TPM has no certificate that can be used, and its endorsement key, %s, is not in spec.enrollment.allowedEKs.%s", e.EK, fault)
 	}
-	return in.hasToken(wait) // a maker vouches for strangers' TPMs too
+	unknown, field := ek.VerifyChain(e.Certificates, in.Enrollment.EndorsementCAs, in.Now), "endorsementCAs"
+	if unknown == nil {
+		return in.hasToken(wait) // a maker vouches for strangers' TPMs too
+	} else if vm, err := ek.GoogleInstance(in.Enrollment.Google, e, in.Now); err == nil {
+		return wait(v1alpha1.ReasonProjectNotListed, "This is the VM %.64q of the project %.130q, which is not in spec.enrollment.google.projects.", vm.Name, vm.Project)
+	} else if !errors.Is(err, ek.ErrNoInstance) {
+		unknown, field = err, "google.endorsementCAs"
+	}
+	return wait(v1alpha1.ReasonUnknownCA, "The certificate of the endorsement key %s does not lead to one in spec.enrollment.%s: %v.%s", e.EK, field, unknown, fault)
+}
+
+// listed reports whether the administrator has named this TPM, or its VM's project. Neither then needs a join token.
+func (in Input) listed(e *v1alpha1.Endorsement) bool {
+	if ListOf(in.Enrollment.AllowedEKs)[e.ProvenEK()] {
+		return true
+	}
+	google := in.Enrollment.Google
+	vm, err := ek.GoogleInstance(google, e, in.Now)
+	return err == nil && (slices.Contains(google.Projects, vm.Project) || slices.Contains(google.Projects, vm.ProjectNumber))
 }
 
 func (in Input) hasToken(wait func(v1alpha1.Reason, string, ...any) *Objection) *Objection {
@@ -220,7 +241,7 @@ func (in Input) hasToken(wait func(v1alpha1.Reason, string, ...any) *Objection) 
 // restsOnToken is for a key that has no objection.
 func (in Input) restsOnToken(e *v1alpha1.Endorsement) bool {
 	return in.claim() != v1alpha1.ClaimVouched && !in.chosen() && in.Enrollment.Mode.TakesTokens() &&
-		(in.Enrollment.Mode == v1alpha1.EnrollToken || !ListOf(in.Enrollment.AllowedEKs)[e.ProvenEK()])
+		(in.Enrollment.Mode == v1alpha1.EnrollToken || !in.listed(e))
 }
 
 // MayFile says why a node's key may not even be stored to wait, or is nil. In the mode Token that needs
@@ -301,14 +322,24 @@ func (in Input) endorsement() *v1alpha1.Endorsement {
 	return recorded
 }
 
+// instance is the VM of the binding's endorsement key. Once it is on record it stays, whatever becomes of the settings.
+func (in Input) instance(e *v1alpha1.Endorsement) (vm v1alpha1.Instance) {
+	if was := in.Machine.Status.Binding; in.bound() && (was.Instance != vm || (was.EK != "" && was.EK != e.ProvenEK())) {
+		return was.Instance
+	} else if in.Enrollment != nil {
+		vm, _ = ek.GoogleInstance(in.Enrollment.Google, e, in.Now)
+	}
+	return vm
+}
+
 const maxPastBindings = 8
 
 // record is the Machine's status once it is bound to the key, or nil if it says that already.
-func (in Input) record(proven v1alpha1.Fingerprint) *v1alpha1.MachineStatus {
-	was, past := in.Machine.Status.Binding, in.Machine.Status.PastBindings
+func (in Input) record(e *v1alpha1.Endorsement) *v1alpha1.MachineStatus {
+	was, past, proven := in.Machine.Status.Binding, in.Machine.Status.PastBindings, e.ProvenEK()
 	now := &v1alpha1.Binding{Fingerprint: in.Key.Fingerprint, EK: proven, Time: metav1.NewTime(in.Now)}
-	if in.Machine.Migrated() { // the CRD of format 1 would refuse it
-		now.PublicKey = in.Key.Spec.PublicKey
+	if in.Machine.Migrated() { // the CRD of format 1 would refuse these
+		now.PublicKey, now.Instance = in.Key.Spec.PublicKey, in.instance(e)
 	}
 	switch {
 	case in.bound():

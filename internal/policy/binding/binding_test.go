@@ -83,6 +83,15 @@ func TestEachObjection(t *testing.T) {
 		"a token that is used up":          {[]change{byToken, token(time.Hour, 2, "a", "b")}, []no{unvouched(v1alpha1.ReasonTokenRequired, "used up")}},
 		"a maker's word alone":             {[]change{endorsed, with(proof(ownEK, factory))}, []no{unvouched(v1alpha1.ReasonTokenRequired, "tec ignition")}},
 		"a token alone, in Endorsed":       {[]change{endorsed, validToken}, []no{unvouched(v1alpha1.ReasonNotEndorsed, "software key")}},
+		"another customer's VM":            {[]change{onGoogle("theirs", google, true)}, []no{unvouched(v1alpha1.ReasonProjectNotListed, `"theirs"`)}},
+		"that VM, with a token":            {[]change{onGoogle("theirs", google, true), validToken}, []no{unvouched(v1alpha1.ReasonProjectNotListed, `"theirs"`)}},
+		"a project on a maker's word":      {[]change{onGoogle("ours", root, true)}, []no{unvouched(v1alpha1.ReasonTokenRequired, "tec ignition")}},
+		"a project on its own word":        {[]change{onGoogle("ours", stranger, true)}, []no{unvouched(v1alpha1.ReasonUnknownCA, "google.endorsementCAs")}},
+		"a VM outside production":          {[]change{onGoogle("ours", google, false)}, []no{unvouched(v1alpha1.ReasonUnknownCA, "production")}},
+		"Google's word for no VM":          {[]change{ourVM, validToken, with(proof(ownEK, google))}, []no{unvouched(v1alpha1.ReasonUnknownCA, "google")}},
+		"a VM's certificate with no proof": {[]change{ourVM, func(in *binding.Input) { in.Key.Spec.Endorsement.Proven = false }}, []no{unvouched(v1alpha1.ReasonNotEndorsed, "software key")}},
+		"our VM, banned":                   {[]change{ourVM, banning}, []no{banned}},
+		"our VM, in Manual":                {[]change{ourVM, manual}, []no{byHand}},
 		"older rivals":                     {[]change{rivals(key("old", otherKey, time.Hour, early), key("oldest", otherKey, 2*time.Hour, early))}, []no{{Obstacle: binding.Rivalled, Reason: v1alpha1.ReasonRegistration, Message: "oldest came first"}}},
 		"a rival of the same second":       {[]change{rivals(key("aa", otherKey, time.Minute, early))}, []no{{Obstacle: binding.Rivalled, Reason: v1alpha1.ReasonRegistration, Message: "aa came first"}}},
 		"any rival for an existing disk":   {[]change{restored, released, vouched, rivals(key("young", otherKey, 0, v1alpha1.ClaimVouched))}, []no{{Obstacle: binding.Rivalled, Reason: v1alpha1.ReasonNeedsAdministrator, Message: "young names node too"}}},
@@ -128,6 +137,8 @@ func TestKeysThatAreBound(t *testing.T) {
 		"a failed proof, under first use":       {with(&v1alpha1.Endorsement{Failure: "Any"})},
 		"a listed TPM":                          {endorsed, allowing, with(proof(ownEK, nil))},
 		"a certified TPM":                       {endorsed, validToken, with(proof(ownEK, factory))},
+		"a VM of a listed project":              {ourVM},
+		"a VM of a project listed by number":    {ourVM, func(in *binding.Input) { in.Enrollment.Google.Projects = []string{"1234"} }},
 		"a join token":                          {byToken, validToken},
 		"a token's last use":                    {byToken, token(time.Hour, 2, "a", "a")},
 		"a use that was counted before a crash": {byToken, token(time.Hour, 1, "id")},
@@ -156,6 +167,24 @@ func TestKeysThatAreBound(t *testing.T) {
 				t.Errorf("once it is bound, %s: %+v", words(again), again)
 			}
 		})
+	}
+}
+
+func TestAVMSpendsNoTokenAndItsInstanceStaysOnRecord(t *testing.T) {
+	in := scene(ourVM, token(time.Hour, 1))
+	in.Machine.Migrate()
+	d := binding.Decide(in)
+	if want := (v1alpha1.Instance{Project: "ours", ProjectNumber: "1234", Zone: "europe-west1-b", Name: "node-1", ID: "18446744073709551615"}); d.Spend || d.Write.Binding.Instance != want {
+		t.Fatalf("%+v: %+v", d, d.Write.Binding)
+	}
+	in.Machine.Status.Binding, in.Enrollment.Google = d.Write.Binding, v1alpha1.GoogleEnrollment{}
+	if again := binding.Decide(in); len(again.Objections) > 0 || again.Write != nil {
+		t.Errorf("%s: %+v", words(again), again.Write)
+	}
+	// Nor does another TPM's certificate name the VM of this one.
+	in = scene(ourVM, boundTo(ownKey, otherEK))
+	if in.Machine.Migrate(); binding.Decide(in).Write != nil {
+		t.Error("it is recorded")
 	}
 }
 

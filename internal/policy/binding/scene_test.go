@@ -20,6 +20,7 @@ var (
 
 	root     = fixture.NewMaker("root", nil)
 	factory  = fixture.NewMaker("factory", root)
+	google   = fixture.NewMaker("google", nil)
 	stranger = fixture.NewMaker("stranger", nil)
 )
 
@@ -43,6 +44,17 @@ func proof(ek v1alpha1.Fingerprint, maker *fixture.Maker) *v1alpha1.Endorsement 
 	}
 	return e
 }
+
+// onGoogle is a VM of that project, by that authority's word, in a cluster that lists the project "ours".
+func onGoogle(project string, by *fixture.Maker, production bool) change {
+	return func(in *binding.Input) {
+		in.Enrollment.Mode, in.Enrollment.Google = v1alpha1.EnrollEndorsed, v1alpha1.GoogleEnrollment{Projects: []string{"ours"}, EndorsementCAs: []string{google.PEM()}}
+		in.Key.Spec.Endorsement = proof(ownEK, nil)
+		in.Key.Spec.Endorsement.Certificates = [][]byte{by.Certify(stranger.Certificate.PublicKey, fixture.OnGoogle(project, production))}
+	}
+}
+
+var ourVM = onGoogle("ours", google, true)
 
 func key(name string, fingerprint v1alpha1.Fingerprint, age time.Duration, claim v1alpha1.Claim) binding.Key {
 	return binding.Key{Fingerprint: fingerprint, AttestationKey: &v1alpha1.AttestationKey{

@@ -13,6 +13,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
+	"github.com/tecoperator/tec-operator/internal/wire/certs"
 	"github.com/tecoperator/tec-operator/internal/wire/pin"
 )
 
@@ -26,9 +27,9 @@ func (s *Server) Brokers(ctx context.Context, spec v1alpha1.TrustedExecutionClus
 // withOthers adds the external Trustees, and then the standby brokers, to the cluster's own broker.
 func withOthers(own pin.Server, spec v1alpha1.TrustedExecutionClusterSpec) (servers []pin.Server, err error) {
 	add := func(field, name, url, ca string) {
-		server := pin.Server{URL: strings.TrimSuffix(url, "/"), Cert: string(pin.Certificates([]byte(ca)))}
-		if servers = append(servers, server); ca != "" && server.Cert == "" {
-			err = fmt.Errorf("spec.%s: the ca of %s holds no PEM certificate", field, name)
+		roots, damaged := certs.ReadPEM([]byte(ca))
+		if servers = append(servers, pin.Server{URL: strings.TrimSuffix(url, "/"), Cert: string(roots.PEM())}); ca != "" && damaged != nil {
+			err = fmt.Errorf("spec.%s: the ca of %s %w", field, name, damaged)
 		}
 	}
 	servers = []pin.Server{own}

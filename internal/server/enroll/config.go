@@ -10,6 +10,7 @@ import (
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
 	"github.com/tecoperator/tec-operator/internal/install/component"
+	"github.com/tecoperator/tec-operator/internal/wire/certs"
 	"github.com/tecoperator/tec-operator/internal/wire/kbs"
 	"github.com/tecoperator/tec-operator/internal/wire/pin"
 )
@@ -33,16 +34,16 @@ func (s *Server) pinConfig(ctx context.Context, spec v1alpha1.TrustedExecutionCl
 		}
 	}
 	if spec.PublicAttestationKeyRegisterAddr != "" {
-		chain := pin.Certificates([]byte(spec.Enrollment.EKChain))
-		if spec.Enrollment.EKChain != "" && len(chain) == 0 {
-			return pin.Config{}, errors.New("spec.enrollment.ekChain holds no PEM certificate")
+		chain, err := certs.ReadPEM([]byte(spec.Enrollment.EKChain))
+		if spec.Enrollment.EKChain != "" && err != nil {
+			return pin.Config{}, fmt.Errorf("spec.enrollment.ekChain %w", err)
 		}
 		register, err := s.endpoint(ctx, spec.PublicAttestationKeyRegisterAddr, component.AKRegister.TLSSecret(spec))
 		if err != nil {
 			return pin.Config{}, fmt.Errorf("spec.publicAttestationKeyRegisterAddr: %w", err)
 		}
 		register.URL += RegisterPath
-		config.AttestationKey = &pin.AttestationKey{Registration: pin.Registration{Server: register, UUID: id, EKChain: string(chain)}}
+		config.AttestationKey = &pin.AttestationKey{Registration: pin.Registration{Server: register, UUID: id, EKChain: string(chain.PEM())}}
 	}
 	return config, nil
 }
@@ -61,10 +62,11 @@ func (s *Server) endpoint(ctx context.Context, address, secret string) (pin.Serv
 	if err != nil {
 		return pin.Server{}, fmt.Errorf("reading ca.crt of the Secret %s: %w", secret, err)
 	}
-	if ca = pin.Certificates(ca); len(ca) == 0 {
-		return pin.Server{}, fmt.Errorf("ca.crt of the Secret %s holds no PEM certificate", secret)
+	roots, err := certs.ReadPEM(ca)
+	if err != nil {
+		return pin.Server{}, fmt.Errorf("ca.crt of the Secret %s %w", secret, err)
 	}
-	return pin.Server{URL: "https://" + host, Cert: string(ca)}, nil
+	return pin.Server{URL: "https://" + host, Cert: string(roots.PEM())}, nil
 }
 
 // ignitionConfig uses spec 3.6.0, the oldest that can express it. LUKS came in

@@ -54,7 +54,7 @@ func (s *Server) examine(ctx context.Context, spec *v1alpha1.Enrollment, req pin
 	if record.Proven, err = claim.Check(shared, id, req.Proof, time.Now()); err != nil {
 		return nil, refuse(http.StatusBadRequest, err.Error())
 	} else if record.Proven {
-		record.Certificates = claim.Record.Certificates
+		record.Certificates, record.Detail = claim.Record.Certificates, claim.Record.Detail
 	} else {
 		record.Failure = v1alpha1.ReasonActivationFailed
 		record.Detail = fmt.Sprintf("The node could not show that this key is in the TPM whose endorsement key, %s, it presented.", record.EK)

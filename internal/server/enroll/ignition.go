@@ -55,28 +55,37 @@ func (s *Server) IgnitionHandler() http.Handler {
 		defer cancel()
 		config, err := s.enrol(ctx, r)
 		if err != nil {
-			// Ignition retries a 5xx, and gives up for good on anything lower.
-			status := http.StatusServiceUnavailable
-			if final, ok := errors.AsType[finalError](err); ok {
-				status = final.status
-			}
 			s.Log.Warn("cannot enrol a node", "remote", r.RemoteAddr, "error", err)
-			count(status)
-			httpd.WriteJSON(w, status, ignitionError{status, err.Error()})
-			return
 		}
-		count(http.StatusOK)
-		httpd.WriteJSON(w, http.StatusOK, config)
+		count(reply(w, config, err))
+	})
+	mux.HandleFunc("GET "+pin.PreviewPath, func(w http.ResponseWriter, r *http.Request) {
+		ctx, cancel := context.WithTimeout(r.Context(), apiTimeout)
+		defer cancel()
+		preview, err := s.preview(ctx, r)
+		reply(w, preview, err)
 	})
 	return mux
 }
 
-// enrol creates nothing until the whole answer is ready.
-func (s *Server) enrol(ctx context.Context, r *http.Request) (*ignition.Config, error) {
-	volumes, err := pin.ParseVolumes(r.URL.Query()[pin.VolumeParameter])
-	if err != nil {
-		return nil, finalError{err, http.StatusBadRequest}
-	} else if err := s.Backlog.room(); err != nil {
+// reply gives the status that it has sent.
+func reply[T any](w http.ResponseWriter, body *T, err error) int {
+	if err == nil {
+		httpd.WriteJSON(w, http.StatusOK, body)
+		return http.StatusOK
+	}
+	// Ignition retries a 5xx, and gives up for good on anything lower.
+	status := http.StatusServiceUnavailable
+	if final, ok := errors.AsType[finalError](err); ok {
+		status = final.status
+	}
+	httpd.WriteJSON(w, status, ignitionError{status, err.Error()})
+	return status
+}
+
+// admitted runs next, in its turn, if the cluster takes the node that asks.
+func admitted[T any](ctx context.Context, s *Server, r *http.Request, next func(*kube.Cluster, v1alpha1.TokenID) (*T, error)) (*T, error) {
+	if err := s.Backlog.room(); err != nil {
 		return nil, err
 	}
 	leave, err := s.Backlog.enter(ctx)
@@ -92,6 +101,39 @@ func (s *Server) enrol(ctx context.Context, r *http.Request) (*ignition.Config, 
 	if err != nil {
 		return nil, err
 	}
+	return next(cluster, token)
+}
+
+// preview is for "tec-agent check". It answers only a node that could have enrolled instead.
+func (s *Server) preview(ctx context.Context, r *http.Request) (*pin.Preview, error) {
+	return admitted(ctx, s, r, func(cluster *kube.Cluster, _ v1alpha1.TokenID) (*pin.Preview, error) {
+		config, err := s.pinConfig(ctx, cluster.Spec, "")
+		required := cluster.Spec.OfNewMachines()
+		preview := &pin.Preview{
+			Brokers: config.Servers, NeedsEventLog: release.NewNeedLogs(cluster.Spec) != "", NeedsSecureBoot: required.SecureBoot,
+			NeedsEK: cluster.Spec.EnrollmentMode() == v1alpha1.EnrollEndorsed,
+		}
+		if key := config.AttestationKey; key != nil {
+			preview.Registration = &pin.Server{URL: strings.TrimSuffix(key.Registration.URL, RegisterPath), Cert: key.Registration.Cert}
+		}
+		return preview, err
+	})
+}
+
+func (s *Server) enrol(ctx context.Context, r *http.Request) (*ignition.Config, error) {
+	volumes, err := pin.ParseVolumes(r.URL.Query()[pin.VolumeParameter])
+	if err != nil {
+		return nil, finalError{err, http.StatusBadRequest}
+	}
+	return admitted(ctx, s, r, func(cluster *kube.Cluster, token v1alpha1.TokenID) (*ignition.Config, error) {
+		return s.newMachine(ctx, cluster, volumes, v1alpha1.MachineState{
+			New: true, Token: token, Scheme: component.Scheme(cluster.Spec), Ignition: strings.HasPrefix(r.UserAgent(), "Ignition/"),
+		})
+	})
+}
+
+// newMachine creates nothing until the whole answer is ready.
+func (s *Server) newMachine(ctx context.Context, cluster *kube.Cluster, volumes []pin.Volume, state v1alpha1.MachineState) (*ignition.Config, error) {
 	id := uuid.NewString()
 	settings, err := s.pinConfig(ctx, cluster.Spec, id)
 	if err != nil {
@@ -110,7 +152,7 @@ func (s *Server) enrol(ctx context.Context, r *http.Request) (*ignition.Config, 
 		},
 		Spec: v1alpha1.MachineSpec{ID: id},
 	}
-	machine.SetState(v1alpha1.MachineState{New: true, Token: token, Scheme: component.Scheme(cluster.Spec), Ignition: strings.HasPrefix(r.UserAgent(), "Ignition/")})
+	machine.SetState(state)
 	if kube.SetOwner(machine, cluster); fleet.UpToDate(cluster) {
 		machine.Migrate()
 		machine.EndFormat1()

@@ -3,8 +3,8 @@ package enroll
 import (
 	"cmp"
 	"context"
+	"crypto/x509"
 	"encoding/base64"
-	"errors"
 	"fmt"
 	"net/url"
 
@@ -13,6 +13,7 @@ import (
 	"github.com/tecoperator/tec-operator/internal/install/component"
 	"github.com/tecoperator/tec-operator/internal/kube"
 	"github.com/tecoperator/tec-operator/internal/text"
+	"github.com/tecoperator/tec-operator/internal/wire/certs"
 	"github.com/tecoperator/tec-operator/internal/wire/pin"
 )
 
@@ -62,8 +63,17 @@ func StubFor(ctx context.Context, c *kube.Client, cluster *kube.Cluster, address
 	} else if secret != "" {
 		ca, err = (&Server{Client: c}).readCA(ctx, secret)
 	}
-	if ca = pin.Certificates(ca); err == nil && len(ca) == 0 && caFile+secret != "" {
-		err = errors.New(cmp.Or(caFile, "ca.crt of the Secret "+secret) + " holds no PEM certificate; --ca names a file with the CA that signed the server's")
+	if err != nil || caFile+secret == "" {
+		return Stub(address, nil), err
 	}
-	return Stub(address, ca), err
+	roots, err := certs.ReadPEM(ca)
+	for _, root := range roots {
+		if _, strict := x509.ParseCertificate(root.Raw); strict != nil && err == nil {
+			err = fmt.Errorf("has a certificate that Ignition would refuse, that of %.100q: %w", root.Subject.String(), strict)
+		}
+	}
+	if err != nil {
+		return stub, fmt.Errorf("%s %w; --ca names a file with the CA that signed the server's", cmp.Or(caFile, "ca.crt of the Secret "+secret), err)
+	}
+	return Stub(address, roots.PEM()), nil
 }

@@ -3,6 +3,8 @@
 package pin
 
 import (
+	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -13,6 +15,8 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
+
+	"github.com/tecoperator/tec-operator/internal/wire/certs"
 )
 
 // Name is the pin's name in clevis and in Ignition.
@@ -54,6 +58,8 @@ type Route struct {
 type Config struct {
 	Settings
 	AttestationKey *AttestationKey `json:"attestation_key"`
+	// Offline is a later stock pin's. Only false is accepted.
+	Offline bool `json:"offline,omitempty"`
 }
 
 // AttestationKey says where to register the node's key.
@@ -124,18 +130,35 @@ func (r Rounds) MarshalJSON() ([]byte, error) {
 	return strconv.AppendUint(nil, uint64(r), 10), nil
 }
 
-// ParseConfig reads and checks a config.
+// ParseConfig reads and checks a config. Unlike a token it may have been typed, so a member that is not known is an error.
 func ParseConfig(config []byte) (Config, error) {
 	var c Config
-	if err := json.Unmarshal(config, &c); err != nil {
+	strict := json.NewDecoder(bytes.NewReader(config))
+	strict.DisallowUnknownFields()
+	// Only the first of these looks past the end of the object.
+	if err := cmp.Or(json.Unmarshal(config, &Config{}), strict.Decode(&c)); err != nil {
 		return c, fmt.Errorf("the pin's config is not valid: %w", err)
+	} else if c.Offline {
+		return c, errors.New(`the pin's "offline" is not supported`)
+	}
+	var damaged error
+	check := func(member, bundle string) {
+		if _, err := certs.ReadPEM([]byte(bundle)); bundle != "" && err != nil && damaged == nil {
+			damaged = fmt.Errorf("the pin's %s %w", member, err)
+		}
+	}
+	for _, server := range c.Servers {
+		check(fmt.Sprintf(`"cert" for %.100s`, server.URL), server.Cert)
 	}
 	if c.AttestationKey != nil && c.AttestationKey.Registration.URL != "" {
-		if err := c.AttestationKey.Registration.clean(); err != nil {
+		registration := &c.AttestationKey.Registration
+		check(`"cert" for its registration`, registration.Cert)
+		check(`"ek_chain"`, registration.EKChain)
+		if err := registration.clean(); err != nil {
 			return c, err
 		}
 	}
-	return c, c.clean()
+	return c, cmp.Or(c.clean(), damaged)
 }
 
 var resourcePath = regexp.MustCompile(`^[\w-][\w.-]*(/[\w-][\w.-]*){2}$`)

@@ -27,7 +27,7 @@ func TestTokenHasTheStockPinsFormAndJoseOpensIt(t *testing.T) {
 	header, _, _ := strings.Cut(token, ".")
 	fixture.Check(json.Unmarshal(fixture.Must(base64.RawURLEncoding.DecodeString(header)), &got))
 	fixture.Check(json.Unmarshal([]byte(`{"alg":"dir","enc":"A256GCM","clevis":{"pin":"trustee",
-		"servers":[{"url":"http://kbs.example:8080","cert":""}],"path":"default/id/root","initdata":null,"num_retries":null}}`), &want))
+		"servers":[{"url":"http://kbs.example:8080","cert":""}],"path":"default/id/root","initdata":null,"num_retries":null,"trustee":{}}}`), &want))
 	if !reflect.DeepEqual(got, want) {
 		t.Errorf("header %v", got)
 	}
@@ -52,7 +52,7 @@ func TestStockPinsTokenOpens(t *testing.T) {
 }
 
 func TestSettingsSurviveInTheToken(t *testing.T) {
-	c := fixture.Must(pin.ParseConfig([]byte(config[:len(config)-1] + `,"num_retries":"infinity","initdata":"{\"a\\\"\":\"b\\n\"}","unknown":1}` + "\r\n")))
+	c := fixture.Must(pin.ParseConfig([]byte(config[:len(config)-1] + `,"num_retries":"infinity","initdata":"{\"a\\\"\":\"b\\n\"}","offline":false}` + "\r\n")))
 	token := fixture.Must(pin.ParseToken([]byte(fixture.Must(pin.Seal(fixture.Must(c.TokenSettings()), kbs.NewDiskKey(), []byte("x"))))))
 	if *token.Rounds != pin.Forever || !strings.HasSuffix(*token.InitData, "[data]\n\"a\\u0022\" = \"b\\u000A\"\n") {
 		t.Fatal(*token.Rounds, *token.InitData)
@@ -61,11 +61,16 @@ func TestSettingsSurviveInTheToken(t *testing.T) {
 
 func TestBadConfigsNameTheCause(t *testing.T) {
 	for cause, bad := range map[string]string{
-		"not valid":       "{",
-		"at least one":    `{"servers":[],"path":"a/b/c"}`,
-		"three parts":     strings.Replace(config, "id/", "../", 1),
-		"http or https":   strings.Replace(config, "http://", "", 1),
-		"number of round": config[:len(config)-1] + `,"num_retries":0}`,
+		"not valid":             "{",
+		"at least one":          `{"servers":[],"path":"a/b/c"}`,
+		"three parts":           strings.Replace(config, "id/", "../", 1),
+		"http or https":         strings.Replace(config, "http://", "", 1),
+		`"num_retry"`:           config[:len(config)-1] + `,"num_retry":3}`,
+		`"crt"`:                 strings.Replace(config, "cert", "crt", 1),
+		"after top-level":       config + "}",
+		`"offline" is not`:      config[:len(config)-1] + `,"offline":true}`,
+		"certificate at line 1": strings.Replace(config, `""`, `"-----BEGIN CERTIFICATE-----"`, 1),
+		"number of round":       config[:len(config)-1] + `,"num_retries":0}`,
 	} {
 		if _, err := pin.ParseConfig([]byte(bad)); err == nil || !strings.Contains(err.Error(), cause) {
 			t.Errorf("want %q, got %v", cause, err)

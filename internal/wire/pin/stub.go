@@ -16,6 +16,17 @@ type Stub struct {
 	} `json:"ignition"`
 }
 
+// Preview is what a node would be told, and asked for, if it enrolled now.
+type Preview struct {
+	// Brokers give out disk keys, and Registration, unless nil, takes attestation keys.
+	Brokers      []Server `json:"brokers"`
+	Registration *Server  `json:"registration,omitempty"`
+
+	NeedsEventLog   bool `json:"needs_event_log"`
+	NeedsSecureBoot bool `json:"needs_secure_boot"`
+	NeedsEK         bool `json:"needs_ek"`
+}
+
 // Resource is something that Ignition fetches.
 type Resource struct {
 	Source      string   `json:"source"`
@@ -31,6 +42,8 @@ type Header struct {
 const (
 	// IgnitionPath is the route that a stub merges.
 	IgnitionPath = "/ignition-clevis-pin-trustee"
+	// PreviewPath takes the same request, creates nothing, and answers with a Preview.
+	PreviewPath = "/preview"
 	// InlinePEM starts the source of a stub's CA.
 	InlinePEM = "data:text/plain;base64,"
 )

@@ -18,6 +18,9 @@ const clevisHeader jose.HeaderKey = "clevis"
 type tokenHeader struct {
 	Pin string `json:"pin"`
 	Settings
+	// Listed is where clevis looks for a pin's settings, and "clevis luks list" leaves out a slot without it.
+	// It is empty: the stock pin reads them beside it, and clevis prints only those of its own pins.
+	Listed struct{} `json:"trustee"`
 }
 
 // TokenSettings returns the settings as a token keeps them.
@@ -53,7 +56,7 @@ func tomlString(s string) string {
 
 // Seal encrypts a LUKS passphrase under the disk key, as a compact JWE.
 func Seal(settings Settings, key kbs.DiskKey, plaintext []byte) (string, error) {
-	options := (&jose.EncrypterOptions{}).WithHeader(clevisHeader, tokenHeader{Name, settings})
+	options := (&jose.EncrypterOptions{}).WithHeader(clevisHeader, tokenHeader{Pin: Name, Settings: settings})
 	encrypter, err := jose.NewEncrypter(jose.A256GCM, jose.Recipient{Algorithm: jose.DIRECT, Key: key.Bytes()}, options)
 	if err != nil {
 		return "", err

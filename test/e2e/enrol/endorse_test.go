@@ -164,15 +164,17 @@ func TestEachKeyThatIsNotEndorsedWaitsWithItsOwnReason(t *testing.T) {
 	}
 }
 
-func TestPaddedOrPrefixedEKCertificateEnrolsAndATruncatedOneDoesNot(t *testing.T) {
+func TestPaddedOrPrefixedEKCertificateEnrolsAndATruncatedOneCountsAsAbsent(t *testing.T) {
 	e, maker := e2e.NewFleet(t), fixture.NewMaker("maker", nil)
 	setEnrollment(e, endorsedBy(maker.PEM()))
 	enrols(e, certified(e, maker, func(der []byte) []byte { return append(der, bytes.Repeat([]byte{0xff}, 1600-len(der))...) }))
 	enrols(e, certified(e, maker, func(der []byte) []byte {
 		return append([]byte{0x10, 0x01, 0, byte(len(der) >> 8), byte(len(der))}, der...)
 	}))
-	_, err := bind(e, certified(e, maker, func(der []byte) []byte { return der[:len(der)-20] }), e.Ignite())
-	e.Contains(e2e.ErrorText(err), "400", "certificate is truncated")
+	ak, _ := waits(e, certified(e, maker, func(der []byte) []byte { return der[:len(der)-20] }), v1alpha1.ReasonNoEKCertificate)
+	e.AwaitReason(ak, v1alpha1.Approved, v1alpha1.ReasonNoEKCertificate, "certificate is truncated")
+	setEnrollment(e, v1alpha1.Enrollment{AllowedEKs: []v1alpha1.TypedDigest{v1alpha1.TypedDigest(ak.Spec.Endorsement.EK)}})
+	e.AwaitReason(ak, v1alpha1.Approved, v1alpha1.ReasonMachineCreated)
 }
 
 func TestTPMEnrolsWithAStoredChainAnECCKeyOrAnAllowedBareEK(t *testing.T) {

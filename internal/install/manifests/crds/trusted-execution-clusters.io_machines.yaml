@@ -34,6 +34,10 @@ spec:
     - jsonPath: .status.lastAttestationTime
       name: Last attested
       type: date
+    - jsonPath: .status.binding.instance.name
+      name: Instance
+      priority: 1
+      type: string
     - jsonPath: .status.conditions[?(@.type=="Attested")].message
       name: Message
       priority: 1
@@ -225,6 +229,32 @@ spec:
                     description: The bound key.
                     pattern: ^sha256:[0-9a-f]{64}$
                     type: string
+                  instance:
+                    description: The VM that has that TPM, if one of enrollment.google.endorsementCAs
+                      says so.
+                    properties:
+                      id:
+                        description: Its numeric id.
+                        type: string
+                      name:
+                        description: Its name when the certificate was issued.
+                        type: string
+                      project:
+                        description: Its project's id.
+                        type: string
+                      projectNumber:
+                        description: That project's number.
+                        type: string
+                      zone:
+                        description: Its zone.
+                        type: string
+                    required:
+                    - id
+                    - name
+                    - project
+                    - projectNumber
+                    - zone
+                    type: object
                   publicKey:
                     description: That key as PEM, so that a deleted Machine can come
                       back without its AttestationKey.

@@ -495,6 +495,34 @@ spec:
                     maxItems: 256
                     type: array
                     x-kubernetes-list-type: atomic
+                  google:
+                    description: Admits the VMs of your projects on Google Compute
+                      Engine, with no join token. It needs the mode Endorsed.
+                    properties:
+                      endorsementCAs:
+                        description: |-
+                          Google's authorities for vTPMs, as PEM, one or more in each entry. Every certificate here is
+                          trusted as a root. They admit no VM of another project, even with a join token.
+                        items:
+                          type: string
+                        maxItems: 256
+                        minItems: 1
+                        type: array
+                        x-kubernetes-list-type: atomic
+                      projects:
+                        description: The projects, each by its id or its number. Whoever
+                          can start a VM in one can enrol it.
+                        items:
+                          pattern: ^[a-z0-9][-a-z0-9.:]{0,127}$
+                          type: string
+                        maxItems: 1000
+                        minItems: 1
+                        type: array
+                        x-kubernetes-list-type: atomic
+                    required:
+                    - endorsementCAs
+                    - projects
+                    type: object
                   maxMachines:
                     description: While there are this many Machines, no node can enrol.
                       Defaults to 20000.
@@ -523,6 +551,10 @@ spec:
                     - message: Give a positive number, or infinity
                       rule: 'type(self) == int ? self > 0 : self == ''infinity'''
                 type: object
+                x-kubernetes-validations:
+                - message: google admits nodes only in the mode Endorsed
+                  rule: '!has(self.google) || (has(self.mode) && self.mode in [''Endorsed'',
+                    ''Manual''])'
               externalTrustees:
                 description: |-
                   Trustees outside the cluster. Each is given the disk keys, and a node that enrols

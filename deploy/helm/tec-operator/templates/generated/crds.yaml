@@ -501,7 +501,8 @@ spec:
                     type: array
                     x-kubernetes-list-type: atomic
                   detail:
-                    description: The same in words.
+                    description: The same in words; or, with a proof, why a certificate
+                      could not be used.
                     type: string
                   ek:
                     description: The endorsement key that the node presented.
@@ -656,6 +657,10 @@ spec:
     - jsonPath: .status.lastAttestationTime
       name: Last attested
       type: date
+    - jsonPath: .status.binding.instance.name
+      name: Instance
+      priority: 1
+      type: string
     - jsonPath: .status.conditions[?(@.type=="Attested")].message
       name: Message
       priority: 1
@@ -847,6 +852,32 @@ spec:
                     description: The bound key.
                     pattern: ^sha256:[0-9a-f]{64}$
                     type: string
+                  instance:
+                    description: The VM that has that TPM, if one of enrollment.google.endorsementCAs
+                      says so.
+                    properties:
+                      id:
+                        description: Its numeric id.
+                        type: string
+                      name:
+                        description: Its name when the certificate was issued.
+                        type: string
+                      project:
+                        description: Its project's id.
+                        type: string
+                      projectNumber:
+                        description: That project's number.
+                        type: string
+                      zone:
+                        description: Its zone.
+                        type: string
+                    required:
+                    - id
+                    - name
+                    - project
+                    - projectNumber
+                    - zone
+                    type: object
                   publicKey:
                     description: That key as PEM, so that a deleted Machine can come
                       back without its AttestationKey.
@@ -1741,6 +1772,34 @@ spec:
                     maxItems: 256
                     type: array
                     x-kubernetes-list-type: atomic
+                  google:
+                    description: Admits the VMs of your projects on Google Compute
+                      Engine, with no join token. It needs the mode Endorsed.
+                    properties:
+                      endorsementCAs:
+                        description: |-
+                          Google's authorities for vTPMs, as PEM, one or more in each entry. Every certificate here is
+                          trusted as a root. They admit no VM of another project, even with a join token.
+                        items:
+                          type: string
+                        maxItems: 256
+                        minItems: 1
+                        type: array
+                        x-kubernetes-list-type: atomic
+                      projects:
+                        description: The projects, each by its id or its number. Whoever
+                          can start a VM in one can enrol it.
+                        items:
+                          pattern: ^[a-z0-9][-a-z0-9.:]{0,127}$
+                          type: string
+                        maxItems: 1000
+                        minItems: 1
+                        type: array
+                        x-kubernetes-list-type: atomic
+                    required:
+                    - endorsementCAs
+                    - projects
+                    type: object
                   maxMachines:
                     description: While there are this many Machines, no node can enrol.
                       Defaults to 20000.
@@ -1769,6 +1828,10 @@ spec:
                     - message: Give a positive number, or infinity
                       rule: 'type(self) == int ? self > 0 : self == ''infinity'''
                 type: object
+                x-kubernetes-validations:
+                - message: google admits nodes only in the mode Endorsed
+                  rule: '!has(self.google) || (has(self.mode) && self.mode in [''Endorsed'',
+                    ''Manual''])'
               externalTrustees:
                 description: |-
                   Trustees outside the cluster. Each is given the disk keys, and a node that enrols
