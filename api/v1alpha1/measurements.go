@@ -69,7 +69,7 @@ type Loaders struct {
 
 // Kernel is one Linux kernel.
 type Kernel struct {
-	// The name of its directory under usr/lib/modules.
+	// Its version, as its path in the image gives it.
 	// +optional
 	Version string `json:"version,omitempty"`
 
@@ -77,6 +77,7 @@ type Kernel struct {
 	Digest Digest `json:"digest"`
 
 	// The SHA-256 of its file, as GRUB records it in PCR 9. A label does not give it.
+	// A gzip file is listed twice, unpacked and as it is stored.
 	// +optional
 	File Digest `json:"file,omitempty"`
 

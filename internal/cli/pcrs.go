@@ -4,6 +4,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"reflect"
+	"slices"
 
 	"github.com/spf13/cobra"
 
@@ -69,7 +71,8 @@ func pcrsCommand() *cobra.Command {
 			return err
 		}
 		platform.Programs = measured.Programs
-		chains := boot.Chains(measured.Measurements, platform)
+		// A gzip kernel is listed twice, for the sake of a register that is not predicted.
+		chains := slices.CompactFunc(boot.Chains(measured.Measurements, platform), func(a, b boot.Chain) bool { return reflect.DeepEqual(a, b) })
 		if len(chains) == 0 {
 			return errors.New("the image's label describes no such boot; try --secure-boot=false")
 		}

@@ -4,7 +4,7 @@ package image
 import (
 	"errors"
 	"fmt"
-	"path"
+	"slices"
 	"strings"
 
 	"github.com/tecoperator/tec-operator/internal/attest/boot"
@@ -32,11 +32,12 @@ func Unusable(err error) error { return kindError{err, ErrUnusable} }
 
 func unusable(format string, args ...any) error { return Unusable(fmt.Errorf(format, args...)) }
 
-// layout gives the patterns under which each kind of boot file is found.
+// layout gives the patterns under which each kind of boot file is found. In those of a kernel
+// and its initramfs, * stands for the version.
 type layout struct {
-	shim, grub, systemdBoot, kernel, uki []string
-	// initramfs holds the names that it may have, beside its kernel.
-	initramfs []string
+	shim, grub, systemdBoot, kernel, initramfs, uki []string
+	// fallback is searched for each kind that is in none of those places.
+	fallback *layout
 }
 
 // bootc is where bootable container images keep their boot files.
@@ -45,11 +46,22 @@ var bootc = layout{
 	grub:        loaderPatterns("grub"),
 	systemdBoot: systemdBootPatterns("usr/lib/systemd/boot/efi/"),
 	kernel:      []string{"usr/lib/modules/*/vmlinuz"},
+	initramfs:   []string{"usr/lib/modules/*/initramfs.img"},
 	uki:         []string{"boot/EFI/Linux/*.efi", "usr/lib/modules/*/*.efi"},
-	initramfs:   []string{initramfsName},
+	fallback:    &packaged,
 }
 
-const initramfsName = "initramfs.img"
+// packaged is where Debian's and Ubuntu's packages put them. It names only what grub-install installs, and not
+// the unsigned, older or network loaders beside that, so someone who writes the boot partition gets no more to choose from.
+var packaged = layout{
+	shim: []string{
+		"usr/lib/shim/shimx64.efi.signed", "usr/lib/shim/shimx64.efi.signed.latest",
+		"usr/lib/shim/shimaa64.efi.signed", "usr/lib/shim/shimaa64.efi.signed.latest",
+	},
+	grub:      []string{"usr/lib/grub/*-signed/grubx64.efi.signed", "usr/lib/grub/*-signed/grubaa64.efi.signed"},
+	kernel:    []string{"boot/vmlinuz-*"},
+	initramfs: []string{"boot/initrd.img-*", "boot/initramfs-*.img"},
+}
 
 // loose is a directory that holds just the files of one boot.
 var loose = layout{
@@ -57,8 +69,9 @@ var loose = layout{
 	grub:        []string{"grubx64.efi", "grubaa64.efi"},
 	systemdBoot: systemdBootPatterns(""),
 	kernel:      []string{"vmlinuz"},
+	initramfs:   []string{"initramfs.img", "initrd.img", "initrd"},
 	uki:         []string{"*.efi"},
-	initramfs:   []string{initramfsName, "initrd.img", "initrd"},
+	fallback:    &layout{},
 }
 
 // systemdBootPatterns include the signed copy, which bootctl installs if it is there.
@@ -82,6 +95,8 @@ func loaderPatterns(name string) []string {
 type finder struct {
 	root *node
 	err  error
+	// missing says where each kind that GRUB's chain lacks was looked for.
+	missing []string
 }
 
 func (f *finder) files(patterns ...string) []boot.File {
@@ -106,29 +121,42 @@ func (f *finder) files(patterns ...string) []boot.File {
 	return files
 }
 
-// initramfs finds the first of the names in a kernel's directory, or gives nil.
-func (f *finder) initramfs(dir string, names []string) *boot.File {
-	for _, name := range names {
-		if found := f.files(path.Join(literal.Replace(dir), name)); len(found) > 0 {
-			return &found[0]
+// need takes the files of one kind from the first place that has any.
+func (f *finder) need(what string, places ...[]string) []boot.File {
+	for _, patterns := range places {
+		if found := f.files(patterns...); len(found) > 0 {
+			return found
 		}
 	}
+	f.missing = append(f.missing, fmt.Sprintf("no %s at %s", what, strings.Join(slices.Concat(places...), " or ")))
 	return nil
+}
+
+// kernel adds a kernel's version, and the first initramfs of that version.
+func (f *finder) kernel(file boot.File, kernels, initramfs []string) boot.KernelFiles {
+	k := boot.KernelFiles{Kernel: file}
+	for _, pattern := range kernels {
+		before, after, _ := strings.Cut(pattern, "*")
+		if rest, ok := strings.CutPrefix(file.Path, before); ok {
+			k.Version = strings.TrimSuffix(rest, after)
+		}
+	}
+	for _, pattern := range initramfs {
+		if found := f.files(strings.Replace(pattern, "*", literal.Replace(k.Version), 1)); len(found) > 0 {
+			k.Initramfs = &found[0]
+			break
+		}
+	}
+	return k
 }
 
 // literal keeps a name from being read as a pattern.
 var literal = strings.NewReplacer(`\`, `\\`, "*", `\*`, "?", `\?`, "[", `\[`)
 
 func (l layout) find(root *node) (boot.Files, error) {
-	f := finder{root: root}
-	files := boot.Files{Shims: f.files(l.shim...), GRUBs: f.files(l.grub...), SystemdBoots: f.files(l.systemdBoot...)}
-	for _, kernel := range f.files(l.kernel...) {
-		dir := path.Dir(kernel.Path)
-		k := boot.KernelFiles{Kernel: kernel, Initramfs: f.initramfs(dir, l.initramfs)}
-		if dir != "." {
-			k.Version = path.Base(dir)
-		}
-		files.Kernels = append(files.Kernels, k)
+	f, fallback := finder{root: root}, *l.fallback
+	files := boot.Files{
+		Shims: f.need("shim", l.shim, fallback.shim), GRUBs: f.need("GRUB", l.grub, fallback.grub), SystemdBoots: f.files(l.systemdBoot...),
 	}
 	for _, file := range f.files(l.uki...) {
 		// An add-on or a loader is passed over. A broken file may be a UKI, so it is reported.
@@ -136,23 +164,19 @@ func (l layout) find(root *node) (boot.Files, error) {
 			files.UKIs = append(files.UKIs, file)
 		}
 	}
-	if f.err != nil {
+	if len(files.UKIs) > 0 {
+		// A kernel's package always leaves these, and they would be a way round the UKI's command line.
+		fallback.kernel, fallback.initramfs = nil, nil
+	}
+	for _, file := range f.need("kernel", l.kernel, fallback.kernel) {
+		files.Kernels = append(files.Kernels, f.kernel(file, slices.Concat(l.kernel, fallback.kernel), slices.Concat(l.initramfs, fallback.initramfs)))
+	}
+	switch {
+	case f.err != nil:
 		return boot.Files{}, f.err
-	}
-
-	var missing []string
-	need := func(found int, what string, patterns []string) {
-		if found == 0 {
-			missing = append(missing, fmt.Sprintf("no %s at %s", what, strings.Join(patterns, " or ")))
-		}
-	}
-	need(len(files.Shims), "shim", l.shim)
-	need(len(files.GRUBs), "GRUB", l.grub)
-	need(len(files.Kernels), "kernel", l.kernel)
-	if len(missing) == 0 || len(files.UKIs) > 0 {
+	case len(f.missing) == 0 || len(files.UKIs) > 0:
 		return files, nil
 	}
-	need(0, "UKI", l.uki)
 	// What there is can still complete a label.
-	return files, unusable("%w to start a node with: %s", ErrNoBootFiles, strings.Join(missing, "; "))
+	return files, unusable("%w to start a node with: %s; no UKI at %s", ErrNoBootFiles, strings.Join(f.missing, "; "), strings.Join(l.uki, " or "))
 }

@@ -143,7 +143,7 @@ func cleanPath(name string) string {
 // ostree stores a file under its checksum and links the real name to it later.
 func mayBeBootFile(_ int, header *tar.Header, start []byte) bool {
 	startsWith := func(magic string) bool { return bytes.HasPrefix(start, []byte(magic)) }
-	return startsWith("MZ") || path.Base(header.Name) == initramfsName ||
+	return startsWith("MZ") || strings.HasPrefix(path.Base(header.Name), "initr") ||
 		(header.Size >= smallestInitramfs && slices.ContainsFunc(archiveMagics, startsWith))
 }
 

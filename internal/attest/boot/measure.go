@@ -17,15 +17,19 @@ const maxLoaderSets = 64
 func Measure(files Files) (*v1alpha1.Measurements, error) {
 	m := &v1alpha1.Measurements{}
 	for _, k := range files.Kernels {
-		pe, err := k.Kernel.PE()
+		pe, err := k.program().PE()
 		if err != nil {
 			return nil, err
 		}
-		kernel := v1alpha1.Kernel{Version: k.Version, Digest: pe.Authenticode, File: k.Kernel.SHA256}
+		kernel := v1alpha1.Kernel{Version: k.Version, Digest: pe.Authenticode, File: k.program().SHA256}
 		if k.Initramfs != nil {
 			kernel.Initramfs = k.Initramfs.SHA256
 		}
-		m.Kernels = appendNew(m.Kernels, kernel)
+		// Builds of GRUB differ on whether they measure a gzip file before or after unpacking it.
+		// Someone who writes the boot partition gains nothing: either digest fixes every byte that runs.
+		stored := kernel
+		stored.File = k.Kernel.SHA256
+		m.Kernels = appendNew(m.Kernels, kernel, stored)
 	}
 	for _, file := range files.UKIs {
 		uki, err := measureUKI(file)

@@ -94,7 +94,7 @@ func Unproven(m *v1alpha1.Measurements) (gaps []string) {
 		if k.File == "" {
 			gaps = appendNew(gaps, "the initramfs, which a label does not cover")
 		} else if k.Initramfs == "" {
-			gaps = appendNew(gaps, "the initramfs of kernel "+k.Version+", which has no initramfs.img beside it")
+			gaps = appendNew(gaps, "the initramfs of kernel "+k.Version+", for which the image has no initramfs.img or initrd.img")
 		}
 	}
 	for _, u := range m.UKIs {
