@@ -32,7 +32,13 @@ const (
 	// TDX 1.5 appends the module's present version, and a hash of the service TDs. Neither is
 	// judged: hosts bind a migration service to TDs whose attributes forbid migration too.
 	tdBody15 = tdBody10 + 16 + 48
+	// Its extended body goes on with the index of the VM that the report is for. The rest is not judged:
+	// the TD's id, its devices, and where it ran before any migration, which its attributes must allow.
+	tdBody15Ex = tdBody15 + 1 + 236
 )
+
+// tdBodies gives the size of each type of body.
+var tdBodies = map[uint16]uint32{2: tdBody10, 3: tdBody15, 4: tdBody15Ex}
 
 var errShortTDQuote = errors.New("the evidence has no whole TD quote")
 
@@ -54,14 +60,18 @@ func frameTDQuote(raw []byte) (tdFrame, error) {
 		return tdFrame{}, fmt.Errorf("the TD quote is of version %d; only versions 4 and 5 are supported", version)
 	}
 	kind, size := le.Uint16(raw[tdHeader:]), le.Uint32(raw[tdHeader+2:])
-	if known := (kind == 2 && size == tdBody10) || (kind == 3 && size == tdBody15); !known {
-		return tdFrame{}, fmt.Errorf("the TD quote has a body of type %d and %d bytes; only those of TDX 1.0 and 1.5 are supported", kind, size)
+	if want, known := tdBodies[kind]; !known || size != want {
+		return tdFrame{}, fmt.Errorf("the TD quote has a body of type %d and %d bytes; only types 2, 3 and 4 are supported, of 584, 648 and 885 bytes", kind, size)
 	}
 	end := tdHeader + tdDescriptor + int(size)
 	if len(raw) < end {
 		return tdFrame{}, errShortTDQuote
 	}
 	body := raw[tdHeader+tdDescriptor : end]
+	// As with SEV-SNP's VMPL: only the paravisor's own report says which vTPM it serves.
+	if size == tdBody15Ex && body[tdBody15] != 0 {
+		return tdFrame{}, fmt.Errorf("the TD quote is for the nested VM %d, and not for the paravisor", body[tdBody15])
+	}
 	f := tdFrame{
 		asV4:     slices.Concat([]byte{4, 0}, raw[2:tdHeader], body[:tdBody10], raw[end:]),
 		signedV5: raw[:end],
