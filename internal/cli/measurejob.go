@@ -2,8 +2,11 @@ package cli
 
 import (
 	"errors"
+	"fmt"
 	"io/fs"
 	"os"
+	"path/filepath"
+	"strings"
 
 	"github.com/spf13/cobra"
 	corev1 "k8s.io/api/core/v1"
@@ -28,8 +31,10 @@ func measureJobCommand() *cobra.Command {
 		if err == nil {
 			message, err = image.EncodeHandoff(measured.Measurements)
 		}
-		if errors.Is(err, fs.ErrPermission) {
-			err = image.Unusable(errors.Join(err, errors.New("(a Job does not run as root, so the boot files must be readable by all)")))
+		if closed, ok := errors.AsType[*fs.PathError](err); ok && errors.Is(err, fs.ErrPermission) {
+			err = image.Unusable(fmt.Errorf("only root may read %s, and a Job does not run as root. File modes do not stop the operator, so let it read the image: "+
+				`give it spec.imagePullSecrets or --registry-mirror, and do not run it with --measure=job. Or build the image with "chmod -R a+rX" on its boot files and their folders`,
+				strings.TrimPrefix(closed.Path, filepath.Clean(rootfs))))
 		}
 		if err != nil {
 			message = text.Line(err.Error(), 1000)

@@ -38,7 +38,7 @@ func operatorCommand() *cobra.Command {
 	addMaxStale(cmd, &o.MaxStale)
 	addLimits(cmd, &o.Limits, true)
 	flags.StringSliceVar(&o.Registry.PullSecrets, "pull-secret", nil, "a `Secret` in the namespace with registry credentials, for every image")
-	measure := addChoice(cmd, "measure", "", "where images are measured; auto starts a Job for a registry that the operator cannot reach, unless --embedded",
+	measure := addChoice(cmd, "measure", "", "where images are measured; auto starts a Job for a registry that the operator cannot reach or has no credentials for, unless --embedded",
 		"auto", "registry", "job")
 	var registry registryFlags
 	registry.add(cmd)

@@ -3,6 +3,7 @@ package cli
 import (
 	"errors"
 	"fmt"
+	"net/netip"
 	"slices"
 	"strings"
 
@@ -20,11 +21,21 @@ type registryFlags struct {
 
 func (f *registryFlags) add(cmd *cobra.Command) {
 	cmd.Flags().StringSliceVar(&f.registry.Insecure, "insecure-registry", nil, "allow plain HTTP to this `host[:port]`; loopback needs no flag")
+	cmd.Flags().StringSliceVar(&f.registry.Allowed, "registry-allow", nil, "let registries redirect to, or name a token realm at, this private `IP[:port]`")
 	cmd.Flags().StringArrayVar(&f.caFiles, "registry-ca", nil, "also trust the certificate authorities in this PEM `file`")
 	cmd.Flags().StringSliceVar(&f.mirrors, "registry-mirror", nil, "try a mirror first, as `SOURCE=MIRROR`; each is a registry, or a path in one")
 }
 
 func (f *registryFlags) check() error {
+	for i, typed := range f.registry.Allowed {
+		if address, err := netip.ParseAddr(strings.Trim(typed, " []")); err == nil {
+			f.registry.Allowed[i] = address.String()
+		} else if withPort, err := netip.ParseAddrPort(strings.TrimSpace(typed)); err == nil {
+			f.registry.Allowed[i] = withPort.String()
+		} else {
+			return fmt.Errorf("--registry-allow: %.100q is not an IP address, with or without a port; a host that goes by a name needs no flag", typed)
+		}
+	}
 	for _, typed := range f.mirrors {
 		mirror, err := image.ParseMirror(typed)
 		if err != nil {

@@ -6,6 +6,8 @@ import (
 	"io"
 	"net/http"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 
@@ -65,4 +67,34 @@ func TestLayerCacheDropsTheOldestPastItsLimit(t *testing.T) {
 			t.Errorf("%s: want held = %t", hex, want)
 		}
 	}
+}
+
+func FuzzRetryAfter(f *testing.F) {
+	now := time.Date(2026, time.March, 1, 12, 0, 0, 0, time.UTC)
+	known := map[string]time.Duration{
+		"120": 2 * time.Minute, "Sun, 01 Mar 2026 12:30:00 GMT": 30 * time.Minute, "Sun, 01 Mar 2026 11:00:00 GMT": 0,
+		"99999999999999999999": 6 * time.Hour, "-5": 0, "soon": 0, "": 0,
+	}
+	for header := range known {
+		f.Add(header)
+	}
+	f.Fuzz(func(t *testing.T, header string) {
+		want, isKnown := known[header]
+		if got := retryAfter(header, now); got < 0 || got > maxPause || (isKnown && got != want) {
+			t.Fatal(got)
+		}
+	})
+}
+
+func TestARegistryIsAskedAgainOnceItsWaitIsOver(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := NewPauses()
+		p.note("busy", &http.Response{StatusCode: http.StatusServiceUnavailable, Header: http.Header{"Retry-After": {"60"}}})
+		if time.Sleep(59 * time.Second); p.check("busy") == nil || p.check("another") != nil {
+			t.Error("the wait is not kept, or not for that registry alone")
+		}
+		if time.Sleep(time.Second); p.check("busy") != nil {
+			t.Error("the wait does not end")
+		}
+	})
 }

@@ -36,6 +36,9 @@ type Registry struct {
 	Keychain authn.Keychain
 	// Insecure lists the host[:port] of other registries that may use plain HTTP.
 	Insecure []string
+	// Allowed lists the private IP addresses, each with or without a port, that a registry may
+	// redirect to or name as its token realm. Those in Insecure are allowed too.
+	Allowed []string
 	// Roots, if set, replaces the system's certificate authorities.
 	Roots *x509.CertPool
 	// Mirrors are tried in order before the registry that a reference names.
@@ -46,6 +49,8 @@ type Registry struct {
 	Downloads chan struct{}
 	// Cache, if set, saves downloading a layer again.
 	Cache *LayerCache
+	// Pauses, if set, keeps the waits that registries ask for.
+	Pauses *Pauses
 }
 
 // Remote is an image, or each platform's in an index, whose manifest and config
@@ -92,9 +97,9 @@ func (r Registry) open(ctx context.Context, reference string) (*Remote, error) {
 	if err != nil {
 		return nil, err
 	}
-	top, err := remote.Get(ref, r.options(ctx)...)
+	top, err := r.get(ctx, ref)
 	if err != nil {
-		return nil, describe(err)
+		return nil, err
 	}
 	images, err := r.images(top)
 	if err != nil {
@@ -115,10 +120,14 @@ func (r Registry) open(ctx context.Context, reference string) (*Remote, error) {
 	return opened, nil
 }
 
-func (r Registry) options(ctx context.Context) []remote.Option {
+func (r Registry) get(ctx context.Context, ref name.Reference) (*remote.Descriptor, error) {
+	host := ref.Context().RegistryStr()
+	if err := r.Pauses.check(host); err != nil {
+		return nil, err
+	}
 	options := []remote.Option{
 		remote.WithContext(ctx),
-		remote.WithTransport(r.transport()),
+		remote.WithTransport(pauseNoter{r.Pauses, host, &referrals{registry: r, host: host, next: r.transport()}}),
 		// The caller retries, and shows each failure meanwhile.
 		remote.WithRetryStatusCodes(),
 		remote.WithRetryPredicate(func(error) bool { return false }),
@@ -126,7 +135,8 @@ func (r Registry) options(ctx context.Context) []remote.Option {
 	if r.Keychain != nil {
 		options = append(options, remote.WithAuthFromKeychain(r.Keychain))
 	}
-	return options
+	top, err := remote.Get(ref, options...)
+	return top, describe(err)
 }
 
 // Resolve names an image by its digest. One that has a digest needs no registry.
@@ -139,9 +149,9 @@ func (r Registry) Resolve(ctx context.Context, reference string) (string, error)
 		return CleanReference(reference), nil
 	}
 	// Never a mirror: it could name any image for a tag.
-	top, err := remote.Get(ref, r.options(ctx)...)
+	top, err := r.get(ctx, ref)
 	if err != nil {
-		return "", describe(err)
+		return "", err
 	}
 	return ref.Context().Digest(top.Digest.String()).Name(), nil
 }
@@ -231,15 +241,21 @@ func (r Registry) parse(reference string) (name.Reference, error) {
 	return ref, nil
 }
 
-// ErrUnreachable is wrapped when a registry gives no answer at all.
+// ErrUnreachable is wrapped when a registry gives no answer or shuts us out. A node may fare better.
 var ErrUnreachable = errors.New("unreachable registry")
 
 // describe puts a registry's status and the likely cure before its own words.
 func describe(err error) error {
 	answer, ok := errors.AsType[*transport.Error](err)
-	if _, silent := errors.AsType[*url.Error](err); !ok && silent {
+	switch _, silent := errors.AsType[*url.Error](err); {
+	case err == nil || errors.Is(err, ErrUnusable) || errors.Is(err, ErrUnreachable):
+		return err
+	case ok:
+	case strings.Contains(err.Error(), "link-local"): // the library's refusal has no type
+		return kindError{fmt.Errorf("the registry sends us to a private address, which --registry-allow must name: %w", err), ErrUnreachable}
+	case silent:
 		return kindError{err, ErrUnreachable}
-	} else if !ok {
+	default:
 		return err
 	}
 	hint := map[int]string{
@@ -248,5 +264,9 @@ func describe(err error) error {
 		http.StatusForbidden:       " (the credentials do not allow this pull)",
 		http.StatusTooManyRequests: " (it is limiting our requests)",
 	}[answer.StatusCode]
-	return fmt.Errorf("the registry answered %d %s%s: %w", answer.StatusCode, http.StatusText(answer.StatusCode), hint, err)
+	err = fmt.Errorf("the registry answered %d %s%s: %w", answer.StatusCode, http.StatusText(answer.StatusCode), hint, err)
+	if answer.StatusCode == http.StatusUnauthorized || answer.StatusCode == http.StatusForbidden {
+		return kindError{err, ErrUnreachable}
+	}
+	return err
 }

@@ -28,7 +28,7 @@ type Mode int
 const (
 	// InOperator reads each from its registry.
 	InOperator Mode = iota
-	// Auto does that too, and starts a Job if the registry cannot be reached.
+	// Auto does that too, and starts a Job if the registry cannot be reached, or refuses the operator.
 	Auto
 	// InJob never contacts a registry, and parses no image in the operator.
 	InJob

@@ -49,7 +49,7 @@ type measurer struct {
 }
 
 func newMeasurer(store *kube.Store, registry Registry) *measurer {
-	registry.Downloads, registry.Cache = make(chan struct{}, concurrentDownloads), image.NewLayerCache()
+	registry.Downloads, registry.Cache, registry.Pauses = make(chan struct{}, concurrentDownloads), image.NewLayerCache(), image.NewPauses()
 	return &measurer{store: store, registry: registry, tasks: map[string]*task{}}
 }
 

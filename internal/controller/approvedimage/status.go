@@ -69,6 +69,9 @@ func (r *reconciler) measure(ctx context.Context, p *kube.Pass, img *v1alpha1.Ap
 		return status, finding, job, err
 	}
 	if !finished(status) && job.result != nil {
+		if wanted && latest != nil && job.waiting != "" {
+			job.note += fmt.Sprintf(" The operator cannot read the image itself: %v", latest.err)
+		}
 		latest = job.result
 		absorb(&status, latest)
 	} else if wanted && r.Mode == InJob {

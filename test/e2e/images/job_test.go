@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"sync/atomic"
 	"testing"
 
@@ -50,15 +51,23 @@ func reportPod(e *e2e.Env, pod *corev1.Pod, phase corev1.PodPhase, state corev1.
 	})
 }
 
-// runPod runs the pod's command on a directory with these files in it.
-func runPod(e *e2e.Env, pod *corev1.Pod, files map[string][]byte) {
+// runPod runs the pod's command on a directory with these files in it. The closed paths are not its to read.
+func runPod(e *e2e.Env, pod *corev1.Pod, files map[string][]byte, closed ...string) {
 	e.Helper()
 	dir := e.TempDir()
 	for name, content := range files {
 		e.Must(errors.Join(os.MkdirAll(filepath.Join(dir, filepath.Dir(name)), 0o700), os.WriteFile(filepath.Join(dir, name), content, 0o600)))
 	}
+	for _, name := range closed {
+		e.Must(os.Chmod(filepath.Join(dir, name), 0))
+		e.Cleanup(func() { e.Must(os.Chmod(filepath.Join(dir, name), 0o700)) })
+	}
 	result := filepath.Join(e.TempDir(), "termination-log")
-	_, err := harness.Run(e.Context(), nil, nil, filepath.Join(e2e.Installed(), "tec"), append(pod.Spec.Containers[0].Args, "--rootfs", dir, "--result", result)...)
+	command := slices.Concat([]string{filepath.Join(e2e.Installed(), "tec")}, pod.Spec.Containers[0].Args, []string{"--rootfs", dir, "--result", result})
+	if os.Geteuid() == 0 {
+		command = append([]string{"setpriv", "--bounding-set=-all", "--inh-caps=-all"}, command...) // as the pod drops them
+	}
+	_, err := harness.Run(e.Context(), nil, nil, command[0], command[1:]...)
 	end, phase := &corev1.ContainerStateTerminated{Message: string(fixture.Must(os.ReadFile(result)))}, corev1.PodSucceeded
 	if failed, ok := errors.AsType[*exec.ExitError](err); ok {
 		end.ExitCode, phase = int32(failed.ExitCode()), corev1.PodFailed
