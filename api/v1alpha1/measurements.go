@@ -87,9 +87,10 @@ type Kernel struct {
 }
 
 // UKI is a unified kernel image: a kernel, its initramfs and its command line in
-// one program.
+// one program. It is listed once for each way in which it boots: with each profile,
+// with each .dtbauto and .efifw section or none, and with or without its add-ons.
 type UKI struct {
-	// Its file name.
+	// Its file name, and what sets this way apart.
 	// +optional
 	Name string `json:"name,omitempty"`
 
@@ -114,14 +115,40 @@ type UKI struct {
 	// +listType=atomic
 	LoadOptions []Digest `json:"loadOptions,omitempty"`
 
+	// The number of the profile. Any but the first boots only if spec.bootPolicy.ukiExtensions
+	// has the digest of its .profile section.
+	// +optional
+	Profile int32 `json:"profile,omitempty"`
+
+	// The image's own add-ons, if the stub has loaded them.
+	// +optional
+	AddOns *AddOns `json:"addOns,omitempty"`
+
 	// What its command line holds the root to, if anything.
 	// +optional
 	VerifiedRoot VerifiedRoot `json:"verifiedRoot,omitempty"`
 
-	// The SHA-256 of each certificate that it is signed with.
+	// The SHA-256 of each certificate that it, or one of its add-ons, is signed with.
 	// +optional
 	// +listType=atomic
 	Signers []Digest `json:"signers,omitempty"`
+}
+
+// AddOns are the programs in which a UKI's stub finds more arguments and sections.
+type AddOns struct {
+	// Their Authenticode digests, as PCR 4 records them after the UKI.
+	// +listType=atomic
+	Programs []Digest `json:"programs"`
+
+	// Their arguments together, in each form that PCR 12 may hold.
+	// +optional
+	// +listType=atomic
+	LoadOptions []Digest `json:"loadOptions,omitempty"`
+
+	// Their device trees, microcode and initramfs archives, as PCR 12 records them next.
+	// +optional
+	// +listType=atomic
+	Sections []Digest `json:"sections,omitempty"`
 }
 
 // VerifiedRoot is the kernel argument that gives the digest of a system's files: roothash=, usrhash= or composefs=.

@@ -13,6 +13,9 @@ import (
 // maxFilesOfAKind keeps the combinations of one image's files, and its status, small.
 const maxFilesOfAKind = 16
 
+// maxAddOns is for one UKI. They do not combine.
+const maxAddOns = 64
+
 // ErrUnusable is wrapped by errors in an image's content, which no retry can cure.
 var ErrUnusable = errors.New("unusable image")
 
@@ -99,12 +102,14 @@ type finder struct {
 	missing []string
 }
 
-func (f *finder) files(patterns ...string) []boot.File {
+func (f *finder) files(patterns ...string) []boot.File { return f.upTo(maxFilesOfAKind, patterns...) }
+
+func (f *finder) upTo(limit int, patterns ...string) []boot.File {
 	var files []boot.File
 	for _, pattern := range patterns {
 		matches, err := f.root.glob(pattern)
-		if f.err == nil && len(files)+len(matches) > maxFilesOfAKind {
-			err = unusable("more than %d files match %s", maxFilesOfAKind, pattern)
+		if f.err == nil && len(files)+len(matches) > limit {
+			err = unusable("more than %d files match %s", limit, pattern)
 		}
 		if f.err = errors.Join(f.err, err); f.err != nil {
 			return nil
@@ -150,6 +155,9 @@ func (f *finder) kernel(file boot.File, kernels, initramfs []string) boot.Kernel
 	return k
 }
 
+// addOnName is what the stub loads: no hidden file, and the suffix in either case.
+const addOnName = "[^.]*.[Aa][Dd][Dd][Oo][Nn].[Ee][Ff][Ii]"
+
 // literal keeps a name from being read as a pattern.
 var literal = strings.NewReplacer(`\`, `\\`, "*", `\*`, "?", `\?`, "[", `\[`)
 
@@ -157,11 +165,13 @@ func (l layout) find(root *node) (boot.Files, error) {
 	f, fallback := finder{root: root}, *l.fallback
 	files := boot.Files{
 		Shims: f.need("shim", l.shim, fallback.shim), GRUBs: f.need("GRUB", l.grub, fallback.grub), SystemdBoots: f.files(l.systemdBoot...),
+		AddOns: map[string][]boot.File{},
 	}
 	for _, file := range f.files(l.uki...) {
 		// An add-on or a loader is passed over. A broken file may be a UKI, so it is reported.
 		if _, err := file.PE(); err != nil || file.IsUKI() {
 			files.UKIs = append(files.UKIs, file)
+			files.AddOns[file.Path] = f.upTo(maxAddOns, "boot/loader/addons/"+addOnName, literal.Replace(file.Path)+".extra.d/"+addOnName)
 		}
 	}
 	if len(files.UKIs) > 0 {

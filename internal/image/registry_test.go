@@ -175,3 +175,28 @@ func TestMirrorsComeFirstAndCannotChangeTheContent(t *testing.T) {
 		t.Error(err)
 	}
 }
+
+func TestAUKIsAddOnsAreFoundInItsStubsOrder(t *testing.T) {
+	r := startRegistry(t)
+	entries := []entry{{Path: fixture.UKIPath, Data: uki}}
+	var want []v1alpha1.Digest
+	const own = fixture.UKIPath + ".extra.d/"
+	for i, name := range []string{
+		"boot/loader/addons/z.addon.efi", own + "B.ADDON.EFI", own + "a.addon.efi", // the stub loads only these
+		own + ".hidden.addon.efi", own + "c.efi", own + "d.cred", "boot/EFI/Linux/other.efi.extra.d/a.addon.efi",
+	} {
+		addOn := fixture.Program(fixture.Section{Name: ".cmdline", Data: name})
+		if entries = append(entries, entry{Path: name, Data: addOn}); i < 3 {
+			want = append(want, v1alpha1.Digest(fixture.ProgramDigest(addOn).String()))
+		}
+	}
+	if got := fixture.Must(measure(r.Push("os", fixture.Image(fixture.Layer(entries...))))).UKIs; len(got) != 2 || got[0].AddOns != nil || !slices.Equal(got[1].AddOns.Programs, want) {
+		t.Errorf("%+v", got)
+	}
+	for cause, addOn := range map[string][]byte{"no MZ header": []byte("text"), "has a .dtbauto section": fixture.Program(fixture.Sections("dtbauto")...)} {
+		_, err := measure(r.Push("os", fixture.Image(fixture.Layer(entries[0], entry{Path: own + "bad.addon.efi", Data: addOn}))))
+		if !errors.Is(err, image.ErrUnusable) || !strings.Contains(err.Error(), cause) || !strings.Contains(err.Error(), "bad.addon.efi") {
+			t.Errorf("want %q, got %v", cause, err)
+		}
+	}
+}

@@ -104,6 +104,8 @@ type Files struct {
 	Shims, GRUBs, SystemdBoots []File
 	Kernels                    []KernelFiles
 	UKIs                       []File
+	// AddOns holds each UKI's by its path, in the order in which its stub loads them.
+	AddOns map[string][]File
 }
 
 // Programs finds the EFI programs among an image's files by their Authenticode digests.

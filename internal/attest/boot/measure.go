@@ -32,11 +32,11 @@ func Measure(files Files) (*v1alpha1.Measurements, error) {
 		m.Kernels = appendNew(m.Kernels, kernel, stored)
 	}
 	for _, file := range files.UKIs {
-		uki, err := measureUKI(file)
+		boots, err := measureUKI(file, files.AddOns[file.Path])
 		if err != nil {
 			return nil, err
 		}
-		m.UKIs = appendNew(m.UKIs, uki)
+		m.UKIs = appendNew(m.UKIs, boots...)
 	}
 	var err error
 	if m.Loaders, err = loaderSets(files); err == nil && len(m.Loaders) > maxLoaderSets {

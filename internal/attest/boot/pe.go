@@ -50,7 +50,7 @@ type Section struct {
 }
 
 // keptSections are those whose Data is kept.
-var keptSections = []string{vendorCertSection, sbatLevelSection, sbatSection, identSection, cmdlineSection, stubMagicSection}
+var keptSections = []string{vendorCertSection, sbatLevelSection, sbatSection, identSection, cmdlineSection, unameSection, stubMagicSection}
 
 // Section returns the first section of that name, or nil.
 func (p *PE) Section(name string) *Section {

@@ -2,6 +2,7 @@ package boot_test
 
 import (
 	"bytes"
+	"compress/gzip"
 	"crypto/sha256"
 	"debug/pe"
 	"encoding/binary"
@@ -112,6 +113,12 @@ func TestPredictionIsWhatTheSoftwareNodeExtends(t *testing.T) {
 
 func FuzzScan(f *testing.F) {
 	f.Add(tinyPE(1600, [2]uint32{1024, 512}))
+	var packed bytes.Buffer
+	w := gzip.NewWriter(&packed)
+	fixture.Must(w.Write(tinyPE(1600, [2]uint32{1024, 512})))
+	fixture.Check(w.Close())
+	f.Add(packed.Bytes())
+	f.Add(fixture.UKI("258", fixture.Sections("linux", "dtbauto", "profile", "uname", "profile", "cmdline", "efifw")...))
 	f.Add(tinyPE(1536, [2]uint32{512, 512}, [2]uint32{1024, 512}))
 	f.Fuzz(func(t *testing.T, content []byte) {
 		scanned := file(content)
@@ -119,5 +126,6 @@ func FuzzScan(f *testing.F) {
 			t.Fatal("the file's own hash is wrong")
 		}
 		_, _ = boot.Measure(boot.Files{Shims: []boot.File{scanned}, GRUBs: []boot.File{scanned}, Kernels: []boot.KernelFiles{{Kernel: scanned}}})
+		_, _ = boot.Measure(boot.Files{UKIs: []boot.File{scanned}, AddOns: map[string][]boot.File{scanned.Path: {scanned}}})
 	})
 }

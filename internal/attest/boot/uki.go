@@ -15,13 +15,18 @@ import (
 const (
 	linuxSection     = ".linux"
 	cmdlineSection   = ".cmdline"
-	profileSection   = ".profile"
+	unameSection     = ".uname"
+	dtbAutoSection   = ".dtbauto"
 	stubMagicSection = ".sdmagic"
 
 	// InitrdSection holds a UKI's initramfs.
 	InitrdSection = ".initrd"
+	// ProfileSection starts a profile, and names it.
+	ProfileSection = ".profile"
 
 	oldestStub = 252
+	// maxBoots is in how many ways one UKI may boot. It keeps an image's status small.
+	maxBoots = 128
 )
 
 type stubSection struct {
@@ -31,12 +36,11 @@ type stubSection struct {
 }
 
 // stubSections is in the order of measurement (systemd's uki.c), whatever the
-// order in the file. .pcrsig is never measured, and .dtbauto and .efifw only on
-// hardware that they match.
+// order in the file. .pcrsig is never measured.
 var stubSections = []stubSection{
 	{linuxSection, 252}, {".osrel", 252}, {cmdlineSection, 252}, {InitrdSection, 252}, {".ucode", 256},
-	{".splash", 252}, {".dtb", 252}, {".uname", 254}, {".sbat", 254}, {".pcrpkey", 252},
-	{profileSection, 257}, {".hwids", 257},
+	{".splash", 252}, {".dtb", 252}, {unameSection, 254}, {".sbat", 254}, {".pcrpkey", 252},
+	{ProfileSection, 257}, {dtbAutoSection, 257}, {".hwids", 257}, {".efifw", 258},
 }
 
 var stubMagic = regexp.MustCompile(`systemd-stub v?(\d{3,4})`)
@@ -44,40 +48,94 @@ var stubMagic = regexp.MustCompile(`systemd-stub v?(\d{3,4})`)
 // IsUKI reports whether a file has a kernel inside. An add-on has none.
 func (f File) IsUKI() bool { return f.pe != nil && f.pe.Section(linuxSection) != nil }
 
-func measureUKI(file File) (v1alpha1.UKI, error) {
+// stubHas takes a stub that does not give its version for the newest.
+func stubHas(uki v1alpha1.UKI, since int32) bool { return uki.Stub == 0 || uki.Stub >= since }
+
+// measureUKI lists each way in which a UKI boots, the plainest first.
+func measureUKI(file File, addOns []File) (boots []v1alpha1.UKI, _ error) {
 	pe, err := file.PE()
 	if err != nil {
-		return v1alpha1.UKI{}, err
+		return nil, err
 	}
 	uki := v1alpha1.UKI{Name: path.Base(file.Path), Digest: pe.Authenticode, Stub: stubVersion(pe), Signers: pe.signers()}
-	// A stub that does not give its version is taken for the newest.
-	measures := func(since int32) bool { return uki.Stub == 0 || uki.Stub >= since }
-	if !measures(oldestStub) {
-		return uki, fmt.Errorf("%q has systemd-stub %d, which measures nothing into PCR 11; it needs %d or later", file.Path, uki.Stub, oldestStub)
+	if !stubHas(uki, oldestStub) {
+		return nil, fmt.Errorf("%q has systemd-stub %d, which measures nothing into PCR 11; it needs %d or later", file.Path, uki.Stub, oldestStub)
 	}
-	sections, err := defaultProfile(pe, measures(257))
+	all, err := profiles(pe, stubHas(uki, 257))
+	if err == nil {
+		boots, err = measureProfiles(uki, all, addOns)
+	}
 	if err != nil {
-		return uki, fmt.Errorf("%q is not a usable UKI: %w", file.Path, err)
+		return nil, fmt.Errorf("%q is not a usable UKI: %w", file.Path, err)
 	}
+	return boots, nil
+}
+
+var errTooManyBoots = fmt.Errorf("its profiles, add-ons, and .dtbauto and .efifw sections combine in more than the limit of %d ways", maxBoots)
+
+func measureProfiles(uki v1alpha1.UKI, all []profile, addOns []File) (boots []v1alpha1.UKI, _ error) {
+	name := uki.Name
+	for _, p := range all {
+		plain, err := p.measure(uki)
+		if err != nil {
+			return nil, err
+		}
+		boots = append(boots, plain...)
+		for i := 0; i < len(plain) && len(addOns) > 0 && stubHas(uki, addOnsSince); i++ {
+			extended, err := withAddOns(plain[i], p, addOns)
+			if err != nil {
+				return nil, err
+			}
+			boots = append(boots, extended)
+		}
+		if len(boots) > maxBoots {
+			return nil, errTooManyBoots
+		}
+		uki.Profile++
+		uki.Name = fmt.Sprint(name, " @", uki.Profile)
+	}
+	return boots, nil
+}
+
+// measure gives a profile's boot with none of the sections that are picked, and then with each choice of them.
+// Someone who writes the boot partition gains nothing by those: all are inside the approved file, and the hardware chooses.
+func (p profile) measure(uki v1alpha1.UKI) ([]v1alpha1.UKI, error) {
+	if len(p[linuxSection]) == 0 || p[linuxSection][0].Size == 0 {
+		return nil, fmt.Errorf("it has no kernel in a %s section", linuxSection)
+	} else if uki.Profile > 0 && p[ProfileSection][0].Size == 0 {
+		return nil, fmt.Errorf("its profile %d has an empty %s section", uki.Profile, ProfileSection)
+	}
+	_, uki.Kernel = p[linuxSection][0].loaded.digests()
+	if own := p[cmdlineSection]; len(own) > 0 && own[0].Size > 0 {
+		uki.LoadOptions, uki.VerifiedRoot = passedOn(p.text(cmdlineSection)), verifiedRoot(p.text(cmdlineSection))
+	}
+	boots := []v1alpha1.UKI{uki}
 	for _, known := range stubSections {
-		section, ok := sections[known.name]
-		if !ok || section.Size == 0 || !measures(known.since) {
-			continue
-		}
-		content, kernel := section.loaded.digests()
-		uki.Sections = append(uki.Sections, v1alpha1.UKISection{Name: known.name, Digest: content})
-		switch known.name {
-		case linuxSection:
-			uki.Kernel = kernel
-		case cmdlineSection:
-			line := cString(section.Data)
-			uki.LoadOptions, uki.VerifiedRoot = passedOn(line), v1alpha1.VerifiedRoot(cmdline.VerifiedRoot(line).String())
+		without := boots
+		for i, section := range p[known.name] {
+			if section.Size == 0 || !stubHas(uki, known.since) {
+				continue
+			}
+			content, _ := section.loaded.digests()
+			for at, b := range without {
+				b.Sections = append(slices.Clip(b.Sections), v1alpha1.UKISection{Name: known.name, Digest: content})
+				if slices.Contains(picked, known.name) {
+					b.Name = fmt.Sprintf("%s (%s %d)", b.Name, known.name, i+1)
+					boots = append(boots, b)
+				} else {
+					boots[at] = b
+				}
+			}
+			if len(boots) > maxBoots {
+				return nil, errTooManyBoots
+			}
 		}
 	}
-	if SectionDigest(uki, linuxSection) == "" {
-		return uki, fmt.Errorf("%q is not a usable UKI: it has no kernel in a %s section", file.Path, linuxSection)
-	}
-	return uki, nil
+	return boots, nil
+}
+
+func verifiedRoot(line string) v1alpha1.VerifiedRoot {
+	return v1alpha1.VerifiedRoot(cmdline.VerifiedRoot(line).String())
 }
 
 func stubVersion(pe *PE) int32 {
@@ -90,39 +148,20 @@ func stubVersion(pe *PE) int32 {
 	return 0
 }
 
-// defaultProfile gives the sections of a boot that selects no profile: the common
-// ones, overridden by those after the first .profile.
-func defaultProfile(pe *PE, hasProfiles bool) (map[string]Section, error) {
-	sections, own := map[string]Section{}, map[string]bool{}
-	for _, section := range pe.Sections {
-		if section.loaded == nil {
-			continue
-		}
-		if section.Name == profileSection && hasProfiles {
-			if own[profileSection] {
-				break
-			}
-			clear(own)
-		}
-		if own[section.Name] {
-			return nil, fmt.Errorf("it has two %s sections, and versions of the stub differ on which counts", section.Name)
-		}
-		sections[section.Name], own[section.Name] = section, true
-	}
-	return sections, nil
+// passedOn gives the digests of a .cmdline as systemd-boot hands it to the stub:
+// less a last newline up to version 252, and later mangled.
+func passedOn(line string) []Digest {
+	return slices.Compact([]Digest{LoadOptions(strings.TrimSuffix(line, "\n")), LoadOptions(mangle(line))})
 }
 
-// passedOn gives the digests of a .cmdline as systemd-boot hands it to the stub:
-// less a last newline up to version 252, and later with control characters as
-// spaces and none at either end.
-func passedOn(line string) []Digest {
-	mangled := strings.Trim(strings.Map(func(r rune) rune {
+// mangle makes control characters spaces, and leaves none at either end.
+func mangle(line string) string {
+	return strings.Trim(strings.Map(func(r rune) rune {
 		if r < ' ' || r == 0x7f {
 			return ' '
 		}
 		return r
 	}, line), " ")
-	return slices.Compact([]Digest{LoadOptions(strings.TrimSuffix(line, "\n")), LoadOptions(mangled)})
 }
 
 // SectionDigest is the digest of a measured section, or "".

@@ -29,6 +29,8 @@ func ukiChains(uki []byte, p boot.Platform) []boot.Chain {
 // the content "the NAME" for each section that the stub in question measures:
 //
 //	systemd-measure calculate --bank=sha256 --phase=: --phase=enter-initrd --linux=linux ...
+//
+// In 257.13, --hwids gives the section .dtbauto, and --dtbauto gives .hwids.
 func TestPCR11IsWhatSystemdMeasureGives(t *testing.T) {
 	of := fixture.Sections
 	all := of("pcrpkey", "sbat", "pcrsig", "uname", "dtb", "splash", "ucode", "initrd", "cmdline", "osrel", "linux", "text")
@@ -46,11 +48,16 @@ func TestPCR11IsWhatSystemdMeasureGives(t *testing.T) {
 			"258b2ac843560209446fe6046a4f380576f6f6f7de387da771ab21d17ca14614 52092c81a238cf3eecf3962031070aced6735f5535f214f9f200e7f98db41b16"},
 		"257, in reverse order": {fixture.UKI("257.13", all...), newest},
 		"no version":            {fixture.Program(all...), newest},
-		"no .uname": {fixture.UKI("v257", of("ucode", "linux", "pcrpkey", "osrel", "sbat", "cmdline", "initrd", "dtbauto")...),
+		"no .uname": {fixture.UKI("v257", of("ucode", "linux", "pcrpkey", "osrel", "sbat", "cmdline", "initrd")...),
 			"b44d5c6ea8e1d641db39f32c0cb3b89fb4665ed5c4b68ea69e3475ac7651c83e e7655e08a5e0d455e29d851af69904ad39c271fa794ea66c552da20c33158b00"},
-		"the first of two profiles": {fixture.UKI("257", slices.Concat(of("linux", "osrel", "initrd"), []fixture.Section{other(".cmdline")},
+		"two profiles": {fixture.UKI("257", slices.Concat(of("linux", "osrel", "initrd"), []fixture.Section{other(".cmdline")},
 			of("profile", "cmdline"), []fixture.Section{other(".profile"), other(".cmdline"), other(".ucode")})...),
-			"3a8ec8b3c6e6f3cc964f6257bfff545b8df7a4ba6137ed0929b0c89d529a523c 693f8f3deddd6c9bba791e178ff391a4b60dbf8c4a5a5f5abe6a427dd70c912b"},
+			"3a8ec8b3c6e6f3cc964f6257bfff545b8df7a4ba6137ed0929b0c89d529a523c 693f8f3deddd6c9bba791e178ff391a4b60dbf8c4a5a5f5abe6a427dd70c912b " +
+				"a8ca8f4c06dad5d080e10393347a5e97af6e17ac0e44566f1ae5d5e5f1dad2f5 4007d44d2389d157323208cbc5823101e9d421d39048e3c15bd8eaa00bb59ee3"},
+		"either device tree, or none; 257 knows no .efifw": {fixture.UKI("257", append(of("linux", "initrd", "hwids", "efifw", "dtbauto"), other(".dtbauto"))...),
+			"14feac275d78be57be822cc743628accb4879b67032086b9f100a70e5b34b2b7 0b801309b8fac16a9acb0300238d49d03cff18f74234a1b55e32ec6a770acc55 " +
+				"8e5cfb480d53562916f1b6823f09b5fa6285166c5d6e0321c9c5efe8abe0f9a4 4f404247e4595588b8fe91381421b9b0c842d747803ed48f67cb2ec2e5e3fb99 " +
+				"52a0024e625951c13bb38e252b8fc61735416bd588f3773d6bd2cf8719fbb08b 66da5c41b19602e1f389dc9f5b04c583d33e772a61bbdab8211fe23408cb765f"},
 	} {
 		if got := strings.Join(values(ukiChains(c.uki, secureBoot), 11), " "); got != c.want {
 			t.Errorf("%s: %s", name, got)
@@ -79,6 +86,8 @@ func TestBadUKIsNameTheCause(t *testing.T) {
 		"systemd-stub 251":     fixture.UKI("251", fixture.Sections("linux")...),
 		"two .initrd sections": fixture.UKI("257", fixture.Sections("linux", "initrd", "initrd")...),
 		"has no kernel":        fixture.UKI("257", fixture.Section{Name: ".linux"}),
+		"limit of 128 ways":    fixture.UKI("258", slices.Concat(fixture.Sections("linux"), slices.Repeat(fixture.Sections("dtbauto", "efifw"), 11))...),
+		"empty .profile":       fixture.UKI("257", append(fixture.Sections("linux", "profile"), fixture.Section{Name: ".profile"})...),
 		"truncated":            good[:len(good)-100],
 		"limit of 1 GiB":       fixture.UKI("257", fixture.Section{Name: ".linux", Data: "x", Zeros: 3 << 30}),
 	} {

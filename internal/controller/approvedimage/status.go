@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -155,11 +156,7 @@ func describe(status v1alpha1.ApprovedImageStatus, latest *result) (v1alpha1.Rea
 	case len(m.Kernels)+len(m.UKIs)+len(m.Verbatim) == 0:
 		message = "Its loaders are approved, but its label names no kernel."
 	}
-	for _, uki := range m.UKIs {
-		if uki.VerifiedRoot != "" {
-			message += fmt.Sprintf(" %s has a verified root, %.24s….", uki.Name, uki.VerifiedRoot)
-		}
-	}
+	message += describeUKIs(m.UKIs)
 	if gaps := boot.Unproven(m); len(gaps) > 0 {
 		message += " Unproven: " + strings.Join(gaps, "; ") + "."
 	}
@@ -176,4 +173,25 @@ func describe(status v1alpha1.ApprovedImageStatus, latest *result) (v1alpha1.Rea
 		message += fmt.Sprintf(" Its layers add nothing: %v", latest.Skipped)
 	}
 	return reason, message
+}
+
+// describeUKIs says each thing once, of the first way to boot that it is true of.
+func describeUKIs(ukis []v1alpha1.UKI) (message string) {
+	var said []string
+	say := func(uki v1alpha1.UKI, what string) {
+		if key := string(uki.Digest) + what; !slices.Contains(said, key) {
+			said, message = append(said, key), message+" "+uki.Name+" "+what+"."
+		}
+	}
+	for _, uki := range ukis {
+		switch {
+		case uki.Profile > 0:
+			say(uki, fmt.Sprintf("is a further profile, and boots only if spec.bootPolicy.ukiExtensions has sha256:%s", boot.SectionDigest(uki, boot.ProfileSection)))
+		case uki.VerifiedRoot != "":
+			say(uki, fmt.Sprintf("has a verified root, %.24s…", uki.VerifiedRoot))
+		case uki.AddOns != nil:
+			say(uki, "has no verified root")
+		}
+	}
+	return message
 }

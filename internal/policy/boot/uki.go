@@ -1,6 +1,7 @@
 package boot
 
 import (
+	"cmp"
 	"slices"
 
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -37,11 +38,17 @@ func (j *judgement) ownOptions() (own []boot.Digest, has bool) {
 	return own, section != ""
 }
 
-// onceOrTwice gives the values of a PCR 12 that is empty, or has one of the events once or twice.
-func onceOrTwice(events []boot.Digest) []boot.Digest {
-	values := quoted(boot.Register{})
-	for _, d := range events {
-		values = slices.Concat(values, quoted(boot.Replayed(d)), quoted(boot.Replayed(d, d)))
+// uki is the zero value for a label.
+func (j *judgement) uki() v1alpha1.UKI { return *cmp.Or(j.UKI, &v1alpha1.UKI{}) }
+
+// onceOrTwice gives the values of a PCR 12 that has one of the events once or twice, or none, and then
+// only what the UKI's profile and own add-ons put there.
+func (j *judgement) onceOrTwice(events []boot.Digest) (values []boot.Digest) {
+	for _, own := range boot.OwnEvents(j.uki()) {
+		values = append(values, quoted(boot.Replayed(own...))...)
+		for _, d := range events {
+			values = slices.Concat(values, quoted(boot.Replayed(d).Extend(own...)), quoted(boot.Replayed(d, d).Extend(own...)))
+		}
 	}
 	return values
 }
@@ -53,9 +60,9 @@ func (j *judgement) bareOptions() []boot.Digest {
 		events = slices.Concat(events, sets.List(j.extensions))
 	}
 	if j.verbatim != nil {
-		return append(onceOrTwice(events), quoted(boot.Replayed(boot.VerbatimEvents(*j.verbatim, 12)...))...)
+		return append(j.onceOrTwice(events), quoted(boot.Replayed(boot.VerbatimEvents(*j.verbatim, 12)...))...)
 	}
-	return onceOrTwice(events)
+	return j.onceOrTwice(events)
 }
 
 // runUKIExtras judges what the stub took from outside the UKI: another command
@@ -64,6 +71,12 @@ func (j *judgement) runUKIExtras() {
 	if !j.found.add(j.explained(12, 13)) {
 		return
 	}
+	// Whoever writes the boot partition chooses the profile, and further ones are often for rescue or a factory reset.
+	if name := boot.SectionDigest(j.uki(), boot.ProfileSection); j.uki().Profile > 0 && !j.extensions.Has(name) {
+		return refuse(v1alpha1.ReasonExtensionNotAllowed,
+			"The UKI matches %s, but it booted its profile %d, and only the first is approved with an image. "+
+				"Boot that one, or add sha256:%s to spec.bootPolicy.ukiExtensions.", j.kernel.Name, j.UKI.Profile, name)
+	}
 	if !j.EventLog && (!j.holds(13) || !slices.Contains(j.bareOptions(), j.value(12))) {
 		j.found.add(Differs(v1alpha1.ReasonExtensionNotAllowed,
 			"The UKI matches %s, but it was given a command line, a credential or an extension from outside: PCR 12 is %s and PCR 13 is %s. "+
@@ -71,10 +84,10 @@ func (j *judgement) runUKIExtras() {
 			j.kernel.Name, j.value(12), j.value(13)))
 	}
 	options, hasOwn := j.ownOptions()
-	if !hasOwn && len(j.LoadOptions) > 0 {
+	if !hasOwn && len(j.LoadOptions) > 0 && j.uki().AddOns == nil { // no root was worked out for both together
 		options = []boot.Digest{boot.LoadOptions(j.LoadOptions[0])}
 	}
-	j.extended = !j.holds(13) || !slices.Contains(onceOrTwice(options), j.value(12))
+	j.extended = !j.holds(13) || !slices.Contains(j.onceOrTwice(options), j.value(12))
 	for _, index := range []int32{12, 13} {
 		for _, event := range distinct(j.events(index), func(boot.Digest) bool { return true }) {
 			j.found.add(j.checkExtra(index, event))
@@ -100,7 +113,7 @@ func (j *judgement) checkDrivers() *Difference {
 
 func (j *judgement) checkExtra(index int32, event boot.Digest) *Difference {
 	own, hasOwn := j.ownOptions()
-	if j.extensions.Has(event) || (index == 12 && slices.Contains(own, event)) {
+	if j.extensions.Has(event) || (index == 12 && (slices.Contains(own, event) || boot.IsOwnEvent(j.uki(), j.events(12), event))) {
 		return nil
 	}
 	at := slices.IndexFunc(j.LoadOptions, func(text string) bool { return boot.LoadOptions(text) == event })

@@ -187,8 +187,9 @@ spec:
                           pattern: ^[0-9a-f]{64}$
                           type: string
                         file:
-                          description: The SHA-256 of its file, as GRUB records it
-                            in PCR 9. A label does not give it.
+                          description: |-
+                            The SHA-256 of its file, as GRUB records it in PCR 9. A label does not give it.
+                            A gzip file is listed twice, unpacked and as it is stored.
                           pattern: ^[0-9a-f]{64}$
                           type: string
                         initramfs:
@@ -197,7 +198,8 @@ spec:
                           pattern: ^[0-9a-f]{64}$
                           type: string
                         version:
-                          description: The name of its directory under usr/lib/modules.
+                          description: Its version, as its path in the image gives
+                            it.
                           type: string
                       required:
                       - digest
@@ -268,8 +270,43 @@ spec:
                     items:
                       description: |-
                         UKI is a unified kernel image: a kernel, its initramfs and its command line in
-                        one program.
+                        one program. It is listed once for each way in which it boots: with each profile,
+                        with each .dtbauto and .efifw section or none, and with or without its add-ons.
                       properties:
+                        addOns:
+                          description: The image's own add-ons, if the stub has loaded
+                            them.
+                          properties:
+                            loadOptions:
+                              description: Their arguments together, in each form
+                                that PCR 12 may hold.
+                              items:
+                                description: Digest is a SHA-256 in lower-case hex.
+                                pattern: ^[0-9a-f]{64}$
+                                type: string
+                              type: array
+                              x-kubernetes-list-type: atomic
+                            programs:
+                              description: Their Authenticode digests, as PCR 4 records
+                                them after the UKI.
+                              items:
+                                description: Digest is a SHA-256 in lower-case hex.
+                                pattern: ^[0-9a-f]{64}$
+                                type: string
+                              type: array
+                              x-kubernetes-list-type: atomic
+                            sections:
+                              description: Their device trees, microcode and initramfs
+                                archives, as PCR 12 records them next.
+                              items:
+                                description: Digest is a SHA-256 in lower-case hex.
+                                pattern: ^[0-9a-f]{64}$
+                                type: string
+                              type: array
+                              x-kubernetes-list-type: atomic
+                          required:
+                          - programs
+                          type: object
                         digest:
                           description: Its Authenticode digest, as PCR 4 records it.
                           pattern: ^[0-9a-f]{64}$
@@ -290,8 +327,14 @@ spec:
                           type: array
                           x-kubernetes-list-type: atomic
                         name:
-                          description: Its file name.
+                          description: Its file name, and what sets this way apart.
                           type: string
+                        profile:
+                          description: |-
+                            The number of the profile. Any but the first boots only if spec.bootPolicy.ukiExtensions
+                            has the digest of its .profile section.
+                          format: int32
+                          type: integer
                         sections:
                           description: What the stub measures into PCR 11, in that
                             order.
@@ -312,8 +355,8 @@ spec:
                           type: array
                           x-kubernetes-list-type: atomic
                         signers:
-                          description: The SHA-256 of each certificate that it is
-                            signed with.
+                          description: The SHA-256 of each certificate that it, or
+                            one of its add-ons, is signed with.
                           items:
                             description: Digest is a SHA-256 in lower-case hex.
                             pattern: ^[0-9a-f]{64}$
