@@ -4,10 +4,13 @@ import (
 	"bytes"
 	"os"
 	"path/filepath"
+	"reflect"
 	"strings"
 	"testing"
 
 	"filippo.io/age"
+	"filippo.io/age/armor"
+	"golang.org/x/text/encoding/unicode"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
 	"github.com/tecoperator/tec-operator/internal/node/luks"
@@ -111,8 +114,56 @@ func FuzzParse(f *testing.F) {
 func FuzzKeys(f *testing.F) {
 	f.Add(stored("identity.txt"))
 	f.Add(append(stored("identity.txt"), "# signer: "+SignerIn(NewSigner())...))
+	f.Add([]byte(armor.Header + "\nYWdl\n" + armor.Footer))
 	f.Fuzz(func(_ *testing.T, content []byte) {
+		_, _ = reader().read(bytes.NewReader(content), "a file")
 		_, _ = ParseIdentities(content)
 		_, _ = ParseRecipients([]string{string(content)})
 	})
+}
+
+func TestAnArmouredBackupOpensHoweverItIsSaved(t *testing.T) {
+	var out strings.Builder
+	w := armor.NewWriter(&out)
+	fixture.Must(w.Write(stored("format-1.age")))
+	fixture.Check(w.Close())
+	armoured, want := out.String(), fixture.Must(reader().File(formatOne))
+	windows := func(s string) string { return strings.ReplaceAll(s, "\n", "\r\n") }
+	utf16 := func(s string) string {
+		return fixture.Must(unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(windows(s)))
+	}
+	for name, saved := range map[string]string{
+		"as age writes it": armoured, "UTF-16": utf16(armoured), "indented": "\ufeff\n  " + strings.ReplaceAll(armoured, "\n", " \n  "),
+	} {
+		path := fileWith(t, []byte(saved))
+		if got, err := reader().File(path); err != nil || !reflect.DeepEqual(got, want) {
+			t.Errorf("%s: %v", name, err)
+		}
+		if kept, err := (&Backup{Recipients: want.Recipients}).Replace(path); err != nil || string(fixture.Must(os.ReadFile(kept))) != saved {
+			t.Errorf("%s, replaced by one that lacks its key: %v", name, err)
+		}
+	}
+	for _, c := range [][2]string{
+		{armoured[:len(armoured)-200], "truncated"}, {windows(string(stored("format-1.age"))), "saved as text"}, {utf16(string(stored("format-1.age"))), "saved as text"},
+	} {
+		if _, err := reader().File(fileWith(t, []byte(c[0]))); err == nil || !strings.Contains(err.Error(), c[1]) {
+			t.Errorf("want %q, got %v", c[1], err)
+		}
+	}
+}
+
+func TestABadIdentityFileNamesTheCauseAndShowsNoKey(t *testing.T) {
+	key := fixture.Must(age.GenerateX25519Identity())
+	for cause, content := range map[string]string{
+		"line 3":       "# a comment\n\n" + key.String()[:70] + "\n",
+		"line 1":       "My key\n" + key.String(),
+		"public key":   key.Recipient().String(),
+		"is encrypted": armor.Header + "\nYWdl\n" + armor.Footer,
+		"age -d":       string(stored("format-1.age")),
+		"has no key":   "# only this\n",
+	} {
+		if _, err := ParseIdentities([]byte(content)); err == nil || !strings.Contains(err.Error(), cause) || strings.Contains(err.Error(), key.String()[20:40]) {
+			t.Errorf("want %q, got %v", cause, err)
+		}
+	}
 }

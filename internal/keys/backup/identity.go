@@ -12,6 +12,7 @@ import (
 	"strings"
 
 	"filippo.io/age"
+	"filippo.io/age/armor"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
 	"github.com/tecoperator/tec-operator/internal/atomicfile"
@@ -62,11 +63,12 @@ var signerLine = regexp.MustCompile(`(?im)^#\s*(?:signers?\b\s*[:=]?|.*?(ed25519
 
 // ParseIdentities reads that file's content, with the signers that its comments name. Its error never quotes it.
 func ParseIdentities(content []byte) (r Reader, err error) {
-	content, r.Warn = text.Pasted(content), func(string) {}
-	if r.Identities, err = age.ParseIdentities(bytes.NewReader(content)); err != nil {
-		return r, errors.New(`it is not an age identity file, whose lines are comments or begin with "AGE-SECRET-KEY-"`)
+	clean := text.Pasted(content)
+	r.Warn = func(string) {}
+	if r.Identities, err = age.ParseIdentities(bytes.NewReader(clean)); err != nil {
+		return r, fmt.Errorf("it is not an age identity file: %s", identityFault(content))
 	}
-	for _, line := range signerLine.FindAllSubmatch(content, -1) {
+	for _, line := range signerLine.FindAllSubmatch(clean, -1) {
 		signer, err := ParseSigner(string(line[1]) + string(line[2]))
 		if err != nil {
 			return r, fmt.Errorf(`a "# signer:" line is not valid: %w`, err)
@@ -74,6 +76,24 @@ func ParseIdentities(content []byte) (r Reader, err error) {
 		r.Signers = append(r.Signers, signer)
 	}
 	return r, nil
+}
+
+// identityFault stands in for age's own words, which may quote a key.
+func identityFault(content []byte) string {
+	for i, typed := range bytes.Split(content, []byte("\n")) {
+		switch line := string(text.Pasted(typed)); {
+		case line == "" || line[0] == '#':
+		case line == ageHeader || line == armor.Header+"\n":
+			return `it is encrypted; if it is an identity, give what "age -d" makes of it`
+		case strings.HasPrefix(line, "age1"):
+			return fmt.Sprintf("line %d is a public key", i+1)
+		default:
+			if _, err := age.ParseIdentities(strings.NewReader(line)); err != nil {
+				return fmt.Sprintf(`line %d is neither a comment, after "#", nor a whole key that begins with "AGE-SECRET-KEY-"`, i+1)
+			}
+		}
+	}
+	return "it has no key"
 }
 
 // Recipients are the identities' own public keys.

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"math"
 	"os"
 	"path/filepath"
 	"slices"
@@ -21,6 +20,7 @@ import (
 	"github.com/tecoperator/tec-operator/internal/atomicfile"
 	"github.com/tecoperator/tec-operator/internal/install/component"
 	"github.com/tecoperator/tec-operator/internal/keys"
+	"github.com/tecoperator/tec-operator/internal/text"
 )
 
 // "tec backup" has no identity, so it cannot read the file that it is to replace. Each file therefore
@@ -95,13 +95,12 @@ func (b *Backup) Replace(path string) (kept string, _ error) {
 }
 
 func (b *Backup) keep(path string, written time.Time) (kept string, _ error) {
-	old, err := os.Open(path)
+	old, err := text.ReadBinary(path, maxSize)
 	if err != nil {
 		return "", err
 	}
-	defer old.Close()
 	var listed lister
-	if _, err := age.Decrypt(old, &listed); !errors.Is(err, age.ErrIncorrectIdentity) {
+	if _, err := age.Decrypt(unarmoured(old), &listed); !errors.Is(err, age.ErrIncorrectIdentity) {
 		return "", fmt.Errorf("%s is not a backup, or is damaged, so it is not replaced", path)
 	}
 	if have := sets.New(b.inventory()...); listed.stanza != nil && !slices.ContainsFunc(slices.Collect(slices.Chunk(listed.stanza.Body, len(mark{}))),
@@ -109,13 +108,10 @@ func (b *Backup) keep(path string, written time.Time) (kept string, _ error) {
 		return "", nil
 	}
 	// A copy, so that a failure after this leaves the file where it was. Its name has its digest, so it replaces no other.
-	digest := sha256.New()
-	if _, err := io.Copy(digest, io.NewSectionReader(old, 0, math.MaxInt64)); err != nil {
-		return "", err
-	}
-	kept = fmt.Sprintf("%s.%s-%x", path, written.UTC().Format("20060102T150405Z"), digest.Sum(nil)[:4])
+	digest := sha256.Sum256(old)
+	kept = fmt.Sprintf("%s.%s-%x", path, written.UTC().Format("20060102T150405Z"), digest[:4])
 	return kept, atomicfile.Write(kept, func(w io.Writer) error {
-		_, err := io.Copy(w, io.NewSectionReader(old, 0, math.MaxInt64))
+		_, err := w.Write(old)
 		return err
 	})
 }

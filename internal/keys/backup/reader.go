@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"filippo.io/age"
+	"filippo.io/age/armor"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
 	"github.com/tecoperator/tec-operator/internal/keys/backup/store"
@@ -53,9 +54,11 @@ func (r Reader) read(from io.Reader, name string) (*Backup, error) {
 	} else if len(sealed) > maxSize {
 		return nil, unusable("%s exceeds the limit of %d MiB", name, maxSize>>20)
 	}
-	opened, err := age.Decrypt(bytes.NewReader(sealed), r.Identities...)
+	opened, err := age.Decrypt(unarmoured(sealed), r.Identities...)
 	if _, wrong := errors.AsType[*age.NoIdentityMatchError](err); wrong {
 		return nil, unusable("%s was not encrypted to this identity; give one that belongs to a recipient of that backup", name)
+	} else if err != nil && !bytes.HasPrefix(sealed, []byte(ageHeader)) && bytes.HasPrefix(text.Pasted(sealed), []byte(ageHeader)) {
+		return nil, unusable(`%s was saved as text, as by an editor or PowerShell's ">", which has destroyed it; use another copy`, name)
 	} else if err != nil {
 		// age's own words quote the file, which may be an identity given in the wrong place.
 		return nil, unusable("%s is not a backup, or its start is truncated or damaged", name)
@@ -75,6 +78,16 @@ func (r Reader) read(from io.Reader, name string) (*Backup, error) {
 		return nil, unusable("%s is signed by %s, which you have not named; if you trust it, give that as --signer, or give --any-signer", name, b.Signature.Signer)
 	}
 	return b, nil
+}
+
+const ageHeader = "age-encryption.org/v1\n"
+
+// unarmoured gives an age file in its binary form. The other is what "age --armor" writes.
+func unarmoured(file []byte) io.Reader {
+	if bytes.HasPrefix(file, []byte(ageHeader)) {
+		return bytes.NewReader(file)
+	}
+	return armor.NewReader(bytes.NewReader(text.Pasted(file)))
 }
 
 // IsStore reports whether a location holds automatic backups, and is not one file.
