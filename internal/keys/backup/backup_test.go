@@ -133,7 +133,8 @@ func TestAnArmouredBackupOpensHoweverItIsSaved(t *testing.T) {
 		return fixture.Must(unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(windows(s)))
 	}
 	for name, saved := range map[string]string{
-		"as age writes it": armoured, "UTF-16": utf16(armoured), "indented": "\ufeff\n  " + strings.ReplaceAll(armoured, "\n", " \n  "),
+		"as age writes it": armoured, "UTF-16": utf16(armoured), "CR": strings.ReplaceAll(armoured, "\n", "\r"),
+		"indented": "\ufeff\n  " + strings.ReplaceAll(armoured, "\n", " \n  "),
 	} {
 		path := fileWith(t, []byte(saved))
 		if got, err := reader().File(path); err != nil || !reflect.DeepEqual(got, want) {
