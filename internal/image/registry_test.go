@@ -49,11 +49,11 @@ func TestEveryChainThatTheFilesAllowIsFound(t *testing.T) {
 		"systemd-boot, UKI k.efi; UKI k.efi": {inModules, arm(menu)},
 		"shim, GRUB, kernel 6.1.0":           {arm(shim), arm(grub), kernel, menu},
 		"shim, UKI os.efi; UKI os.efi":       {shim, inBoot},
-		"shim, GRUB, kernel 6.1.0; systemd-boot, UKI os.efi; shim, UKI os.efi; shim, systemd-boot, UKI os.efi; UKI os.efi": {shim, grub, kernel, {Path: fixture.InitramfsPath, Data: []byte("its own")}, menu, inBoot},
-		"shim, UKI k.efi; UKI k.efi": {shim, grub, kernel, inModules},
+		"shim, GRUB, kernel 6.1.0; systemd-boot, UKI os.efi; shim, UKI os.efi; shim, systemd-boot, UKI os.efi; UKI os.efi; shim, GRUB, UKI os.efi": {shim, grub, kernel, {Path: fixture.InitramfsPath, Data: []byte("its own")}, menu, inBoot},
+		"shim, UKI k.efi; UKI k.efi; shim, GRUB, UKI k.efi": {shim, grub, kernel, inModules},
 	} {
 		m, err := measure(r.Push("os", fixture.Image(fixture.Layer(entries...))))
-		if err != nil || chainsOf(m) != want || (len(m.Kernels) > 0) != strings.Contains(want, "GRUB") {
+		if err != nil || chainsOf(m) != want || (len(m.Kernels) > 0) != strings.Contains(want, "GRUB, kernel") {
 			t.Errorf("want %s; got %+v, %v", want, m, err)
 		}
 	}

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/tecoperator/tec-operator/internal/text"
+	"github.com/tecoperator/tec-operator/internal/wire/certs"
 )
 
 // stallTimeout ends a connection that goes silent, in the middle of a layer too.
@@ -30,9 +31,11 @@ func LoadRoots(files []string) (*x509.CertPool, error) {
 		if err != nil {
 			return nil, err
 		}
-		if !roots.AppendCertsFromPEM(text.Pasted(content)) {
-			return nil, fmt.Errorf("%s holds no PEM certificate", file)
+		bundle, err := certs.ReadPEM(content)
+		if err != nil {
+			return nil, fmt.Errorf("%s %w", file, err)
 		}
+		roots.AppendCertsFromPEM(bundle.PEM())
 	}
 	return roots, nil
 }

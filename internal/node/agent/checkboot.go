@@ -35,12 +35,12 @@ func (a *agent) checkBoot(c *checklist, t *tpm.TPM, registers []string, needs pi
 	}
 	// A running system goes on extending the later registers.
 	firmwares := []int{2, 4, 7}
-	if wrong := slices.DeleteFunc(firmwares, func(i int) bool { return registers == nil || replays(log[i], registers[i]) }); len(wrong) > 0 {
+	if wrong := slices.DeleteFunc(firmwares, func(i int) bool { return registers == nil || replays(log.PCRs[i], registers[i]) }); len(wrong) > 0 {
 		c.fail("Event log", fmt.Errorf("it does not replay to the TPM's registers %v; a firmware update may mend that", wrong))
 	} else {
 		c.ok("Event log", "%d bytes", len(raw))
 	}
-	if slices.ContainsFunc(log[7], func(e eventlog.Event) bool { return e.Digest == secureBootOn }) {
+	if slices.ContainsFunc(log.PCRs[7], func(e eventlog.Event) bool { return e.Digest == secureBootOn }) {
 		c.ok("Secure Boot", "on")
 	} else {
 		c.lack(needs.NeedsSecureBoot, "Secure Boot", errors.New("it is off in the firmware's settings"))

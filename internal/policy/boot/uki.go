@@ -73,9 +73,9 @@ func (j *judgement) runUKIExtras() {
 	}
 	// Whoever writes the boot partition chooses the profile, and further ones are often for rescue or a factory reset.
 	if name := boot.SectionDigest(j.uki(), boot.ProfileSection); j.uki().Profile > 0 && !j.extensions.Has(name) {
-		return refuse(v1alpha1.ReasonExtensionNotAllowed,
+		j.found.add(Differs(v1alpha1.ReasonExtensionNotAllowed,
 			"The UKI matches %s, but it booted its profile %d, and only the first is approved with an image. "+
-				"Boot that one, or add sha256:%s to spec.bootPolicy.ukiExtensions.", j.kernel.Name, j.UKI.Profile, name)
+				"Boot that one, or add sha256:%s to spec.bootPolicy.ukiExtensions.", j.kernel.Name, j.UKI.Profile, name).Allowing(UKIExtensions, name))
 	}
 	if !j.EventLog && (!j.holds(13) || !slices.Contains(j.bareOptions(), j.value(12))) {
 		j.found.add(Differs(v1alpha1.ReasonExtensionNotAllowed,

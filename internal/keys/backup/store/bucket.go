@@ -5,7 +5,6 @@ import (
 	"context"
 	"crypto/md5" //nolint:gosec // S3's check of the transfer, which a bucket with object lock demands
 	"crypto/sha256"
-	"crypto/x509"
 	"encoding/base64"
 	"encoding/hex"
 	"errors"
@@ -20,6 +19,7 @@ import (
 	"github.com/minio/minio-go/v7/pkg/credentials"
 
 	"github.com/tecoperator/tec-operator/internal/text"
+	"github.com/tecoperator/tec-operator/internal/wire/certs"
 )
 
 // answerTimeout ends a request to a server that has gone silent.
@@ -48,9 +48,11 @@ func openBucket(location string, access Access) (Store, error) {
 	}
 	b.transport.ResponseHeaderTimeout = answerTimeout
 	if ca := credential("ca.crt"); ca != "" {
-		if b.transport.TLSClientConfig.RootCAs = x509.NewCertPool(); !b.transport.TLSClientConfig.RootCAs.AppendCertsFromPEM([]byte(ca)) {
-			return nil, errors.New("ca.crt holds no PEM certificate")
+		bundle, err := certs.ReadPEM([]byte(ca))
+		if err != nil {
+			return nil, fmt.Errorf("ca.crt %w", err)
 		}
+		b.transport.TLSClientConfig.RootCAs = bundle.Pool()
 	}
 	if b.name, b.prefix, _ = strings.Cut(strings.Trim(location, "/ "), "/"); b.prefix != "" {
 		b.prefix += "/"
