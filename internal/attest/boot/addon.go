@@ -113,3 +113,21 @@ func IsOwnEvent(uki v1alpha1.UKI, events []Digest, event Digest) bool {
 		return len(missing) == 0 && slices.Contains(own, event)
 	})
 }
+
+// thenAddOns continues each sequence of PCR 4 with the UKI's add-ons, which shim may measure twice like any program.
+func (r Route) thenAddOns(sequences [][]Event) (all [][]Event) {
+	if r.UKI == nil || r.UKI.AddOns == nil {
+		return sequences
+	}
+	var once, twice []Event
+	for _, digest := range r.UKI.AddOns.Programs {
+		event := program("Pcr4Addon", "add-on", digest)
+		once, twice = append(once, event), append(twice, event, event)
+	}
+	for _, s := range sequences {
+		if all = append(all, slices.Concat(s, once)); r.Loaders.Shim != "" {
+			all = append(all, slices.Concat(s, twice))
+		}
+	}
+	return all
+}

@@ -112,9 +112,11 @@ func (p Platform) chain(r Route) Chain {
 func variant(r Route, sequence []Event) string {
 	last := len(r.Programs()) - 1
 	twice := len(sequence) > last+1 && sequence[last+1] == sequence[last]
-	switch inner := sequence[len(sequence)-1] != sequence[last]; {
+	switch inner := sequence[len(sequence)-1].ID == "Pcr4Vmlinuz"; {
 	case r.UKI == nil:
 		return "kernel measured twice"
+	case r.UKI.AddOns != nil && r.Loaders.Shim != "":
+		return Describe(sequence[last:])
 	case twice && inner:
 		return "UKI measured twice, and its kernel"
 	case twice:
@@ -146,10 +148,19 @@ func (p Platform) addPCR7(c *Chain, programs []Event) {
 	}
 }
 
-// addPCR12 is for systemd-boot before version 254, which hands the UKI its own
+// addPCR12 adds a further profile and add-ons. Before version 254, systemd-boot hands the UKI its own
 // command line and measures that. With Secure Boot off the stub takes it, and
 // measures it again.
 func (p Platform) addPCR12(c *Chain, r Route) {
+	when := ""
+	for _, form := range OwnEvents(*r.UKI) {
+		var events []Event
+		for _, digest := range form {
+			events = append(events, Event{Name: ipl, PCR: 12, Hash: digest, ID: "Pcr12LoadOptions", What: "the UKI's profile or add-ons"})
+		}
+		c.add(when, events)
+		when = "as systemd-boot or an older stub leaves it"
+	}
 	if r.Loaders.SystemdBoot == "" || len(r.UKI.LoadOptions) == 0 || r.UKI.Stub == 0 || r.UKI.Stub >= 254 {
 		return
 	}

@@ -9,7 +9,7 @@ import (
 	"sync"
 )
 
-// loadedSection hashes a UKI's section as it lies in memory, which is what the
+// loadedSection hashes a UKI's or an add-on's section as it lies in memory, which is what the
 // stub measures.
 type loadedSection struct {
 	hash hash.Hash
@@ -22,9 +22,6 @@ type loadedSection struct {
 }
 
 func (s *peScanner) planUKI() error {
-	if !slices.ContainsFunc(s.sections, func(sec *sectionScan) bool { return sec.name == linuxSection }) {
-		return nil
-	}
 	var padding int64
 	for _, sec := range s.sections {
 		if !slices.ContainsFunc(stubSections, func(known stubSection) bool { return known.name == sec.name }) {

@@ -45,7 +45,7 @@ type Section struct {
 	Size uint32
 	// Data is kept only for the small sections that predictions read.
 	Data []byte
-	// loaded is set for each section of a UKI.
+	// loaded is set for each section that a UKI's stub measures.
 	loaded *loadedSection
 }
 

@@ -114,6 +114,7 @@ func (r Route) Sequences() [][]Event {
 	if r.Loaders.Shim != "" && len(once) > 2 {
 		sequences = append(sequences, append(slices.Clip(once), once[len(once)-1]))
 	}
+	sequences = r.thenAddOns(sequences)
 	if r.UKI != nil && r.UKI.Kernel != "" {
 		for _, s := range sequences {
 			sequences = append(sequences, append(slices.Clip(s), program("Pcr4Vmlinuz", "the UKI's kernel", r.UKI.Kernel)))
