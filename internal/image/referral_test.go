@@ -1,11 +1,14 @@
 package image_test
 
 import (
+	"encoding/pem"
 	"errors"
 	"fmt"
 	"net"
 	"net/http"
 	"net/http/httptest"
+	"os"
+	"path/filepath"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -77,5 +80,16 @@ func TestARegistrySendsUsOnlyToPrivateAddressesThatAreAllowed(t *testing.T) {
 				t.Errorf("%s, with %+v: %v", role, registry, err)
 			}
 		}
+	}
+}
+
+func TestADamagedCertificateAmongTheRegistryCAsIsNamed(t *testing.T) {
+	server := httptest.NewTLSServer(nil)
+	defer server.Close()
+	sound := string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw}))
+	file := filepath.Join(t.TempDir(), "ca.pem")
+	fixture.Check(os.WriteFile(file, []byte(strings.Replace(sound, "MII", "M!I", 1)+sound), 0o600))
+	if _, err := image.LoadRoots([]string{file}); err == nil || !strings.Contains(err.Error(), "line 1") {
+		t.Error(err)
 	}
 }

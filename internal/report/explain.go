@@ -1,9 +1,17 @@
 package report
 
 import (
+	"bufio"
+	"bytes"
+	"cmp"
 	"context"
+	"encoding/json"
+	"errors"
 	"fmt"
+	"io"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	kubeyaml "k8s.io/apimachinery/pkg/util/yaml"
 	"sigs.k8s.io/yaml"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
@@ -35,7 +43,7 @@ func ReadLog(file string) (*v1alpha1.BootRecord, error) {
 	}
 	parsed, err := evidence.ParseLog(raw)
 	if err != nil {
-		return nil, fmt.Errorf("%s is not a usable event log: %w", file, err)
+		return nil, fmt.Errorf("%s is not a usable event log: %w. It must be a copy of binary_bios_measurements, byte for byte: not compressed, encoded or printed as text", file, err)
 	}
 	return evidence.Record(parsed, raw), nil
 }
@@ -93,11 +101,14 @@ func ReadCluster(file string) (*kube.Cluster, error) {
 	if err != nil {
 		return nil, err
 	}
-	// Strict, since a misspelt field would quietly mean less checking.
-	if err := yaml.UnmarshalStrict(content, cluster); err != nil {
+	found, err := clustersIn(content)
+	if err == nil && len(found) != 1 {
+		err = fmt.Errorf("it has %d objects of that kind, and needs one", len(found))
+	} else if err == nil {
+		err = yaml.UnmarshalStrict(found[0], cluster) // since a misspelt field would quietly mean less checking
+	}
+	if err != nil {
 		return nil, fmt.Errorf("%s is not the manifest of a %s: %w", file, v1alpha1.ClusterKind, err)
-	} else if cluster.Kind != v1alpha1.ClusterKind {
-		return nil, fmt.Errorf("%s has the kind %q; it needs %s", file, cluster.Kind, v1alpha1.ClusterKind)
 	}
 	var typed []v1alpha1.TypedDigest
 	for _, list := range bootpolicy.DigestLists(&cluster.Spec.BootPolicy) {
@@ -114,4 +125,28 @@ func ReadCluster(file string) (*kube.Cluster, error) {
 		}
 	}
 	return cluster, nil
+}
+
+// clustersIn picks the cluster objects from YAML documents, and from a list as kubectl prints one.
+func clustersIn(manifest []byte) (found [][]byte, _ error) {
+	for documents := kubeyaml.NewYAMLReader(bufio.NewReader(bytes.NewReader(manifest))); ; {
+		var object struct {
+			Kind  string
+			Items []json.RawMessage
+		}
+		document, err := documents.Read()
+		if errors.Is(err, io.EOF) {
+			return found, nil
+		} else if err = cmp.Or(err, yaml.Unmarshal(document, &object)); err != nil {
+			return nil, err
+		} else if object.Kind == v1alpha1.ClusterKind {
+			found = append(found, document)
+		}
+		for _, item := range object.Items {
+			var typed metav1.TypeMeta
+			if json.Unmarshal(item, &typed) == nil && typed.Kind == v1alpha1.ClusterKind {
+				found = append(found, item)
+			}
+		}
+	}
 }

@@ -35,10 +35,12 @@ func TestABundleLeavesOutWhereASecretCanHide(t *testing.T) {
 func TestAPolicyFileIsReadStrictly(t *testing.T) {
 	const head = "\ufeffkind: TrustedExecutionCluster\r\nspec:\r\n  bootPolicy:\r\n    "
 	for cause, content := range map[string]string{
-		"":                head + "requireUKI: true\r\n",
-		"unknown field":   head + "requireUki2: true\r\n",
-		"xyz":             head + "platforms: [{name: a, pcr7: [xyz]}]\r\n",
-		"kind \"Secret\"": "kind: Secret",
+		"":                 head + "requireUKI: true\r\n",
+		"unknown field":    head + "requireUki2: true\r\n",
+		"xyz":              head + "platforms: [{name: a, pcr7: [xyz]}]\r\n",
+		"it has 0 objects": "kind: Secret",
+		"it has 2 objects": head + "requireUKI: true\r\n---\r\nkind: List\r\nitems: [{kind: TrustedExecutionCluster}]",
+		"requireUki3":      "---\nkind: Namespace\n---\n" + head[len("\ufeff"):] + "requireUki3: true",
 	} {
 		path := filepath.Join(t.TempDir(), "cluster.yaml")
 		fixture.Check(os.WriteFile(path, []byte(content), 0o600))

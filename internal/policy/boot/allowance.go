@@ -29,7 +29,7 @@ var listRisks = map[List]string{
 	PCR14:          "Whoever has one of the machine owner keys behind this value can sign kernel modules for the nodes that have it enrolled.",
 	Platforms:      "Nodes may boot with these Secure Boot keys, so whoever has one of them can sign what runs before the boot loaders.",
 	Signers:        "Whoever has this signer's key can run a driver before any node's boot loaders, where its firmware trusts them.",
-	UKIExtensions:  "Any node's UKI may take this add-on, command line, credential or extension, which can change what runs before the disk opens.",
+	UKIExtensions:  "Any node's UKI may take this add-on, command line, profile, credential or extension. It can change what runs before the disk opens, and may give a shell.",
 }
 
 // Allowance is one more entry for a list of the boot policy.
