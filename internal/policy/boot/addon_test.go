@@ -77,7 +77,7 @@ func TestAnAddOnKeepsAVerifiedRootOnlyIfItIsKnownToBeHarmless(t *testing.T) {
 		}
 		p := approving(v1alpha1.BootPolicy{KernelArguments: []v1alpha1.ArgumentPattern{v1alpha1.ArgumentPattern(verity)}}, imageOfUKI(uki, program))
 		if v := p.Judge(logged(logOfUKI(uki, sections...).Then(loaded(program)).Then(events...))); !v.Allowed() || string(v.Traits.Root) != c.root {
-			t.Errorf("%s: got %q, %s", name, v.Traits.Root, v.Message)
+			t.Errorf("%s: got %q, %s", name, v.Traits.Root, v.Differences.Message(""))
 		}
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/http"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
@@ -36,8 +37,9 @@ func TestAgentSendsItsLogAndRefusalsEndTheSearch(t *testing.T) {
 	} {
 		e.Must(n.BootLogged(e.Context(), log))
 		console := e2e.ErrorText(n.Unlock(e.Context(), n.Disk))
-		message := e.AwaitReason(m, v1alpha1.Attested, reason, "debian")
+		message := e.AwaitReason(m, v1alpha1.Attested, reason)
 		e.Contains(console, message)
+		message, _, _ = strings.Cut(message, " To see what allowing")
 		explained, err := e.Tec("explain", enrolment.ID)
 		e.Contains(explained+e2e.ErrorText(err), message, "SEEN", "EXPECTED", "exit status 1")
 	}
