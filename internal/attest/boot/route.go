@@ -115,7 +115,8 @@ func (r Route) Sequences() [][]Event {
 		sequences = append(sequences, append(slices.Clip(once), once[len(once)-1]))
 	}
 	sequences = r.thenAddOns(sequences)
-	if r.UKI != nil && r.UKI.Kernel != "" {
+	// Behind GRUB that takes Secure Boot to be off, and the kernel could be the one that was chainloaded.
+	if r.UKI != nil && r.UKI.Kernel != "" && !r.Chainloads() {
 		for _, s := range sequences {
 			sequences = append(sequences, append(slices.Clip(s), program("Pcr4Vmlinuz", "the UKI's kernel", r.UKI.Kernel)))
 		}

@@ -18,10 +18,11 @@ import (
 
 var (
 	// unmeasuredCommands start or change a kernel in ways that the other events do
-	// not show, run a command without measuring it, or can stop the measuring.
+	// not show, run a command without measuring it, have shim measure a program that is not
+	// then started, or can stop the measuring.
 	unmeasuredCommands = []string{
 		"acpi", "appleloader", "devicetree", "fakebios", "loadbios", "freedos", "ntldr", "plan9", "truecrypt", //nolint:misspell // GRUB's names
-		"linux16", "initrd16", "module", "module2", "rmmod", "time", "uki",
+		"linux16", "initrd16", "module", "module2", "rmmod", "time", "uki", "file",
 	}
 	unmeasuredPrefixes = []string{"legacy_", "multiboot", "xen_", "xnu_", "kfreebsd", "knetbsd", "kopenbsd", "gdbstub", "write_"}
 )

@@ -15,9 +15,9 @@ import (
 // nothing by one, but to make the node slow or stop it. They leave out any root= that the kernel can mount by itself,
 // since a boot could then do without the initramfs.
 var DefaultKernelArguments = []v1alpha1.ArgumentPattern{
-	// Consoles and messages. One more field in console=, or any other earlyprintk=, could name an address in memory.
-	"quiet", "rhgb", "splash", "nomodeset", "loglevel=*", "panic=*", "console=*", "console=*,*", "consoleblank=*", "earlycon", "earlyprintk=ttyS*",
-	"earlyprintk=ttyS*,*", "vt.handoff=*", "i915.modeset=*", "printk.devkmsg=*", "systemd.show_status=*", "log_buf_len=*",
+	// Consoles and messages. Options for another kind of console, or a wildcard in earlyprintk=, could name an address in memory.
+	"quiet", "rhgb", "splash", "nomodeset", "loglevel=*", "panic=*", "console=*", "console=tty*,*", "console=hvc*,*", "consoleblank=*",
+	"earlycon", "earlyprintk=ttyS0", "earlyprintk=ttyS0,115200", "vt.handoff=*", "i915.modeset=*", "printk.devkmsg=*", "systemd.show_status=*", "log_buf_len=*",
 	// The root, which the initramfs checks.
 	"ro", "rw", "root=UUID=*", "root=LABEL=*", "root=/dev/mapper/*", "root=/dev/disk/by-*", "rootflags=prjquota", "rootflags=subvol=*", "boot=UUID=*", "boot=local",
 	"rootfstype=xfs", "rootfstype=ext4", "rootfstype=btrfs", "rootfstype=erofs", "rootwait", "rootdelay=*", "rd.timeout=*", "rd.retry=*",

@@ -118,10 +118,13 @@ func indexOfRun(programs, want []boot.Digest) int {
 }
 
 // checkFirstPrograms is for what ran before the loaders.
-func (r rules) checkFirstPrograms(programs []boot.Digest) *Difference {
-	unlisted := distinct(programs, func(d boot.Digest) bool { return !r.inPreamble(d) })
+func (p *Policy) checkFirstPrograms(programs []boot.Digest) *Difference {
+	unlisted := distinct(programs, func(d boot.Digest) bool { return !p.inPreamble(d) })
 	if unlisted == nil {
 		return nil
+	} else if i := slices.IndexFunc(p.candidates, func(c *candidate) bool { return slices.Contains(unlisted, c.Loaders.GRUB) }); i >= 0 {
+		return Differs(v1alpha1.ReasonLoaderNotApproved,
+			"The GRUB of %s started another program, and may start only a kernel, or a UKI if its own image has one. Restore this node's boot partition.", p.candidates[i].loaders.Name)
 	}
 	return Differs(v1alpha1.ReasonApplicationNotAllowed,
 		"The program %s ran first, and is no approved image's boot loader. If it is the firmware's own, as on some Dell and Lenovo machines, "+

@@ -36,7 +36,7 @@ func (j *judgement) checkGRUBCommands(chainloader bool) *Difference {
 // than one of systemd-boot's. Only a log shows that.
 func (j *judgement) checkChainloading() *Difference {
 	switch {
-	case !j.Chainloads():
+	case !j.Chainloads() && (!j.EventLog || j.value(8) == boot.Zero): // a GRUB may also be listed as the firmware's
 		return nil
 	case !j.EventLog:
 		return Differs(v1alpha1.ReasonEventLogRequired,

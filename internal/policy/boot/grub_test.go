@@ -143,7 +143,7 @@ func TestKernelArguments(t *testing.T) {
 		"root=/dev/sda1", "root=PARTUUID=1", "quiet=1", "Quiet", "axb=(c)", "a.b=c", "site=rack-7.example.org", "site=rack-7xexample", "ignition.config.url=http://x",
 		"console=ttyS0\tinit=/bin/sh", "console=ttyS0\ninit=/bin/sh", "console=ttyS0\u00a0init=/bin/sh", "console=ttyS0\n", `"init=/bin/sh"`, `console="a init=/bin/sh"`,
 		"resume=/dev/mapper/swap", "iommu=pt", "intel_iommu=off", "bond=b:e:../../../../proc/sys/kernel/modprobe=x", "bond=b:e:$(sh)", "bond", "hugepages=initrd=x",
-		"earlyprintk=mmio32,0x1000", "console=uart,mmio,0x1000", "modprobe.blacklist=tpm_tis",
+		"earlyprintk=mmio32,0x1000", "earlyprintk=ttyS0mmio32,0x1000", "console=uart,0x1000", "console=uart,mmio,0x1000", "modprobe.blacklist=tpm_tis",
 		"ip=dhcp;sh", "ip=$(sh)", "root=UUID=`sh`", "rootflags=subvol=x,x-systemd.requires=debug-shell.service", "console=initrd=/x", "rd.luks.name=initrd=/x", "rootfstype=virtiofs",
 	} {
 		check(t, arguments, p.Judge(logged(a.WithArguments(arguments))), "CommandLineNotAllowed kernelArguments")

@@ -90,14 +90,21 @@ func TestGRUBMayChainloadAUKIAndDoNothingElse(t *testing.T) {
 		{"started by linux", silent.Then(linux...).Then(command("initrd /mine")), "GRUBConfigNotAllowed ran linux"},
 		{"loaded, and then a kernel", good.Then(linux...), "GRUBConfigNotAllowed exactly one"},
 		{"loaded, and then another program", good.Then(command("chainloader /vmlinuz initrd=/mine")), "GRUBConfigNotAllowed exactly one"},
+		{"measured by another command", silent.Then(command("file --is-x86-linux /a.efi"), chainloader), "GRUBConfigNotAllowed file --is"},
+		{"measured, and then its kernel chainloaded", good.Then(at(4, a.Boot()[4][4])), "BootNotApproved"},
 		{"with an initrd command", good.Then(command("initrd /mine")), "GRUBConfigNotAllowed"},
 		{"with a device tree", silent.Then(command("devicetree /mine"), chainloader), "GRUBConfigNotAllowed devicetree"},
 		{"with Secure Boot off", good.With(fixture.Boot{7: fixture.RecordedLog("B-linuxefi").Boot()[7]}), "SecureBootOff"},
 	})
 	checkLogs(t, approving(defaults, grubImage("A"), ukiImage("C-sb", false)), []logCase{
-		{"by the GRUB of an image that has no UKI", good, "FirmwareApplicationNotAllowed"},
+		{"by the GRUB of an image that has no UKI", good, "LoaderNotApproved The GRUB of A"},
 		{"a bare kernel", slices.DeleteFunc(slices.Clone(a), func(e fixture.Event) bool { return e.PCR == 8 }).Then(command("chainloader /vmlinuz init=/bin/sh")),
 			"GRUBConfigNotAllowed ran chainloader"},
+	})
+	listed := approving(v1alpha1.BootPolicy{FirmwareApplications: typed(a.Boot()[4][2:4]...)}, ukiImage("C-sb", false))
+	checkLogs(t, listed, []logCase{
+		{"by a GRUB that is listed as the firmware's", good, "C-sb+C-sb"},
+		{"by its linux command", silent.Then(linux...).Then(command("initrd /mine")), "GRUBConfigNotAllowed ran linux"},
 	})
 }
 
@@ -126,7 +133,7 @@ func TestARefusalListsEverythingThatDiffers(t *testing.T) {
 }
 
 func TestArgumentsThatGiveAShellAreFlagged(t *testing.T) {
-	dangerous := []v1alpha1.ArgumentPattern{"init=*", "rd.break", "rd.shell=1", "systemd.debug-shell", "rd.systemd.unit=rescue.target", "1", "--", "root=*", "root=/dev/sda2"}
+	dangerous := []v1alpha1.ArgumentPattern{"init=*", "rd.break", "rd.shell=1", "rdbreak", "rd.cmdline=ask", "systemd.debug-shell", "rd.systemd.unit=rescue.target", "1", "--", "root=*", "root=/dev/sda2"}
 	harmless := []v1alpha1.ArgumentPattern{"site=*", "rd.shell=0", "root=UUID=*", "resume=*"}
 	if got := bootpolicy.Dangerous(v1alpha1.BootPolicy{KernelArguments: slices.Concat(dangerous, harmless)}); fmt.Sprint(got) != fmt.Sprint(dangerous) {
 		t.Error(got)

@@ -17,7 +17,8 @@ var risks = []struct {
 	names []string
 }{
 	{danger + "it gives a shell, or runs a program of the disk holder's choice, on a boot that gets the key.", []string{
-		"init", "rdinit", "break", "shell", "emergency", "rescue", "single", "s", "S", "1", "_b", "_s", "__", "systemd.unit", "systemd.wants", "systemd.run",
+		"init", "rdinit", "rdbreak", "rdshell", "cmdline", "ignition.config.url", "ignition.config.data",
+		"break", "shell", "emergency", "rescue", "single", "s", "S", "1", "_b", "_s", "__", "systemd.unit", "systemd.wants", "systemd.run",
 		"systemd.debug_shell", "systemd.break", "systemd.setenv", "systemd.set_credential", "systemd.set_credential_binary", "systemd.mount_extra",
 		"systemd.ssh_listen", "kgdboc", "kgdbwait", "boot", "LD_PRELOAD", "BASH_ENV", "SYSTEMD_SULOGIN_FORCE",
 	}},
@@ -27,11 +28,12 @@ var risks = []struct {
 	{danger + "it loads a file that nothing checks, which can give a shell.", []string{"initrd", "dtb"}},
 	{"Unless the kernel is locked down, it resumes from that device, and whoever can write there replaces the running kernel.", []string{"resume", "resume_offset"}},
 	{"It takes configuration or code from a place that is not measured.", []string{
-		"ignition.config.url", "ignition.config.data", "coreos.inst.ignition_url", "coreos.live.rootfs_url", "ds", "cc", "url", "imgurl", "inst.ks", "ks",
-		"live.image", "netroot", "systemd.pull", "cmdline", "luks.key", "luks.options", "rootflags",
+		"coreos.inst.ignition_url", "coreos.live.rootfs_url", "ds", "cc", "url", "imgurl", "inst.ks", "ks",
+		"live.image", "netroot", "systemd.pull", "luks.key", "luks.options", "rootflags",
 	}},
-	{"It can print the disk key on the console.", []string{"debug", "systemd.log_level", "systemd.journald.forward_to_console"}},
+	{"It can print the disk key on the console.", []string{"debug", "rddebug", "rdinitdebug", "systemd.log_level", "systemd.journald.forward_to_console"}},
 	{"It can let devices read and write memory.", []string{"iommu", "intel_iommu", "amd_iommu", "iommu.passthrough", "iommu.strict", "intremap", "iomem"}},
+	{"It can have the kernel write its messages to any address in memory.", []string{"console", "earlycon", "earlyprintk"}},
 	{"It can turn off one of the kernel's defences.", []string{
 		"mitigations", "nokaslr", "nopti", "pti", "nosmap", "nosmep", "nospectre_v1", "nospectre_v2", "spectre_v2", "selinux", "enforcing", "apparmor", "security", "lsm",
 		"lockdown", "module.sig_enforce", "audit", "fips", "ima_appraise", "loadpin.exclude", "vsyscall", "dm_verity.error_behavior", "systemd.verity", "sysrq_always_enabled",
