@@ -136,7 +136,7 @@ func TestFirstBootWaitsForItsImage(t *testing.T) {
 	})
 	if enrolled {
 		t.Run("reboot with no DHCP", func(t *testing.T) {
-			screen := n.boot(t, way.install(image, change{argument: "net.ifnames=0 ip=eth0:link6"}), nil)
+			screen := n.boot(t, way.install(image, change{argument: "net.ifnames=0 ip=:::::eth0:link6"}), nil)
 			screen.expect(`(the one that it enrolled with: \[10.0.2.50/24\])`)
 			screen.expect(`guest: (data ` + data + `)`)
 		})
