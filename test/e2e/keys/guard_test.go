@@ -40,6 +40,9 @@ func TestHardenedSeesTheGuardWithTheOperatorsOwnRights(t *testing.T) {
 	e.Await(func() error {
 		days++ // a change of the spec has it look at once
 		e.SetSpec(`"recovery":{"retentionDays":%d}`, days)
+		e.Until(e.Cluster, "looked at", func() bool {
+			return kube.FindCondition(e.Cluster.Status.Conditions, v1alpha1.Hardened).ObservedGeneration == e.Cluster.Generation
+		})
 		said := e.AwaitReason(e.Cluster, v1alpha1.Hardened, v1alpha1.ReasonProtectionsOff)
 		return e2e.Unless(e2e.Missing(said, "the guard is missing") != "", said)
 	})

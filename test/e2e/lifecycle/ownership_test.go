@@ -273,6 +273,7 @@ func TestSecondClusterObjectIsNonUniqueAndDisturbsNothing(t *testing.T) {
 	e := e2e.NewFleet(t)
 	n := e.Enrol()
 	e.Unlocks(n)
+	e.AwaitReason(e.Cluster, v1alpha1.Hardened, v1alpha1.ReasonProtectionsOff, "have not proven their initramfs") // it follows after a pause
 	e.Settle()
 	before := e.Inventory()
 
