@@ -70,7 +70,7 @@ linters:
           deny:
             - pkg: github.com/tecoperator/tec-operator/internal
         below-the-programs: # what the operator, the servers and the commands share
-          files: ["**/internal/collateral/**", "**/internal/fleet/**", "**/internal/image/**", "**/internal/install/**", "**/internal/keys/**", "**/internal/report/**", "**/internal/trustee/**", "**/internal/upstream/**", "**/internal/admin/**", "!$test"]
+          files: ["**/internal/audit/**", "**/internal/collateral/**", "**/internal/fleet/**", "**/internal/image/**", "**/internal/install/**", "**/internal/keys/**", "**/internal/report/**", "**/internal/trustee/**", "**/internal/upstream/**", "**/internal/admin/**", "!$test"]
           deny:
             - pkg: github.com/tecoperator/tec-operator/internal/cli
             - pkg: github.com/tecoperator/tec-operator/internal/controller

@@ -8,12 +8,12 @@ import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 // +kubebuilder:object:root=true
 // +kubebuilder:subresource:status
 // +kubebuilder:resource:shortName=aimg,categories=tec
-// +kubebuilder:printcolumn:name="Committed",type=string,JSONPath=`.status.conditions[?(@.type=="Committed")].status`
-// +kubebuilder:printcolumn:name="Reason",type=string,JSONPath=`.status.conditions[?(@.type=="Committed")].reason`
-// +kubebuilder:printcolumn:name="Source",type=string,JSONPath=`.status.source`
-// +kubebuilder:printcolumn:name="Image",type=string,JSONPath=`.spec.image`
-// +kubebuilder:printcolumn:name="Message",type=string,JSONPath=`.status.conditions[?(@.type=="Committed")].message`,priority=1
+// +kubebuilder:printcolumn:name="Status",type=string,JSONPath=`.status.conditions[?(@.type=="Ready")].reason`
 // +kubebuilder:printcolumn:name="Age",type=date,JSONPath=`.metadata.creationTimestamp`
+// +kubebuilder:printcolumn:name="Approved by",type=string,JSONPath=`.spec.approvedBy`,priority=1
+// +kubebuilder:printcolumn:name="Source",type=string,JSONPath=`.status.source`,priority=1
+// +kubebuilder:printcolumn:name="Image",type=string,JSONPath=`.spec.image`,priority=1
+// +kubebuilder:printcolumn:name="Message",type=string,JSONPath=`.status.conditions[?(@.type=="Ready")].message`,priority=1
 type ApprovedImage struct {
 	metav1.TypeMeta `json:",inline"`
 	// +optional
@@ -35,12 +35,20 @@ type ApprovedImageList struct {
 }
 
 // ApprovedImageSpec names the image.
+//
+// +kubebuilder:validation:XValidation:rule="!has(self.approvedBy) || (has(oldSelf.approvedBy) && self.approvedBy == oldSelf.approvedBy)",message="approvedBy is set only at creation"
+// +kubebuilder:validation:XValidation:rule="has(self.approvedBy) || !has(oldSelf.approvedBy)",message="approvedBy cannot be removed"
 type ApprovedImageSpec struct {
 	// The bootable container image, by digest: registry/name@sha256:HEX.
 	// +required
 	// +kubebuilder:validation:XValidation:rule="self == oldSelf",message="Value is immutable"
 	// +kubebuilder:validation:XValidation:rule="self.contains('@sha256:')",message="Image must be provided with a digest"
 	Image string `json:"image"`
+
+	// Who approved it, as the API server names them. "tec approve" sets it, and the guard refuses another's name.
+	// +optional
+	// +kubebuilder:validation:MaxLength=1024
+	ApprovedBy string `json:"approvedBy,omitempty"`
 
 	// Secrets in this namespace with credentials for its registry. Each must exist.
 	// +optional

@@ -3,6 +3,7 @@ package v1alpha1
 import (
 	"strings"
 
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
@@ -12,12 +13,11 @@ import (
 // +kubebuilder:object:root=true
 // +kubebuilder:subresource:status
 // +kubebuilder:resource:shortName=ak,categories=tec
-// +kubebuilder:printcolumn:name="Approved",type=string,JSONPath=`.status.conditions[?(@.type=="Approved")].status`
-// +kubebuilder:printcolumn:name="Reason",type=string,JSONPath=`.status.conditions[?(@.type=="Approved")].reason`
-// +kubebuilder:printcolumn:name="Machine ID",type=string,JSONPath=`.spec.uuid`
+// +kubebuilder:printcolumn:name="Status",type=string,JSONPath=`.status.conditions[?(@.type=="Ready")].reason`
+// +kubebuilder:printcolumn:name="Age",type=date,JSONPath=`.metadata.creationTimestamp`
+// +kubebuilder:printcolumn:name="Machine ID",type=string,JSONPath=`.spec.uuid`,priority=1
 // +kubebuilder:printcolumn:name="Maker",type=string,JSONPath=`.status.manufacturer`,priority=1
 // +kubebuilder:printcolumn:name="Fingerprint",type=string,JSONPath=`.status.fingerprint`,priority=1
-// +kubebuilder:printcolumn:name="Age",type=date,JSONPath=`.metadata.creationTimestamp`
 type AttestationKey struct {
 	metav1.TypeMeta `json:",inline"`
 	// +optional
@@ -54,6 +54,11 @@ type AttestationKeySpec struct {
 	// What the registration server learned of the key's TPM.
 	// +optional
 	Endorsement *Endorsement `json:"endorsement,omitempty"`
+
+	// When the node that filed this key showed the LUKS token of that Machine's disk, as after a new mainboard.
+	// Only an administrator binds such a key.
+	// +optional
+	DiskShown *metav1.Time `json:"diskShown,omitempty"`
 
 	// Vouched if you created the key, or it is bound. A key that a node filed is Early while it waits, Contested
 	// once its Machine has turned it away, and Revoked if you had deleted it. The operator adds it if it is
@@ -137,4 +142,19 @@ type AttestationKeyStatus struct {
 // Grants reports whether the key counts for a Machine that is bound to it. One that waits does not.
 func (a *AttestationKey) Grants() bool {
 	return a.DeletionTimestamp == nil && a.Claim() == ClaimVouched
+}
+
+// Reasons of the Approved condition of a key that its Machine has turned away.
+const (
+	// ReasonNewTPM: its node has shown the Machine's disk. It is also one of that Machine's Ready condition.
+	ReasonNewTPM Reason = "NewTPM"
+	// ReasonReplaced: it was the Machine's key, until an administrator chose another.
+	ReasonReplaced Reason = "Replaced"
+)
+
+// Waits reports whether the key has been looked at, and an administrator should look too. Anyone can file a key for
+// a Machine that has one, so that counts only with the disk.
+func (a *AttestationKey) Waits() bool {
+	c := meta.FindStatusCondition(a.Status.Conditions, string(Approved))
+	return c != nil && c.Status != metav1.ConditionTrue && (a.Claim() != ClaimContested || c.Reason == string(ReasonNewTPM))
 }

@@ -12,11 +12,11 @@ import (
 // +kubebuilder:object:root=true
 // +kubebuilder:subresource:status
 // +kubebuilder:resource:shortName=tecluster,categories=tec
-// +kubebuilder:printcolumn:name="Installed",type=string,JSONPath=`.status.conditions[?(@.type=="Installed")].status`
-// +kubebuilder:printcolumn:name="Reason",type=string,JSONPath=`.status.conditions[?(@.type=="Installed")].reason`
-// +kubebuilder:printcolumn:name="Broker",type=string,JSONPath=`.spec.publicTrusteeAddr`
+// +kubebuilder:printcolumn:name="Status",type=string,JSONPath=`.status.conditions[?(@.type=="Ready")].reason`
 // +kubebuilder:printcolumn:name="Hardened",type=string,JSONPath=`.status.conditions[?(@.type=="Hardened")].status`
 // +kubebuilder:printcolumn:name="Age",type=date,JSONPath=`.metadata.creationTimestamp`
+// +kubebuilder:printcolumn:name="Broker",type=string,JSONPath=`.spec.publicTrusteeAddr`,priority=1
+// +kubebuilder:printcolumn:name="Message",type=string,JSONPath=`.status.conditions[?(@.type=="Ready")].message`,priority=1
 type TrustedExecutionCluster struct {
 	metav1.TypeMeta `json:",inline"`
 	// +optional
@@ -69,15 +69,15 @@ type TrustedExecutionClusterSpec struct {
 	// The key broker's address as nodes see it: host[:port], with no scheme.
 	// No node can enrol until it is set. It may be added after creation.
 	// +optional
-	// +kubebuilder:validation:XValidation:rule="self == oldSelf",message="Value is immutable"
-	PublicTrusteeAddr string `json:"publicTrusteeAddr,omitempty"`
+	// +kubebuilder:validation:XValidation:rule="self == oldSelf || oldSelf.contains('://')",message="Value is immutable"
+	PublicTrusteeAddr Address `json:"publicTrusteeAddr,omitempty"`
 
 	// The attestation key registration server's address as nodes see it:
 	// host[:port], with no scheme. Without it, nodes are not told to register a
 	// key, and an administrator creates each AttestationKey.
 	// +optional
-	// +kubebuilder:validation:XValidation:rule="self == oldSelf",message="Value is immutable"
-	PublicAttestationKeyRegisterAddr string `json:"publicAttestationKeyRegisterAddr,omitempty"`
+	// +kubebuilder:validation:XValidation:rule="self == oldSelf || oldSelf.contains('://')",message="Value is immutable"
+	PublicAttestationKeyRegisterAddr Address `json:"publicAttestationKeyRegisterAddr,omitempty"`
 
 	// A Secret with tls.crt, tls.key and ca.crt. The key broker then serves TLS,
 	// and nodes are given ca.crt to trust.
@@ -105,29 +105,30 @@ type TrustedExecutionClusterSpec struct {
 
 	// The key broker's Service port. Defaults to 8080.
 	// +optional
-	// +kubebuilder:validation:XValidation:rule="self == oldSelf",message="Value is immutable"
-	TrusteeKbsPort int32 `json:"trusteeKbsPort,omitempty"`
+	// +kubebuilder:validation:XValidation:rule="self == oldSelf || oldSelf < 0 || oldSelf > 65535",message="Value is immutable"
+	TrusteeKbsPort Port `json:"trusteeKbsPort,omitempty"`
 
 	// The registration server's Service port. Defaults to 8000.
 	// +optional
-	// +kubebuilder:validation:XValidation:rule="self == oldSelf",message="Value is immutable"
-	RegisterServerPort int32 `json:"registerServerPort,omitempty"`
+	// +kubebuilder:validation:XValidation:rule="self == oldSelf || oldSelf < 0 || oldSelf > 65535",message="Value is immutable"
+	RegisterServerPort Port `json:"registerServerPort,omitempty"`
 
 	// The attestation key registration server's Service port. Defaults to 8001.
 	// +optional
-	// +kubebuilder:validation:XValidation:rule="self == oldSelf",message="Value is immutable"
-	AttestationKeyRegisterPort int32 `json:"attestationKeyRegisterPort,omitempty"`
+	// +kubebuilder:validation:XValidation:rule="self == oldSelf || oldSelf < 0 || oldSelf > 65535",message="Value is immutable"
+	AttestationKeyRegisterPort Port `json:"attestationKeyRegisterPort,omitempty"`
 
 	// The registration server's address as nodes see it: host[:port], with no
 	// scheme. It defaults to the host of publicTrusteeAddr with registerServerPort.
 	// +optional
-	PublicRegisterServerAddr string `json:"publicRegisterServerAddr,omitempty"`
+	PublicRegisterServerAddr Address `json:"publicRegisterServerAddr,omitempty"`
 
 	// Brokers outside the cluster, for a cold start. A node tries them after the cluster's
 	// own. It learns of them when it enrols, and again when its key is rotated.
 	// +optional
 	// +listType=atomic
 	// +kubebuilder:validation:MaxItems=8
+	// +kubebuilder:validation:XValidation:rule="self.all(e, !has(e.ca) || size(e.ca) == 0 || e.ca.contains('CERTIFICATE')) || (oldSelf.hasValue() && self == oldSelf.value())",message="A ca must hold certificates as PEM, from BEGIN CERTIFICATE to END CERTIFICATE",optionalOldSelf=true
 	FallbackBrokers []FallbackBroker `json:"fallbackBrokers,omitempty"`
 
 	// Automatic backups, the recovery copy on each disk, and the retention of deleted keys.
@@ -151,7 +152,12 @@ type TrustedExecutionClusterSpec struct {
 	AttestationKeyRegisterImage string `json:"attestationKeyRegisterImage,omitempty"`
 
 	// Which nodes may join.
+	// ---
+	// The API server cannot afford to search entries of any length, so it refuses those too short for a certificate.
 	// +optional
+	// +kubebuilder:validation:XValidation:rule="!has(self.endorsementCAs) || self.endorsementCAs.all(e, size(e) >= 200) || (oldSelf.hasValue() && has(oldSelf.value().endorsementCAs) && self.endorsementCAs == oldSelf.value().endorsementCAs)",message="Give the certificates themselves, as PEM",optionalOldSelf=true,fieldPath=".endorsementCAs"
+	// +kubebuilder:validation:XValidation:rule="!has(self.google) || self.google.endorsementCAs.all(e, size(e) >= 200) || (oldSelf.hasValue() && has(oldSelf.value().google) && self.google.endorsementCAs == oldSelf.value().google.endorsementCAs)",message="Give the certificates themselves, as PEM",optionalOldSelf=true,fieldPath=".google.endorsementCAs"
+	// +kubebuilder:validation:XValidation:rule="!has(self.ekChain) || size(self.ekChain) == 0 || self.ekChain.contains('CERTIFICATE') || (oldSelf.hasValue() && has(oldSelf.value().ekChain) && self.ekChain == oldSelf.value().ekChain)",message="Give the certificates themselves, as PEM",optionalOldSelf=true,fieldPath=".ekChain"
 	Enrollment Enrollment `json:"enrollment,omitzero"`
 
 	// The type of the three Services. Unset, they are created as ClusterIP, and
@@ -176,6 +182,7 @@ type TrustedExecutionClusterSpec struct {
 	// +listType=map
 	// +listMapKey=name
 	// +kubebuilder:validation:MaxItems=8
+	// +kubebuilder:validation:XValidation:rule="self.all(e, !has(e.ca) || size(e.ca) == 0 || e.ca.contains('CERTIFICATE')) || (oldSelf.hasValue() && self == oldSelf.value())",message="A ca must hold certificates as PEM, from BEGIN CERTIFICATE to END CERTIFICATE",optionalOldSelf=true
 	ExternalTrustees []ExternalTrustee `json:"externalTrustees,omitempty"`
 
 	// Give Trustees the keys of Machines that must send an event log, too. Trustee
@@ -184,9 +191,24 @@ type TrustedExecutionClusterSpec struct {
 	TrusteeWaivesEventLog bool `json:"trusteeWaivesEventLog,omitempty"`
 }
 
+// Address is host[:port]. It has no scheme, because managedTLS can change that and an address cannot change.
+//
+// A rule about a value lets a stored one pass by comparing it with oldSelf. The API server's own ratcheting
+// is not enough, since older ones run every rule at a write to the status, and do not ratchet there.
+//
+// +kubebuilder:validation:MaxLength=300
+// +kubebuilder:validation:XValidation:rule="size(self) == 0 || self.trim().matches('^(([A-Za-z0-9_.-]+|[[][0-9A-Fa-f:.]+])(:(0*([1-9][0-9]{0,3}|[1-5][0-9]{4}|6[0-4][0-9]{3}|65[0-4][0-9]{2}|655[0-2][0-9]|6553[0-5]))?)?|[0-9A-Fa-f]*:[0-9A-Fa-f]*:[0-9A-Fa-f:.]*)/*$') || (oldSelf.hasValue() && self == oldSelf.value())",message="Give host or host:port, with a port from 1 to 65535, and no scheme or path. The TLS settings choose the scheme",optionalOldSelf=true
+type Address = string
+
+// Port is a Service's port. Zero means the default.
+//
+// +kubebuilder:validation:Minimum=0
+// +kubebuilder:validation:Maximum=65535
+type Port = int32
+
 // TrustedExecutionClusterStatus is written by the operator.
 type TrustedExecutionClusterStatus struct {
-	// Installed, KnownTrusteeAddress, Enrolling, UpToDate and Hardened; with a Trustee, also
+	// Ready, Installed, Configured, KnownTrusteeAddress, Enrolling, UpToDate and Hardened; with a Trustee, also
 	// TrusteeSynced and TrusteeServesAll; with automatic backups, BackedUp.
 	// +optional
 	// +listType=map

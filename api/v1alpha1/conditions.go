@@ -6,6 +6,19 @@ type ConditionType string
 // Reason is the machine-readable cause of a condition.
 type Reason string
 
+// The condition of every kind, and the reasons that only it has. Otherwise it has that of the condition or the refusal that is the cause.
+const (
+	Ready       ConditionType = "Ready"
+	ReasonReady Reason        = "Ready"
+	// ReasonEnrolling: the Machine's node has not yet asked for its key.
+	ReasonEnrolling Reason = "Enrolling"
+	// ReasonNoBootOnRecord: nothing says what the Machine's node boots, so Ready is Unknown.
+	ReasonNoBootOnRecord Reason = "NoBootOnRecord"
+	ReasonNoCluster      Reason = "NoCluster"
+	// ReasonPodsUnavailable: one of the cluster object's servers has no pod that is ready.
+	ReasonPodsUnavailable Reason = "PodsUnavailable"
+)
+
 // Conditions of a TrustedExecutionCluster, and their reasons.
 const (
 	// Installed is true once the workloads exist. It does not say they are ready.
@@ -21,6 +34,11 @@ const (
 	KnownTrusteeAddress  ConditionType = "KnownTrusteeAddress"
 	ReasonAddressFound   Reason        = "AddressFound"
 	ReasonNoAddressFound Reason        = "NoAddressFound"
+
+	// Configured is false while a setting cannot work, and lists each such setting.
+	Configured            ConditionType = "Configured"
+	ReasonSettingsUsable  Reason        = "SettingsUsable"
+	ReasonInvalidSettings Reason        = "InvalidSettings"
 
 	// UpToDate is true once the CRDs and every server's pod know typed state. Objects of
 	// format 1 are migrated from then on.

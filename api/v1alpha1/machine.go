@@ -15,14 +15,17 @@ import (
 // +kubebuilder:subresource:status
 // +kubebuilder:resource:shortName=tecm,categories=tec
 // +kubebuilder:validation:XValidation:rule="!has(oldSelf.status) || !has(oldSelf.status.binding) || (has(self.status) && has(self.status.binding) && (self.status.binding.fingerprint == oldSelf.status.binding.fingerprint ? (!has(oldSelf.status.binding.ek) || (has(self.status.binding.ek) && self.status.binding.ek == oldSelf.status.binding.ek)) && (!has(oldSelf.status.binding.publicKey) || (has(self.status.binding.publicKey) && self.status.binding.publicKey == oldSelf.status.binding.publicKey)) : has(self.spec.attestationKeyFingerprint) && self.spec.attestationKeyFingerprint == self.status.binding.fingerprint))",message="status.binding changes only to the key in spec.attestationKeyFingerprint; use tec approve --key"
-// +kubebuilder:printcolumn:name="Key",type=string,JSONPath=`.status.conditions[?(@.type=="KeyReady")].reason`
-// +kubebuilder:printcolumn:name="Attested",type=string,JSONPath=`.status.conditions[?(@.type=="Attested")].status`
-// +kubebuilder:printcolumn:name="Reason",type=string,JSONPath=`.status.conditions[?(@.type=="Attested")].reason`
-// +kubebuilder:printcolumn:name="Image",type=string,JSONPath=`.status.image`
-// +kubebuilder:printcolumn:name="Last attested",type=date,JSONPath=`.status.lastAttestationTime`
+// +kubebuilder:printcolumn:name="Status",type=string,JSONPath=`.status.conditions[?(@.type=="Ready")].reason`
+// +kubebuilder:printcolumn:name="Hostname",type=string,JSONPath=`.status.host.claims.hostname`,description="The node's own claim"
+// +kubebuilder:printcolumn:name="Serial",type=string,JSONPath=`.status.host.claims.serial`,priority=1,description="The node's own claim"
+// +kubebuilder:printcolumn:name="Address",type=string,JSONPath=`.status.host.address`,priority=1
+// +kubebuilder:printcolumn:name="MAC",type=string,JSONPath=`.status.host.claims.macs[0]`,priority=1,description="The node's own claim"
+// +kubebuilder:printcolumn:name="UUID",type=string,JSONPath=`.status.host.claims.uuid`,priority=1,description="The node's own claim"
 // +kubebuilder:printcolumn:name="Instance",type=string,JSONPath=`.status.binding.instance.name`,priority=1
-// +kubebuilder:printcolumn:name="Message",type=string,JSONPath=`.status.conditions[?(@.type=="Attested")].message`,priority=1
-// +kubebuilder:printcolumn:name="Age",type=date,JSONPath=`.metadata.creationTimestamp`
+// +kubebuilder:printcolumn:name="Image",type=string,JSONPath=`.status.image`,priority=1
+// +kubebuilder:printcolumn:name="Last outcome",type=string,JSONPath=`.status.conditions[?(@.type=="Attested")].reason`,priority=1
+// +kubebuilder:printcolumn:name="Last attested",type=date,JSONPath=`.status.lastAttestationTime`,priority=1
+// +kubebuilder:printcolumn:name="Age",type=date,JSONPath=`.metadata.creationTimestamp`,priority=1
 type Machine struct {
 	metav1.TypeMeta `json:",inline"`
 	// +optional
@@ -195,7 +198,7 @@ type KeyChoice struct {
 
 // MachineStatus is written by the operator and the servers, each field by one.
 type MachineStatus struct {
-	// KeyReady says whether the disk key exists. Attested is the outcome of the
+	// Ready is false if the node's next boot would be refused. KeyReady says whether the disk key exists. Attested is the outcome of the
 	// node's last request for it.
 	// +optional
 	// +listType=map
@@ -223,6 +226,11 @@ type MachineStatus struct {
 	// outlives the AttestationKey.
 	// +optional
 	Binding *Binding `json:"binding,omitempty"`
+
+	// The TPMs that have shown this Machine's disk, and wait for "tec approve --key".
+	// +optional
+	// +listType=atomic
+	NewTPMs []NewTPM `json:"newTPMs,omitempty"`
 
 	// Since when the bound key has had no AttestationKey, so that the node is refused.
 	// +optional
@@ -254,7 +262,16 @@ type MachineStatus struct {
 	// +optional
 	LastRequestTime *metav1.Time `json:"lastRequestTime,omitempty"`
 
-	// The boot that the Attested condition is about, for "tec explain".
+	// Which server this is.
+	// +optional
+	Host Host `json:"host,omitzero"`
+
+	// The outcomes of its last five boots, the latest last.
+	// +optional
+	// +listType=atomic
+	RecentBoots []RecentBoot `json:"recentBoots,omitempty"`
+
+	// The last boot that a broker has judged, for "tec explain" and the condition Ready.
 	// +optional
 	LastBoot *BootRecord `json:"lastBoot,omitempty"`
 }
@@ -298,6 +315,19 @@ type Binding struct {
 
 	// When it was bound.
 	Time metav1.Time `json:"time"`
+}
+
+// NewTPM asks to take the place of a Machine's TPM.
+type NewTPM struct {
+	// The name of its AttestationKey.
+	AttestationKey string `json:"attestationKey"`
+
+	// That key, as the node's console shows it.
+	Fingerprint Fingerprint `json:"fingerprint"`
+
+	// Its endorsement key, if that was proven.
+	// +optional
+	EK Fingerprint `json:"ek,omitempty"`
 }
 
 // Instance is a VM on Google Compute Engine, as its vTPM's certificate names it.

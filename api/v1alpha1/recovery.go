@@ -117,7 +117,7 @@ const (
 type FallbackBroker struct {
 	// Where nodes reach it: http://host[:port] or https://host[:port].
 	// +kubebuilder:validation:MaxLength=300
-	// +kubebuilder:validation:Pattern=`^https?://([A-Za-z0-9._-]+|\[[0-9A-Fa-f:.]+\])(:[0-9]{1,5})?/?$`
+	// +kubebuilder:validation:Pattern=`^https?://([A-Za-z0-9._-]+|\[[0-9A-Fa-f:.]+\])(:0*([1-9][0-9]{0,3}|[1-5][0-9]{4}|6[0-4][0-9]{3}|65[0-4][0-9]{2}|655[0-2][0-9]|6553[0-5]))?/?$`
 	URL string `json:"url"`
 
 	// The certificates to trust for it, as PEM. The default is the CA of the cluster's broker.

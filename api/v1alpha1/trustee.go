@@ -40,7 +40,7 @@ type ExternalTrustee struct {
 // ServerURL is http://host[:port] or https://host[:port].
 //
 // +kubebuilder:validation:MaxLength=300
-// +kubebuilder:validation:Pattern=`^https?://([A-Za-z0-9._-]+|\[[0-9A-Fa-f:.]+\])(:[0-9]{1,5})?/?$`
+// +kubebuilder:validation:Pattern=`^https?://([A-Za-z0-9._-]+|\[[0-9A-Fa-f:.]+\])(:0*([1-9][0-9]{0,3}|[1-5][0-9]{4}|6[0-4][0-9]{3}|65[0-4][0-9]{2}|655[0-2][0-9]|6553[0-5]))?/?$`
 type ServerURL string
 
 // UsesTrustee reports whether any Trustee is to hold disk keys.

@@ -20,25 +20,28 @@ spec:
   scope: Namespaced
   versions:
   - additionalPrinterColumns:
-    - jsonPath: .status.conditions[?(@.type=="Committed")].status
-      name: Committed
-      type: string
-    - jsonPath: .status.conditions[?(@.type=="Committed")].reason
-      name: Reason
-      type: string
-    - jsonPath: .status.source
-      name: Source
-      type: string
-    - jsonPath: .spec.image
-      name: Image
-      type: string
-    - jsonPath: .status.conditions[?(@.type=="Committed")].message
-      name: Message
-      priority: 1
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: Status
       type: string
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
+    - jsonPath: .spec.approvedBy
+      name: Approved by
+      priority: 1
+      type: string
+    - jsonPath: .status.source
+      name: Source
+      priority: 1
+      type: string
+    - jsonPath: .spec.image
+      name: Image
+      priority: 1
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].message
+      name: Message
+      priority: 1
+      type: string
     name: v1alpha1
     schema:
       openAPIV3Schema:
@@ -66,6 +69,11 @@ spec:
           spec:
             description: ApprovedImageSpec names the image.
             properties:
+              approvedBy:
+                description: Who approved it, as the API server names them. "tec approve"
+                  sets it, and the guard refuses another's name.
+                maxLength: 1024
+                type: string
               image:
                 description: 'The bootable container image, by digest: registry/name@sha256:HEX.'
                 type: string
@@ -98,6 +106,12 @@ spec:
             required:
             - image
             type: object
+            x-kubernetes-validations:
+            - message: approvedBy is set only at creation
+              rule: '!has(self.approvedBy) || (has(oldSelf.approvedBy) && self.approvedBy
+                == oldSelf.approvedBy)'
+            - message: approvedBy cannot be removed
+              rule: has(self.approvedBy) || !has(oldSelf.approvedBy)
           status:
             description: ApprovedImageStatus is written by the operator.
             properties:
@@ -469,14 +483,15 @@ spec:
   scope: Namespaced
   versions:
   - additionalPrinterColumns:
-    - jsonPath: .status.conditions[?(@.type=="Approved")].status
-      name: Approved
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: Status
       type: string
-    - jsonPath: .status.conditions[?(@.type=="Approved")].reason
-      name: Reason
-      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
     - jsonPath: .spec.uuid
       name: Machine ID
+      priority: 1
       type: string
     - jsonPath: .status.manufacturer
       name: Maker
@@ -486,9 +501,6 @@ spec:
       name: Fingerprint
       priority: 1
       type: string
-    - jsonPath: .metadata.creationTimestamp
-      name: Age
-      type: date
     name: v1alpha1
     schema:
       openAPIV3Schema:
@@ -527,6 +539,12 @@ spec:
                 - Early
                 - Contested
                 - Revoked
+                type: string
+              diskShown:
+                description: |-
+                  When the node that filed this key showed the LUKS token of that Machine's disk, as after a new mainboard.
+                  Only an administrator binds such a key.
+                format: date-time
                 type: string
               endorsement:
                 description: What the registration server learned of the key's TPM.
@@ -681,31 +699,51 @@ spec:
   scope: Namespaced
   versions:
   - additionalPrinterColumns:
-    - jsonPath: .status.conditions[?(@.type=="KeyReady")].reason
-      name: Key
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: Status
       type: string
-    - jsonPath: .status.conditions[?(@.type=="Attested")].status
-      name: Attested
+    - description: The node's own claim
+      jsonPath: .status.host.claims.hostname
+      name: Hostname
       type: string
-    - jsonPath: .status.conditions[?(@.type=="Attested")].reason
-      name: Reason
+    - description: The node's own claim
+      jsonPath: .status.host.claims.serial
+      name: Serial
+      priority: 1
       type: string
-    - jsonPath: .status.image
-      name: Image
+    - jsonPath: .status.host.address
+      name: Address
+      priority: 1
       type: string
-    - jsonPath: .status.lastAttestationTime
-      name: Last attested
-      type: date
+    - description: The node's own claim
+      jsonPath: .status.host.claims.macs[0]
+      name: MAC
+      priority: 1
+      type: string
+    - description: The node's own claim
+      jsonPath: .status.host.claims.uuid
+      name: UUID
+      priority: 1
+      type: string
     - jsonPath: .status.binding.instance.name
       name: Instance
       priority: 1
       type: string
-    - jsonPath: .status.conditions[?(@.type=="Attested")].message
-      name: Message
+    - jsonPath: .status.image
+      name: Image
       priority: 1
       type: string
+    - jsonPath: .status.conditions[?(@.type=="Attested")].reason
+      name: Last outcome
+      priority: 1
+      type: string
+    - jsonPath: .status.lastAttestationTime
+      name: Last attested
+      priority: 1
+      type: date
     - jsonPath: .metadata.creationTimestamp
       name: Age
+      priority: 1
       type: date
     name: v1alpha1
     schema:
@@ -931,7 +969,7 @@ spec:
                 type: object
               conditions:
                 description: |-
-                  KeyReady says whether the disk key exists. Attested is the outcome of the
+                  Ready is false if the node's next boot would be refused. KeyReady says whether the disk key exists. Attested is the outcome of the
                   node's last request for it.
                 items:
                   description: Condition contains details for one aspect of the current
@@ -991,6 +1029,40 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              host:
+                description: Which server this is.
+                properties:
+                  address:
+                    description: Where its last request came from. Behind NAT or a
+                      proxy, that is theirs.
+                    type: string
+                  claims:
+                    description: What the node says of itself.
+                    properties:
+                      brokers:
+                        description: The URLs of the brokers that its disk names.
+                        items:
+                          type: string
+                        type: array
+                        x-kubernetes-list-type: atomic
+                      hostname:
+                        description: Its hostname.
+                        type: string
+                      macs:
+                        description: The addresses of its network cards.
+                        items:
+                          type: string
+                        type: array
+                        x-kubernetes-list-type: atomic
+                      serial:
+                        description: Its serial number, from DMI.
+                        type: string
+                      uuid:
+                        description: Its system UUID, from DMI.
+                        type: string
+                    type: object
+                type: object
+                x-kubernetes-map-type: atomic
               image:
                 description: The ApprovedImage whose kernel the node ran when it last
                   got its key, if only one has that kernel and initramfs.
@@ -1030,8 +1102,8 @@ spec:
                 format: date-time
                 type: string
               lastBoot:
-                description: The boot that the Attested condition is about, for "tec
-                  explain".
+                description: The last boot that a broker has judged, for "tec explain"
+                  and the condition Ready.
                 properties:
                   confidentialVM:
                     description: The hardware's report, if the quote is that of a
@@ -1228,6 +1300,29 @@ spec:
                 description: The ApprovedImage whose boot loaders it ran then, if
                   that is another.
                 type: string
+              newTPMs:
+                description: The TPMs that have shown this Machine's disk, and wait
+                  for "tec approve --key".
+                items:
+                  description: NewTPM asks to take the place of a Machine's TPM.
+                  properties:
+                    attestationKey:
+                      description: The name of its AttestationKey.
+                      type: string
+                    ek:
+                      description: Its endorsement key, if that was proven.
+                      pattern: ^sha256:[0-9a-f]{64}$
+                      type: string
+                    fingerprint:
+                      description: That key, as the node's console shows it.
+                      pattern: ^sha256:[0-9a-f]{64}$
+                      type: string
+                  required:
+                  - attestationKey
+                  - fingerprint
+                  type: object
+                type: array
+                x-kubernetes-list-type: atomic
               nextKey:
                 description: The key that a rotation has staged, until the node confirms
                   it.
@@ -1287,6 +1382,30 @@ spec:
                   type: string
                 type: array
                 x-kubernetes-list-type: atomic
+              recentBoots:
+                description: The outcomes of its last five boots, the latest last.
+                items:
+                  description: RecentBoot is one boot's outcome.
+                  properties:
+                    id:
+                      description: Tells this boot from the TPM's others.
+                      type: string
+                    image:
+                      description: The ApprovedImage that it got its key by.
+                      type: string
+                    reason:
+                      description: KeyReleased, or why not.
+                      type: string
+                    time:
+                      description: When the node first had it.
+                      format: date-time
+                      type: string
+                  required:
+                  - reason
+                  - time
+                  type: object
+                type: array
+                x-kubernetes-list-type: atomic
               unregisteredSince:
                 description: Since when the bound key has had no AttestationKey, so
                   that the node is refused.
@@ -1334,14 +1453,8 @@ spec:
   scope: Namespaced
   versions:
   - additionalPrinterColumns:
-    - jsonPath: .status.conditions[?(@.type=="Installed")].status
-      name: Installed
-      type: string
-    - jsonPath: .status.conditions[?(@.type=="Installed")].reason
-      name: Reason
-      type: string
-    - jsonPath: .spec.publicTrusteeAddr
-      name: Broker
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: Status
       type: string
     - jsonPath: .status.conditions[?(@.type=="Hardened")].status
       name: Hardened
@@ -1349,6 +1462,14 @@ spec:
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
+    - jsonPath: .spec.publicTrusteeAddr
+      name: Broker
+      priority: 1
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].message
+      name: Message
+      priority: 1
+      type: string
     name: v1alpha1
     schema:
       openAPIV3Schema:
@@ -1388,10 +1509,12 @@ spec:
                 description: The attestation key registration server's Service port.
                   Defaults to 8001.
                 format: int32
+                maximum: 65535
+                minimum: 0
                 type: integer
                 x-kubernetes-validations:
                 - message: Value is immutable
-                  rule: self == oldSelf
+                  rule: self == oldSelf || oldSelf < 0 || oldSelf > 65535
               attestationKeyRegisterSecret:
                 description: |-
                   A Secret with tls.crt, tls.key and ca.crt. The attestation key
@@ -1867,6 +1990,24 @@ spec:
                       rule: 'type(self) == int ? self > 0 : self == ''infinity'''
                 type: object
                 x-kubernetes-validations:
+                - fieldPath: .endorsementCAs
+                  message: Give the certificates themselves, as PEM
+                  optionalOldSelf: true
+                  rule: '!has(self.endorsementCAs) || self.endorsementCAs.all(e, size(e)
+                    >= 200) || (oldSelf.hasValue() && has(oldSelf.value().endorsementCAs)
+                    && self.endorsementCAs == oldSelf.value().endorsementCAs)'
+                - fieldPath: .google.endorsementCAs
+                  message: Give the certificates themselves, as PEM
+                  optionalOldSelf: true
+                  rule: '!has(self.google) || self.google.endorsementCAs.all(e, size(e)
+                    >= 200) || (oldSelf.hasValue() && has(oldSelf.value().google)
+                    && self.google.endorsementCAs == oldSelf.value().google.endorsementCAs)'
+                - fieldPath: .ekChain
+                  message: Give the certificates themselves, as PEM
+                  optionalOldSelf: true
+                  rule: '!has(self.ekChain) || size(self.ekChain) == 0 || self.ekChain.contains(''CERTIFICATE'')
+                    || (oldSelf.hasValue() && has(oldSelf.value().ekChain) && self.ekChain
+                    == oldSelf.value().ekChain)'
                 - message: google admits nodes only in the mode Endorsed
                   rule: '!has(self.google) || (has(self.mode) && self.mode in [''Endorsed'',
                     ''Manual''])'
@@ -1883,7 +2024,7 @@ spec:
                         Where the operator reaches its admin API, if not at url. Disk keys travel
                         there, so it must be https unless it is on loopback.
                       maxLength: 300
-                      pattern: ^https?://([A-Za-z0-9._-]+|\[[0-9A-Fa-f:.]+\])(:[0-9]{1,5})?/?$
+                      pattern: ^https?://([A-Za-z0-9._-]+|\[[0-9A-Fa-f:.]+\])(:0*([1-9][0-9]{0,3}|[1-5][0-9]{4}|6[0-4][0-9]{3}|65[0-4][0-9]{2}|655[0-2][0-9]|6553[0-5]))?/?$
                       type: string
                     ca:
                       description: The certificates to trust for it, as PEM. Without
@@ -1905,7 +2046,7 @@ spec:
                       description: Where nodes reach it. A node that enrols keeps
                         this, and the CA, for life.
                       maxLength: 300
-                      pattern: ^https?://([A-Za-z0-9._-]+|\[[0-9A-Fa-f:.]+\])(:[0-9]{1,5})?/?$
+                      pattern: ^https?://([A-Za-z0-9._-]+|\[[0-9A-Fa-f:.]+\])(:0*([1-9][0-9]{0,3}|[1-5][0-9]{4}|6[0-4][0-9]{3}|65[0-4][0-9]{2}|655[0-2][0-9]|6553[0-5]))?/?$
                       type: string
                   required:
                   - name
@@ -1916,6 +2057,12 @@ spec:
                 x-kubernetes-list-map-keys:
                 - name
                 x-kubernetes-list-type: map
+                x-kubernetes-validations:
+                - message: A ca must hold certificates as PEM, from BEGIN CERTIFICATE
+                    to END CERTIFICATE
+                  optionalOldSelf: true
+                  rule: self.all(e, !has(e.ca) || size(e.ca) == 0 || e.ca.contains('CERTIFICATE'))
+                    || (oldSelf.hasValue() && self == oldSelf.value())
               fallbackBrokers:
                 description: |-
                   Brokers outside the cluster, for a cold start. A node tries them after the cluster's
@@ -1932,7 +2079,7 @@ spec:
                     url:
                       description: 'Where nodes reach it: http://host[:port] or https://host[:port].'
                       maxLength: 300
-                      pattern: ^https?://([A-Za-z0-9._-]+|\[[0-9A-Fa-f:.]+\])(:[0-9]{1,5})?/?$
+                      pattern: ^https?://([A-Za-z0-9._-]+|\[[0-9A-Fa-f:.]+\])(:0*([1-9][0-9]{0,3}|[1-5][0-9]{4}|6[0-4][0-9]{3}|65[0-4][0-9]{2}|655[0-2][0-9]|6553[0-5]))?/?$
                       type: string
                   required:
                   - url
@@ -1940,6 +2087,12 @@ spec:
                 maxItems: 8
                 type: array
                 x-kubernetes-list-type: atomic
+                x-kubernetes-validations:
+                - message: A ca must hold certificates as PEM, from BEGIN CERTIFICATE
+                    to END CERTIFICATE
+                  optionalOldSelf: true
+                  rule: self.all(e, !has(e.ca) || size(e.ca) == 0 || e.ca.contains('CERTIFICATE'))
+                    || (oldSelf.hasValue() && self == oldSelf.value())
               keyBroker:
                 description: |-
                   What answers at publicTrusteeAddr: Builtin, the default, or Trustee. It may be
@@ -1970,23 +2123,42 @@ spec:
                   The attestation key registration server's address as nodes see it:
                   host[:port], with no scheme. Without it, nodes are not told to register a
                   key, and an administrator creates each AttestationKey.
+                maxLength: 300
                 type: string
                 x-kubernetes-validations:
                 - message: Value is immutable
-                  rule: self == oldSelf
+                  rule: self == oldSelf || oldSelf.contains('://')
+                - message: Give host or host:port, with a port from 1 to 65535, and
+                    no scheme or path. The TLS settings choose the scheme
+                  optionalOldSelf: true
+                  rule: size(self) == 0 || self.trim().matches('^(([A-Za-z0-9_.-]+|[[][0-9A-Fa-f:.]+])(:(0*([1-9][0-9]{0,3}|[1-5][0-9]{4}|6[0-4][0-9]{3}|65[0-4][0-9]{2}|655[0-2][0-9]|6553[0-5]))?)?|[0-9A-Fa-f]*:[0-9A-Fa-f]*:[0-9A-Fa-f:.]*)/*$')
+                    || (oldSelf.hasValue() && self == oldSelf.value())
               publicRegisterServerAddr:
                 description: |-
                   The registration server's address as nodes see it: host[:port], with no
                   scheme. It defaults to the host of publicTrusteeAddr with registerServerPort.
+                maxLength: 300
                 type: string
+                x-kubernetes-validations:
+                - message: Give host or host:port, with a port from 1 to 65535, and
+                    no scheme or path. The TLS settings choose the scheme
+                  optionalOldSelf: true
+                  rule: size(self) == 0 || self.trim().matches('^(([A-Za-z0-9_.-]+|[[][0-9A-Fa-f:.]+])(:(0*([1-9][0-9]{0,3}|[1-5][0-9]{4}|6[0-4][0-9]{3}|65[0-4][0-9]{2}|655[0-2][0-9]|6553[0-5]))?)?|[0-9A-Fa-f]*:[0-9A-Fa-f]*:[0-9A-Fa-f:.]*)/*$')
+                    || (oldSelf.hasValue() && self == oldSelf.value())
               publicTrusteeAddr:
                 description: |-
                   The key broker's address as nodes see it: host[:port], with no scheme.
                   No node can enrol until it is set. It may be added after creation.
+                maxLength: 300
                 type: string
                 x-kubernetes-validations:
                 - message: Value is immutable
-                  rule: self == oldSelf
+                  rule: self == oldSelf || oldSelf.contains('://')
+                - message: Give host or host:port, with a port from 1 to 65535, and
+                    no scheme or path. The TLS settings choose the scheme
+                  optionalOldSelf: true
+                  rule: size(self) == 0 || self.trim().matches('^(([A-Za-z0-9_.-]+|[[][0-9A-Fa-f:.]+])(:(0*([1-9][0-9]{0,3}|[1-5][0-9]{4}|6[0-4][0-9]{3}|65[0-4][0-9]{2}|655[0-2][0-9]|6553[0-5]))?)?|[0-9A-Fa-f]*:[0-9A-Fa-f]*:[0-9A-Fa-f:.]*)/*$')
+                    || (oldSelf.hasValue() && self == oldSelf.value())
               recovery:
                 description: Automatic backups, the recovery copy on each disk, and
                   the retention of deleted keys.
@@ -1999,7 +2171,7 @@ spec:
                   endpoint:
                     description: The S3 server, such as https://s3.eu-west-1.amazonaws.com.
                     maxLength: 300
-                    pattern: ^https?://([A-Za-z0-9._-]+|\[[0-9A-Fa-f:.]+\])(:[0-9]{1,5})?/?$
+                    pattern: ^https?://([A-Za-z0-9._-]+|\[[0-9A-Fa-f:.]+\])(:0*([1-9][0-9]{0,3}|[1-5][0-9]{4}|6[0-4][0-9]{3}|65[0-4][0-9]{2}|655[0-2][0-9]|6553[0-5]))?/?$
                     type: string
                   maxRetained:
                     description: While this many keys are retained, no node can enrol.
@@ -2051,10 +2223,12 @@ spec:
               registerServerPort:
                 description: The registration server's Service port. Defaults to 8000.
                 format: int32
+                maximum: 65535
+                minimum: 0
                 type: integer
                 x-kubernetes-validations:
                 - message: Value is immutable
-                  rule: self == oldSelf
+                  rule: self == oldSelf || oldSelf < 0 || oldSelf > 65535
               registerServerSecret:
                 description: |-
                   A Secret with tls.crt and tls.key. The registration server, which answers
@@ -2079,10 +2253,12 @@ spec:
               trusteeKbsPort:
                 description: The key broker's Service port. Defaults to 8080.
                 format: int32
+                maximum: 65535
+                minimum: 0
                 type: integer
                 x-kubernetes-validations:
                 - message: Value is immutable
-                  rule: self == oldSelf
+                  rule: self == oldSelf || oldSelf < 0 || oldSelf > 65535
               trusteeSecret:
                 description: |-
                   A Secret with tls.crt, tls.key and ca.crt. The key broker then serves TLS,
@@ -2176,7 +2352,7 @@ spec:
                 type: string
               conditions:
                 description: |-
-                  Installed, KnownTrusteeAddress, Enrolling, UpToDate and Hardened; with a Trustee, also
+                  Ready, Installed, Configured, KnownTrusteeAddress, Enrolling, UpToDate and Hardened; with a Trustee, also
                   TrusteeSynced and TrusteeServesAll; with automatic backups, BackedUp.
                 items:
                   description: Condition contains details for one aspect of the current

@@ -156,6 +156,47 @@ spec:
   validationActions:
   - Deny
 ---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  labels:
+    app.kubernetes.io/part-of: tec-operator
+  name: tec-guard-approver.trusted-execution-clusters
+spec:
+  matchConstraints:
+    resourceRules:
+    - apiGroups:
+      - trusted-execution-clusters.io
+      apiVersions:
+      - '*'
+      operations:
+      - CREATE
+      - UPDATE
+      resources:
+      - approvedimages
+  validations:
+  - expression: oldObject != null || !has(object.spec.approvedBy) || object.spec.approvedBy
+      == request.userInfo.username || authorizer.group("").resource("secrets").namespace(request.namespace).check("get").allowed()
+    messageExpression: '"spec.approvedBy must be your own name: " + request.userInfo.username'
+    reason: Forbidden
+  - expression: oldObject == null || oldObject.spec.?trustLabel.orValue(false) ||
+      !object.spec.?trustLabel.orValue(false) || !has(object.spec.approvedBy) || object.spec.approvedBy
+      == request.userInfo.username || authorizer.group("").resource("secrets").namespace(request.namespace).check("get").allowed()
+    messageExpression: object.spec.approvedBy + " approved this image without trustLabel;
+      approve it in your own name, with another --name"
+    reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  labels:
+    app.kubernetes.io/part-of: tec-operator
+  name: tec-guard-approver.trusted-execution-clusters
+spec:
+  policyName: tec-guard-approver.trusted-execution-clusters
+  validationActions:
+  - Deny
+---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -169,6 +210,7 @@ rules:
   - tec-guard-cluster.trusted-execution-clusters
   - tec-guard-secrets.trusted-execution-clusters
   - tec-guard-namespace.trusted-execution-clusters
+  - tec-guard-approver.trusted-execution-clusters
   resources:
   - validatingadmissionpolicies
   - validatingadmissionpolicybindings

@@ -39,17 +39,22 @@ func Erase(ctx context.Context, c *kube.Client, typed []string, onlyRetained boo
 	for _, m := range kube.Pointers(machines.Items) {
 		exists[m.Name], exists[m.Spec.ID] = m, m
 	}
+	known := kube.Pointers(machines.Items)
 	for _, r := range keysOf(retained, nil, nil) {
 		m := cmp.Or(r.Machine, &v1alpha1.Machine{})
+		known = append(known, m)
 		kept.Insert(m.Name, m.Spec.ID)
 	}
 	names := sets.New[string]()
 	var liveNames, losers []string
 	var live []*v1alpha1.Machine
 	for _, one := range typed {
-		name := fleet.ObjectName(one)
+		name, err := fleet.NameOf(known, one)
+		if err != nil {
+			return nil, err
+		}
 		if names.Insert(name); exists[name] != nil && !onlyRetained {
-			live, liveNames = append(live, exists[name]), append(liveNames, exists[name].Name)
+			live, liveNames = append(live, exists[name]), append(liveNames, exists[name].Title())
 		} else if name == "" || !kept.Has(name) {
 			return nil, fmt.Errorf("the namespace %s has no such key of %q; \"tec status\" lists those that are retained", c.Namespace, name)
 		}

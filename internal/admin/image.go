@@ -56,7 +56,7 @@ func ApproveImage(ctx context.Context, c *kube.Client, reference, name string, p
 	stem := strings.Trim(notInName.ReplaceAllString(strings.ToLower(path.Base(repository)), "-"), "-")
 	img := &v1alpha1.ApprovedImage{
 		ObjectMeta: metav1.ObjectMeta{Name: cmp.Or(name, fmt.Sprintf("%.50s-%.12s", stem, digest)), Namespace: c.Namespace},
-		Spec:       v1alpha1.ApprovedImageSpec{Image: reference, ImagePullSecrets: secrets, TrustLabel: trustLabel},
+		Spec:       v1alpha1.ApprovedImageSpec{Image: reference, ImagePullSecrets: secrets, TrustLabel: trustLabel, ApprovedBy: whoAmI(ctx, c)},
 	}
 	if err := c.Create(ctx, img); apierrors.IsAlreadyExists(err) {
 		return nil, fmt.Errorf("the name %s is taken by another image, or by one that is being deleted; choose another with --name", img.Name)

@@ -6,8 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"net/url"
 	"slices"
-	"strings"
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -103,8 +103,7 @@ func (s Setup) agreesWith(have *kube.Cluster) error {
 	if have.DeletionTimestamp != nil {
 		return fmt.Errorf("the cluster object %s is being deleted; wait until it has gone", have.Name)
 	}
-	address := strings.TrimSpace(have.Spec.PublicTrusteeAddr)
-	if host, _, err := net.SplitHostPort(address); address != "" && address != s.Host && (err != nil || host != s.Host) {
+	if address := component.Broker.Address(have.Spec); address != "" && (&url.URL{Host: address}).Hostname() != s.Host {
 		return fmt.Errorf("nodes reach this cluster's broker at %s, and keep that for life; give that host as --address", address)
 	}
 	if s.Stock && !have.Spec.IsStock() && !have.Spec.NeedsRecipients() {

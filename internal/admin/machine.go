@@ -3,6 +3,7 @@ package admin
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
@@ -18,12 +19,10 @@ import (
 )
 
 // ApproveKey makes the administrator's choice of a Machine's attestation key. The operator then
-// binds it. An empty machine means the one that the key names.
+// binds it. name is the key's, or that of a Machine with one new TPM. An empty machine means the one that the key names.
 func ApproveKey(ctx context.Context, c *kube.Client, name, machine string) (*Change, error) {
-	ak := &v1alpha1.AttestationKey{}
-	if err := c.Get(ctx, c.Key(fleet.ObjectName(name)), ak); apierrors.IsNotFound(err) {
-		return nil, fmt.Errorf("the namespace %s has no AttestationKey %q; \"tec status\" lists those that wait", c.Namespace, name)
-	} else if err != nil {
+	ak, err := findKey(ctx, c, name)
+	if err != nil {
 		return nil, err
 	}
 	parsed, err := evidence.AKOf(ak)
@@ -54,7 +53,16 @@ func ApproveKey(ctx context.Context, c *kube.Client, name, machine string) (*Cha
 	}
 	change := &Change{Result: fmt.Sprintf("The key %s is approved for %s.", key, m.Name)}
 	if m.Status.Binding != nil && !m.BoundTo(key) {
-		change.Question = fmt.Sprintf("%s is bound to %s. Shut that key out, and give its disk to %s?", m.Name, m.Status.Binding.Fingerprint, key)
+		change.Question = fmt.Sprintf("%s is bound to %s. Shut that key out, and give its disk to %s?", m.Title(), m.Status.Binding.Fingerprint, key)
+	} else if m.Status.Binding == nil && ak.Spec.DiskShown != nil {
+		change.Question = fmt.Sprintf("Give the disk of %s to %s?", m.Title(), key)
+	}
+	if change.Question != "" {
+		shown := "Its node has not shown that disk, so anyone who knows the Machine's id could have filed it."
+		if ak.Spec.DiskShown != nil && ak.Spec.MachineID() == m.Spec.ID {
+			shown = "Its node has shown that disk, as a thief could too. Compare the key with the one on the node's console."
+		}
+		change.Details = []string{fmt.Sprintf("The key is %s.", key), shown, in.DescribeTPM()}
 	}
 	change.Apply = func(ctx context.Context) error {
 		err := editMachine(c, m, func(spec *v1alpha1.MachineSpec, s *v1alpha1.MachineState) {
@@ -67,6 +75,37 @@ func ApproveKey(ctx context.Context, c *kube.Client, name, machine string) (*Cha
 		return c.Patch(ctx, vouched, client.MergeFrom(ak))
 	}
 	return change, nil
+}
+
+// findKey reads an AttestationKey by its name, or by its Machine if it alone asks to be that one's new TPM.
+func findKey(ctx context.Context, c *kube.Client, typed string) (*v1alpha1.AttestationKey, error) {
+	ak := &v1alpha1.AttestationKey{}
+	if name := fleet.ObjectName(typed); fleet.ValidID(name) {
+		if err := c.Get(ctx, c.Key(name), ak); !apierrors.IsNotFound(err) {
+			return ak, err
+		}
+	}
+	m, err := fleet.FindMachine(ctx, c, typed)
+	switch {
+	case err != nil:
+		return nil, fmt.Errorf("the namespace %s has no AttestationKey %q; \"tec status\" lists those that wait. As for a Machine: %w", c.Namespace, typed, err)
+	case len(m.Status.NewTPMs) == 0:
+		return nil, fmt.Errorf("no new TPM has shown the disk of %s; boot the node and read its console, or name an AttestationKey", m.Title())
+	case len(m.Status.NewTPMs) > 1:
+		return nil, errors.New(binding.AwaitsChoice(m).Message)
+	}
+	return ak, c.Get(ctx, c.Key(m.Status.NewTPMs[0].AttestationKey), ak)
+}
+
+// LetBack is ApproveMachine, unless a new TPM waits. Letting a node back must never give its disk to another.
+func LetBack(ctx context.Context, c *kube.Client, machine string) (*Change, error) {
+	m, err := fleet.FindMachine(ctx, c, machine)
+	if err != nil {
+		return nil, err
+	} else if waits := binding.AwaitsChoice(m); waits != nil && !m.State().Revoked && m.Status.UnregisteredSince == nil {
+		return nil, errors.New("--machine alone binds no new key. " + waits.Message)
+	}
+	return ApproveMachine(ctx, c, m.Name)
 }
 
 // ApproveVTPM gives a Machine to the vTPM that has this key or, unless window is zero, to the first

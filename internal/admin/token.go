@@ -8,6 +8,8 @@ import (
 	"strings"
 	"time"
 
+	"k8s.io/apimachinery/pkg/labels"
+
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
 	"github.com/tecoperator/tec-operator/internal/kube"
 	"github.com/tecoperator/tec-operator/internal/text"
@@ -21,6 +23,8 @@ type Token struct {
 	// Uses is zero for any number. Used counts the Machines that it has bound; with no limit, those that still exist.
 	Uses int `json:"uses,omitempty"`
 	Used int `json:"used"`
+	// Labels go on its Machines.
+	Labels labels.Set `json:"labels,omitempty"`
 }
 
 // ListTokens puts the first to expire first.
@@ -40,7 +44,7 @@ func ListTokens(ctx context.Context, c *kube.Client) ([]Token, error) {
 		if t.Uses > 0 {
 			bound[id] = len(t.UsedBy)
 		}
-		list = append(list, Token{id, t.Expires, t.Uses, bound[id]})
+		list = append(list, Token{id, t.Expires, t.Uses, bound[id], t.Labels})
 	}
 	slices.SortFunc(list, func(a, b Token) int { return cmp.Or(a.Expires.Compare(b.Expires), cmp.Compare(a.ID, b.ID)) })
 	return list, nil

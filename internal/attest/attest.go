@@ -68,6 +68,9 @@ func (p *Proof) Answers() (nonce string, recipient kbs.PublicKey) { return p.non
 // VM is the confidential VM around the quote's vTPM, or nil for an ordinary TPM.
 func (p *Proof) VM() *azure.VM { return p.vm }
 
+// Covers fails unless a record that was made earlier has the quote's registers, and events that give them.
+func (p *Proof) Covers(record *v1alpha1.BootRecord) error { return evidence.Check(p.quote, record) }
+
 // Boot replays the event log against the quote. Each call gives a record of its own, so
 // changing one changes nothing that is proven.
 func (p *Proof) Boot() *v1alpha1.BootRecord {

@@ -35,7 +35,8 @@ func approveCommand() *cobra.Command {
 			"With --boot, add to the boot policy what that Machine's last boot lacks, for every\n" +
 			"node. It first shows each addition, and what it gives up.\n\n" +
 			"With --key, bind an AttestationKey that waits to its Machine. That gives its TPM\n" +
-			"the Machine's disk.\n\n" +
+			"the Machine's disk. After a new mainboard, the Machine will do as NAME: by its\n" +
+			"name, or its hostname, serial number or address as they were before.\n\n" +
 			"With --machine alone, let a node back that was revoked, or whose AttestationKey was\n" +
 			"deleted. With --ek, lift the ban on a TPM, and let its Machines back.\n\n" +
 			"With --signer, let a Secure Boot signer that a refusal has named vouch for code on any node.\n\n" +
@@ -46,6 +47,7 @@ func approveCommand() *cobra.Command {
 		Example: "  tec approve quay.io/fedora/fedora-coreos:stable\n" +
 			"  tec approve --boot MACHINE\n" +
 			"  tec approve --key ak-0b6f9d52-8c1e-5a77-9d0e-3f2a1c4b5d6e\n" +
+			"  tec approve --key worker-1\n" +
 			"  tec approve --platform rack-a --efivars ./efivars\n" +
 			"  tec approve --platform rack-a-new-dbx --from-machine MACHINE\n" +
 			"  tec approve --vtpm MACHINE --window 15m",
@@ -62,7 +64,7 @@ func approveCommand() *cobra.Command {
 	flags.BoolVar(&img.wait, "wait", true, "wait until the image is measured")
 	flags.DurationVar(&img.timeout, "timeout", 30*time.Minute, "how long to wait")
 	flags.StringVar(&booted, "boot", "", "the `Machine` whose last boot was refused")
-	flags.StringVar(&key, "key", "", "the AttestationKey's `name`")
+	flags.StringVar(&key, "key", "", "the AttestationKey's `name`, or the Machine whose new TPM waits")
 	flags.StringVar(&machine, "machine", "", "the `Machine` to let back; with --key, the one to bind it to (default: the one that the key names)")
 	flags.StringVar(&ek, "ek", "", "the banned TPM, by its endorsement key's `fingerprint` or by its Machine")
 	flags.StringVar(&signer, "signer", "", "the signer's `digest`, as the refusal shows it")
@@ -112,7 +114,7 @@ func approveCommand() *cobra.Command {
 		case key != "":
 			change, err = admin.ApproveKey(ctx, c, key, machine)
 		case machine != "":
-			change, err = admin.ApproveMachine(ctx, c, machine)
+			change, err = admin.LetBack(ctx, c, machine)
 		case ek != "":
 			change, err = admin.LiftBan(ctx, c, ek)
 		case signer != "":

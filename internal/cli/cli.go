@@ -18,6 +18,7 @@ import (
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/klog/v2"
 	ctrllog "sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/yaml"
@@ -80,7 +81,7 @@ func Root() *cobra.Command {
 			root.AddCommand(command)
 		}
 	}
-	group("Daily work", statusCommand(), approveCommand(), revokeCommand(), resetCommand(), ignitionCommand(), tokenCommand(), explainCommand(), pcrsCommand())
+	group("Daily work", statusCommand(), approveCommand(), revokeCommand(), resetCommand(), ignitionCommand(), tokenCommand(), explainCommand(), auditCommand(), pcrsCommand())
 	group("Keys", backupCommand(), restoreCommand(), rotateCommand(), rescueCommand(), eraseCommand(), pruneCommand())
 	group("Installing and running", initCommand(), manifestsCommand(), preflightCommand(), operatorCommand(),
 		serverCommand(component.Broker), serverCommand(component.Register), serverCommand(component.AKRegister), measureJobCommand())
@@ -112,9 +113,13 @@ func work(run func(cmd *cobra.Command, args []string) error) func(*cobra.Command
 }
 
 // clusterFlags say which cluster and namespace a command works in.
-type clusterFlags struct{ kubeconfig, context, namespace string }
+type clusterFlags struct {
+	kubeconfig, context, namespace string
+	cmd                            *cobra.Command
+}
 
 func (f *clusterFlags) add(cmd *cobra.Command) {
+	f.cmd = cmd
 	cmd.Flags().StringVar(&f.kubeconfig, "kubeconfig", "", "the kubeconfig `file` (default: as kubectl finds it)")
 	cmd.Flags().StringVar(&f.context, "context", "", "the kubeconfig's `context` (default: its current one)")
 	cmd.Flags().StringVarP(&f.namespace, "namespace", "n", "", "the `namespace` (default: the context's or the pod's, else trusted-execution-clusters)")
@@ -132,7 +137,32 @@ func (f *clusterFlags) client() (*kube.Client, error) {
 	}
 	ctrllog.SetLogger(logr.Discard()) // unset, the library prints a stack trace after a while
 	target.Config.Timeout = requestTimeout
-	return target.NewClient(kube.AdminManager)
+	c, err := target.NewClient(kube.AdminManager)
+	if err == nil && f.namespace == "" && f.cmd.CalledAs() != "" { // a command that is only being completed says nothing
+		sayWhere(f.cmd, c)
+	}
+	return c, err
+}
+
+// sayWhere speaks up if kubectl would look in another namespace, or if the fleet is in another. It never
+// follows the fleet there, since anyone with a namespace can have a cluster object.
+func sayWhere(cmd *cobra.Command, c *kube.Client) {
+	if c.Namespace != c.KubectlNamespace {
+		note(cmd, "using the namespace %s; kubectl uses %s unless you give it -n %[1]s", c.Namespace, c.KubectlNamespace)
+	}
+	// It is a hint, so a user who may not list every namespace goes without.
+	var all metav1.PartialObjectMetadataList
+	all.SetGroupVersionKind(v1alpha1.GroupVersion.WithKind(v1alpha1.ClusterKind + "List"))
+	if c.List(cmd.Context(), &all) != nil {
+		return
+	}
+	found := sets.New[string]()
+	for _, cluster := range all.Items {
+		found.Insert(cluster.Namespace)
+	}
+	if len(found) > 0 && !found.Has(c.Namespace) {
+		note(cmd, "the namespace %s has no fleet; -n names one that has: %s", c.Namespace, text.Some(sets.List(found), shownNames))
+	}
 }
 
 // work makes the RunE of a command that needs the cluster.

@@ -2,13 +2,13 @@ package cli
 
 import (
 	"errors"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
 	"github.com/tecoperator/tec-operator/internal/admin"
-	"github.com/tecoperator/tec-operator/internal/fleet"
 	"github.com/tecoperator/tec-operator/internal/keys/backup"
 	"github.com/tecoperator/tec-operator/internal/kube"
 	"github.com/tecoperator/tec-operator/internal/text"
@@ -60,9 +60,9 @@ func pruneCommand() *cobra.Command {
 	open.add(cmd)
 	_ = cmd.Flags().MarkHidden("endpoint")
 	addYes(cmd)
-	cmd.Flags().StringVar(&machine, "machine", "", "only the keys of the Machine with this `name` or id")
+	cmd.Flags().StringVar(&machine, "machine", "", "only the keys of the Machine with this `name`, id or host")
 	cmd.PreRunE = func(_ *cobra.Command, args []string) error {
-		if machine = fleet.ObjectName(machine); cmd.Flags().Changed("machine") && machine == "" {
+		if machine = strings.TrimSpace(machine); cmd.Flags().Changed("machine") && machine == "" {
 			return errors.New("--machine needs a name")
 		}
 		return open.check(args)
@@ -80,6 +80,11 @@ func pruneCommand() *cobra.Command {
 		b, err := r.File(args[0])
 		if err != nil {
 			return err
+		}
+		if machine != "" {
+			if machine, err = b.NameOf(machine); err != nil {
+				return err
+			}
 		}
 		pruned := b.Prune(machine)
 		for _, d := range pruned {

@@ -21,11 +21,13 @@ func explainCommand() *cobra.Command {
 	var source imageFlags
 	var logFile, policyFile string
 	cmd := &cobra.Command{
-		Use:   "explain (MACHINE | --eventlog FILE (--image REF | --rootfs DIR))",
+		Use:   "explain (MACHINE | --policy FILE | --eventlog FILE (--image REF | --rootfs DIR))",
 		Short: "Show a boot beside what was expected, event by event",
 		Long: "Judge a Machine's last boot by the images and the boot policy that hold now, or\n" +
 			"an event log against one image, with no cluster. It exits 0 if the boot is\n" +
 			"approved, and 1 if not. An event log alone proves nothing: no quote vouches for it.\n\n" +
+			"With --policy alone, judge every Machine by that manifest before you apply it. It\n" +
+			"exits 1 if the change would strand any.\n\n" +
 			"With --suggest, print the boot policy with the least added that admits the boot, and\n" +
 			"what each addition gives up. It exits 1, and prints none, if no addition is enough.",
 		Example: "  tec explain machine-7f6eca33-1a12-4efe-862b-268207a25b59\n" +
@@ -38,29 +40,37 @@ func explainCommand() *cobra.Command {
 	source.add(cmd)
 	format := addOutput(cmd)
 	cmd.Flags().StringVar(&logFile, "eventlog", "", "a `file` copied from /sys/kernel/security/tpm0/binary_bios_measurements")
-	cmd.Flags().StringVar(&policyFile, "policy", "", "with --eventlog, judge by the TrustedExecutionCluster's manifest in this `file`")
+	cmd.Flags().StringVar(&policyFile, "policy", "", "judge by the TrustedExecutionCluster's manifest in this `file`")
 	trustLabel := cmd.Flags().Bool("trust-label", false, "with --eventlog, judge as if the image had spec.trustLabel")
 	suggest := cmd.Flags().Bool("suggest", false, "print only the manifest that would admit the boot")
 	cmd.PreRunE = func(_ *cobra.Command, args []string) error {
 		switch {
-		case (len(args) == 1) == (logFile != ""):
-			return errors.New("give either a Machine or --eventlog")
+		case len(args) == 1 && logFile != "", len(args) == 0 && logFile == "" && (policyFile == "" || *suggest):
+			return errors.New("give either a Machine or --eventlog, or --policy alone")
 		case *suggest && cmd.Flags().Changed("output"):
 			return errors.New("--suggest prints a manifest, so --output does not go with it")
 		case logFile != "":
 			return source.check()
-		case source.name() != "" || policyFile != "":
-			return errors.New("--image, --rootfs and --policy go with --eventlog")
+		case source.name() != "":
+			return errors.New("--image and --rootfs go with --eventlog")
 		}
 		return nil
 	}
-	cmd.RunE = work(func(cmd *cobra.Command, args []string) (err error) {
+	cmd.RunE = work(func(cmd *cobra.Command, args []string) error {
+		proposed, err := report.ReadCluster(policyFile)
+		if err != nil {
+			return err
+		}
 		var judged report.Case
 		var c *kube.Client
 		if logFile != "" {
-			judged, err = caseOfLog(cmd, logFile, policyFile, &source, *trustLabel)
-		} else if c, err = where.client(); err == nil {
-			judged, err = report.CaseOf(cmd.Context(), c, args[0])
+			judged, err = caseOfLog(cmd, logFile, proposed, &source, *trustLabel)
+		} else if c, err = where.client(); err == nil && len(args) == 0 {
+			return preview(cmd, c, format, proposed)
+		} else if err == nil {
+			if judged, err = report.CaseOf(cmd.Context(), c, args[0]); err == nil && policyFile != "" {
+				judged.Cluster = report.WithPolicyOf(judged.Cluster, proposed)
+			}
 		}
 		if err != nil {
 			return err
@@ -76,10 +86,9 @@ func explainCommand() *cobra.Command {
 	return cmd
 }
 
-func caseOfLog(cmd *cobra.Command, logFile, policyFile string, source *imageFlags, trustLabel bool) (c report.Case, err error) {
+func caseOfLog(cmd *cobra.Command, logFile string, cluster *kube.Cluster, source *imageFlags, trustLabel bool) (c report.Case, err error) {
+	c.Cluster = cluster
 	if c.Booted, err = report.ReadLog(logFile); err != nil {
-		return c, err
-	} else if c.Cluster, err = report.ReadCluster(policyFile); err != nil {
 		return c, err
 	}
 	measured, err := source.measure(cmd)
@@ -87,6 +96,24 @@ func caseOfLog(cmd *cobra.Command, logFile, policyFile string, source *imageFlag
 		c.Images = []bootpolicy.Image{{Name: source.name(), Measurements: measured.Measurements, TrustLabel: trustLabel}}
 	}
 	return c, err
+}
+
+func preview(cmd *cobra.Command, c *kube.Client, format *choice, proposed *kube.Cluster) error {
+	const shown = 20
+	p, err := report.PreviewPolicy(cmd.Context(), c, proposed)
+	if err != nil {
+		return err
+	}
+	err = printResult(cmd, format, p, func(w io.Writer) {
+		fmt.Fprintf(w, "This policy would strand %s and admit %d. For %d nothing changes, and %d have no boot on record.\n",
+			text.Count(len(p.Stranded), "node"), len(p.Admitted), p.Unchanged, p.Unknown)
+		printFindings(w, "Would be refused at their next boot", p.Stranded, shown)
+		printFindings(w, "Would no longer be refused for", p.Admitted, shown)
+	})
+	if err == nil && len(p.Stranded) > 0 {
+		return errRefused
+	}
+	return err
 }
 
 func printSuggestion(cmd *cobra.Command, judged report.Case) error {

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
 	"github.com/tecoperator/tec-operator/internal/fleet"
@@ -28,7 +29,7 @@ func ignitionCommand() *cobra.Command {
 			"In the modes Token and Endorsed it holds a new join token, so keep it secret.\n" +
 			"Listed TPMs and Google's VMs need none: --no-token gives a config that never expires.",
 		Example: "  tec ignition > enrol.ign\n  tec ignition --lifetime 1h --uses 1 > one-node.ign\n  tec ignition --volume root=/dev/md/md-root,xfs --volume data=/dev/sdc\n" +
-			"  tec ignition --address enrol.example.com:443",
+			"  tec ignition --label rack=a7 --label role=storage\n  tec ignition --address enrol.example.com:443",
 		Args: cobra.NoArgs,
 	}
 	where.add(cmd)
@@ -40,10 +41,15 @@ func ignitionCommand() *cobra.Command {
 	cmd.MarkFlagsMutuallyExclusive("no-token", "lifetime")
 	cmd.MarkFlagsMutuallyExclusive("no-token", "uses")
 	typed := cmd.Flags().StringArray("volume", nil, "encrypt this `NAME=DEVICE[,FORMAT]`, where FORMAT is ext4, xfs, btrfs or none; repeat it for more (default "+pin.DefaultVolume.String()+")")
+	typedLabels := cmd.Flags().StringArray("label", nil, "put this `KEY=VALUE` on each Machine that the join token makes; repeat it for more")
+	cmd.MarkFlagsMutuallyExclusive("no-token", "label")
 	var volumes []pin.Volume
+	var onMachines labels.Set
 	cmd.PreRunE = func(*cobra.Command, []string) (err error) {
 		if *lifetime < time.Second || (cmd.Flags().Changed("uses") && (*uses < 1 || *uses > tokens.MaxUses)) {
 			return fmt.Errorf("--lifetime must be at least 1s, and --uses from 1 to %d", tokens.MaxUses)
+		} else if onMachines, err = tokens.ParseLabels(*typedLabels); err != nil {
+			return fmt.Errorf("--label: %w", err)
 		} else if volumes, err = pin.ParseVolumes(*typed); err == nil && address != "" {
 			address, err = pin.ParseAddress(address)
 		}
@@ -67,14 +73,14 @@ func ignitionCommand() *cobra.Command {
 			return errors.New("the enrolment mode Token admits no node without a join token; --no-token is for the mode Endorsed")
 		} else if mode.TakesTokens() && !*noToken {
 			expires := time.Now().Add(*lifetime).UTC().Round(time.Second)
-			id, token, err := tokens.Create(cmd.Context(), c, cluster, expires, *uses)
+			id, token, err := tokens.Create(cmd.Context(), c, cluster, expires, *uses, onMachines)
 			if err != nil {
 				return err
 			}
 			stub.Present(token)
 			note(cmd, "this holds the join token %s, which is valid until %s", id, expires.Format(time.RFC3339))
-		} else if cmd.Flags().Changed("lifetime") || *uses > 0 {
-			return fmt.Errorf("the enrolment mode %s takes no join token, so --lifetime and --uses would limit nothing", mode)
+		} else if cmd.Flags().Changed("lifetime") || *uses > 0 || len(onMachines) > 0 {
+			return fmt.Errorf("the enrolment mode %s takes no join token, so --lifetime and --uses would limit nothing, and --label would label nothing", mode)
 		}
 		if h := release.Hinders(cluster.Spec); h != nil && h.Total {
 			note(cmd, "%s", h.Message)

@@ -57,6 +57,8 @@ func initCommand() *cobra.Command {
 			return errors.New("--address takes a host name or an IP address, with no scheme or port; --ports sets the ports")
 		case len(s.Ports) > 0 && (len(s.Ports) != len(component.Servers) || slices.Min(s.Ports) < 1 || slices.Max(s.Ports) > 65535):
 			return errors.New("--ports takes three ports from 1 to 65535, such as 8080,8000,8001")
+		case len(slices.Compact(slices.Sorted(slices.Values(s.Ports)))) < len(s.Ports):
+			return errors.New("--ports takes three different ports, since the servers share one host")
 		case s.Image != "" && notAnImage != nil:
 			return fmt.Errorf("--image: %q is not an image reference", s.Image)
 		case where.namespace != "" && len(validation.IsDNS1123Label(where.namespace)) > 0:

@@ -27,7 +27,7 @@ func operatorCommand() *cobra.Command {
 		Args: cobra.NoArgs,
 	}
 	where.add(cmd)
-	logger := addLogging(cmd)
+	logger, openAudit := addLogging(cmd), addAudit(cmd)
 	flags := cmd.Flags()
 	flags.BoolVar(&o.Embedded, "embedded", false, "run the three servers in this process, on the cluster object's ports")
 	flags.StringVar(&o.ListenHost, "listen-host", "", "with --embedded, the `address` to listen on (default: all)")
@@ -66,7 +66,9 @@ func operatorCommand() *cobra.Command {
 		}
 		tuneCollector()
 		o.Log = logger()
-		if o.Target, err = where.connect(); err != nil {
+		if o.Audit, err = openAudit(o.Log); err != nil {
+			return err
+		} else if o.Target, err = where.connect(); err != nil {
 			return err
 		}
 		return controller.Run(cmd.Context(), o)

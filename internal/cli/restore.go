@@ -11,7 +11,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/tecoperator/tec-operator/internal/fleet"
 	"github.com/tecoperator/tec-operator/internal/keys"
 	"github.com/tecoperator/tec-operator/internal/keys/backup"
 	"github.com/tecoperator/tec-operator/internal/text"
@@ -45,13 +44,13 @@ func restoreCommand() *cobra.Command {
 	f.open.add(cmd)
 	format, flags := addOutput(cmd), cmd.Flags()
 	flags.Lookup("namespace").Usage = "the `namespace` (default: the backup's, or else the context's)"
-	flags.StringVar(&f.machine, "machine", "", "restore only the Machine with this `name` or id, with its keys")
+	flags.StringVar(&f.machine, "machine", "", "restore only the Machine with this `name`, id or host, with its keys")
 	flags.DurationVar(&f.since, "deleted-within", 0, "also restore the Machines that were deleted within this time")
 	flags.BoolVar(&f.departed, "departed", false, "also restore every deleted Machine whose key the backup still has")
 	flags.BoolVar(&dryRun, "dry-run", false, "say what would be done, and write nothing")
 	cmd.MarkFlagsMutuallyExclusive("machine", "deleted-within", "departed")
 	cmd.PreRunE = func(_ *cobra.Command, args []string) error {
-		switch f.machine = fleet.ObjectName(f.machine); {
+		switch f.machine = strings.TrimSpace(f.machine); {
 		case flags.Changed("machine") && f.machine == "":
 			return errors.New("--machine needs a name")
 		case flags.Changed("deleted-within") && f.since <= 0:
@@ -129,6 +128,8 @@ func (f *restoreFlags) fromRetained(ctx context.Context) (*backup.Backup, error)
 		return nil, err
 	} else if f.machine == "" {
 		b.Reduce(b.Revive(backup.Since(time.Now().Add(-f.since)))...)
+	} else if _, err := b.NameOf(f.machine); err != nil {
+		return nil, err
 	} else if b.Only(f.machine) != nil || b.Secret(b.Machines[0].KeySecret()) == nil {
 		return nil, fmt.Errorf("the namespace %s has retained no key of %q; \"tec status\" lists those that it has, and a backup may have this one", b.Namespace, f.machine)
 	}

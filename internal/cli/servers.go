@@ -9,6 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/tecoperator/tec-operator/internal/audit"
 	"github.com/tecoperator/tec-operator/internal/install/component"
 	"github.com/tecoperator/tec-operator/internal/server"
 	"github.com/tecoperator/tec-operator/internal/server/enroll"
@@ -35,8 +36,10 @@ func serverCommand(which *component.Server) *cobra.Command {
 	flags.Bool(component.FormatFlag, false, "has no effect, but an earlier release does not start with it")
 	_ = flags.MarkHidden(component.FormatFlag)
 	addLimits(cmd, &o.Limits, which != component.Broker)
+	var openAudit func(*slog.Logger) (*audit.Stream, error)
 	switch which {
 	case component.Broker:
+		openAudit = addAudit(cmd)
 		cmd.Short = "Run the key broker"
 		addMaxStale(cmd, &o.MaxStale)
 		snapshot.add(cmd)
@@ -53,7 +56,11 @@ func serverCommand(which *component.Server) *cobra.Command {
 	}
 	cmd.RunE = work(func(cmd *cobra.Command, _ []string) (err error) {
 		tuneCollector()
-		o.Log = logger()
+		if o.Log = logger(); openAudit != nil {
+			if o.Audit, err = openAudit(o.Log); err != nil {
+				return err
+			}
+		}
 		if snapshot.From == "" {
 			if o.Target, err = where.connect(); err != nil {
 				return err

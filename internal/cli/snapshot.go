@@ -50,7 +50,7 @@ func (f *snapshotFlags) check(cmd *cobra.Command, where clusterFlags) error {
 }
 
 func (f *snapshotFlags) run(cmd *cobra.Command, where clusterFlags, o server.Options, listen func() (net.Listener, error)) (err error) {
-	f.Log, f.Certificate, f.Limits, f.MaxStale = o.Log, o.Certificate, o.Limits.Limits, o.MaxStale
+	f.Log, f.Audit, f.Certificate, f.Limits, f.MaxStale = o.Log, o.Audit, o.Certificate, o.Limits.Limits, o.MaxStale
 	if f.Reader, err = f.open.reader(cmd); err != nil {
 		return err
 	}

@@ -30,8 +30,8 @@ func statusCommand() *cobra.Command {
 		Use:   "status",
 		Short: "Show the fleet on one screen",
 		Long: "Show the installation's health, the images with their node counts, the nodes\n" +
-			"that were refused, and what is not hardened. -o json lists every node that the\n" +
-			"screen leaves out.",
+			"that were refused or would be, and what is not hardened. -o json lists every node\n" +
+			"that the screen leaves out. It exits 1 if it lists a problem.",
 		Example: "  tec status\n  tec status --bundle support.tar.gz",
 		Args:    cobra.NoArgs,
 	}
@@ -44,6 +44,9 @@ func statusCommand() *cobra.Command {
 			err = printResult(cmd, format, s, func(w io.Writer) { printStatus(w, s) })
 		}
 		if bundle == "" {
+			if err == nil && len(s.Problems) > 0 {
+				return errRefused
+			}
 			return err
 		}
 		unread, failed := report.WriteBundle(cmd.Context(), c, bundle, s) // it is wanted most when something is broken
@@ -60,6 +63,8 @@ func printStatus(w io.Writer, s report.Status) {
 	health := "healthy"
 	if len(s.Problems) > 0 {
 		health = text.Count(len(s.Problems), "problem")
+	} else if s.Unknown > 0 {
+		health = "no problem found, but " + text.Count(s.Unknown, "node") + " cannot be judged, with no boot on record"
 	}
 	fmt.Fprintf(w, "%s in %s: %s\n", cmp.Or(s.Cluster, "Nothing"), s.Namespace, health)
 	for _, problem := range s.Problems {
@@ -78,33 +83,52 @@ func printStatus(w io.Writer, s report.Status) {
 	}
 	printBackup(w, s.Backup)
 	printRetained(w, s)
+	printStandbys(w, s.Standbys)
 
 	printImages(w, s)
-	for _, section := range []struct {
-		title    string
-		findings []report.Finding
-	}{
-		{"Refused (\"tec explain MACHINE\" shows more)", s.Refused}, {"Without a disk key", s.Keyless},
-		{"Attestation keys that wait", s.WaitingKeys}, {"New key not confirmed", s.Rotating},
-	} {
-		if len(section.findings) > 0 {
-			fmt.Fprintf(w, "\n%s:\n", section.title)
-		}
-		for _, group := range byReason(section.findings) {
-			var names []string
-			for _, f := range group {
-				names = append(names, f.Name)
-			}
-			line("%s: %s", group[0].Reason, text.Some(names, shownNames))
-			fmt.Fprint(w, "  ")
-			line("%s", group[0].Message)
-		}
-	}
+	printFindings(w, `Refused ("tec explain MACHINE" shows more)`, s.Refused, shownNames)
+	printFindings(w, "Would be refused at their next boot", s.Stranded, shownNames)
+	printFindings(w, "Without a disk key", s.Keyless, shownNames)
+	printFindings(w, "Attestation keys that wait", s.WaitingKeys, shownNames)
+	printFindings(w, "New key not confirmed", s.Rotating, shownNames)
 	if len(s.NotHardened) > 0 {
 		fmt.Fprintln(w, "\nNot hardened:")
 	}
 	for _, gap := range s.NotHardened {
 		line("- %s", gap)
+	}
+}
+
+// printFindings groups them by reason, and shows the first one's message.
+func printFindings(w io.Writer, title string, findings []report.Finding, most int) {
+	if len(findings) > 0 {
+		fmt.Fprintf(w, "\n%s:\n", title)
+	}
+	for _, group := range byReason(findings) {
+		var names []string
+		for _, f := range group {
+			if names = append(names, f.Name); f.Hostname != "" {
+				names[len(names)-1] += " (" + f.Hostname + ")"
+			}
+		}
+		fmt.Fprintf(w, "  %s: %s\n    %s\n", text.Line(group[0].Reason, 100), text.Line(text.Some(names, most), maxLine), text.Line(group[0].Message, maxLine))
+	}
+}
+
+func printStandbys(w io.Writer, all []report.Standby) {
+	for _, s := range all {
+		state := "cannot be asked from here: " + s.Unreachable
+		if s.Snapshot != nil {
+			state = fmt.Sprintf("has %s, as of %s ago", text.Count(s.Snapshot.Machines, "Machine"), time.Duration(s.Snapshot.AgeSeconds)*time.Second)
+			if !s.Snapshot.Following {
+				state += ", and is not following: " + s.Snapshot.Why
+			}
+		}
+		fmt.Fprintln(w, "Standby:", text.Line(s.URL+" "+state, 600))
+		fmt.Fprintf(w, "  known to %s; %d have not said\n", text.Count(s.KnownTo, "node"), s.Unsaid)
+		if len(s.UnknownTo) > 0 {
+			fmt.Fprintf(w, "  not known to %s, until \"tec rotate\"\n", text.Line(text.Some(s.UnknownTo, shownNames), 600))
+		}
 	}
 }
 

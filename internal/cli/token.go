@@ -51,7 +51,7 @@ func tokenCommand() *cobra.Command {
 
 func printTokens(w io.Writer, list []admin.Token) {
 	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
-	fmt.Fprintln(table, "ID\tEXPIRES\tUSED")
+	fmt.Fprintln(table, "ID\tEXPIRES\tUSED\tLABELS")
 	for _, t := range list {
 		expires, used := t.Expires.Format(time.RFC3339), fmt.Sprint(t.Used)
 		if time.Now().After(t.Expires) {
@@ -60,7 +60,7 @@ func printTokens(w io.Writer, list []admin.Token) {
 		if t.Uses > 0 {
 			used += fmt.Sprint(" of ", t.Uses)
 		}
-		fmt.Fprintf(table, "%s\t%s\t%s\n", text.Line(string(t.ID), 16), expires, used)
+		fmt.Fprintf(table, "%s\t%s\t%s\t%s\n", text.Line(string(t.ID), 16), expires, used, text.Line(t.Labels.String(), maxLine))
 	}
 	_ = table.Flush() // a closed pipe is no concern of ours
 }

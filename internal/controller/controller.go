@@ -26,6 +26,7 @@ import (
 	metrics "sigs.k8s.io/controller-runtime/pkg/metrics/server"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
+	"github.com/tecoperator/tec-operator/internal/audit"
 	"github.com/tecoperator/tec-operator/internal/controller/approvedimage"
 	"github.com/tecoperator/tec-operator/internal/controller/attestationkey"
 	"github.com/tecoperator/tec-operator/internal/controller/autobackup"
@@ -47,6 +48,7 @@ import (
 type Options struct {
 	Target kube.Target
 	Log    *slog.Logger
+	Audit  *audit.Stream
 	// Getenv supplies the RELATED_IMAGE_* variables.
 	Getenv func(string) string
 
@@ -97,6 +99,9 @@ func Run(ctx context.Context, o Options) error {
 		retention.Add(mgr, store),
 		autobackup.Add(mgr, store),
 		mgr.Add(manager.RunnableFunc(func(ctx context.Context) error {
+			if err := recordChanges(ctx, mgr.GetCache(), o.Audit); err != nil && ctx.Err() == nil {
+				return err
+			}
 			counted.include(ctx, o.Target.Namespace, mgr.GetCache())
 			return nil
 		})),
@@ -105,7 +110,7 @@ func Run(ctx context.Context, o Options) error {
 	)
 	if err == nil && o.Embedded {
 		err = mgr.Add(&server.Embedded{
-			Options: server.Options{Target: o.Target, Log: o.Log, MaxStale: o.MaxStale, Limits: o.Limits},
+			Options: server.Options{Target: o.Target, Log: o.Log, Audit: o.Audit, MaxStale: o.MaxStale, Limits: o.Limits},
 			Host:    o.ListenHost, Cache: mgr.GetCache(), Client: live,
 		})
 	}

@@ -19,13 +19,14 @@ import (
 
 var (
 	machinesDesc = prometheus.NewDesc("tec_machines", "Machines, by the outcome of their last request for a key.", []string{"namespace", "state"}, nil)
+	strandedDesc = prometheus.NewDesc("tec_machines_stranded", "Machines that have had their key, and whose next boot would be refused.", []string{"namespace"}, nil)
 	imagesDesc   = prometheus.NewDesc("tec_images", "ApprovedImages, by how far their measuring has come.", []string{"namespace", "state"}, nil)
 	lostDesc     = prometheus.NewDesc("tec_keys_lost", "Machines whose key Secret is gone or holds another key.", []string{"namespace"}, nil)
 	retainedDesc = prometheus.NewDesc("tec_keys_retained", "Deleted or replaced disk keys that are retained.", []string{"namespace"}, nil)
 	fullDesc     = prometheus.NewDesc("tec_retention_full", "1 while so many keys are retained that no node can enrol.", []string{"namespace"}, nil)
 	backupDesc   = prometheus.NewDesc("tec_backup_last_success_timestamp_seconds", "When the last automatic backup was taken, or 0.", []string{"namespace"}, nil)
 	failingDesc  = prometheus.NewDesc("tec_backup_failing", "1 while automatic backups fail.", []string{"namespace"}, nil)
-	waitingDesc  = prometheus.NewDesc("tec_attestation_keys_waiting", "AttestationKeys that are not approved.", []string{"namespace"}, nil)
+	waitingDesc  = prometheus.NewDesc("tec_attestation_keys_waiting", "AttestationKeys that wait for an administrator.", []string{"namespace"}, nil)
 )
 
 // census counts each running operator's cache, by its namespace, at the time of a scrape.
@@ -44,7 +45,7 @@ func (c *census) include(ctx context.Context, namespace string, cache client.Rea
 }
 
 func (*census) Describe(out chan<- *prometheus.Desc) {
-	for _, desc := range []*prometheus.Desc{machinesDesc, imagesDesc, lostDesc, retainedDesc, fullDesc, backupDesc, failingDesc, waitingDesc} {
+	for _, desc := range []*prometheus.Desc{machinesDesc, strandedDesc, imagesDesc, lostDesc, retainedDesc, fullDesc, backupDesc, failingDesc, waitingDesc} {
 		out <- desc
 	}
 }
@@ -66,8 +67,9 @@ func (c *census) Collect(out chan<- prometheus.Metric) {
 		for _, state := range report.ImageStates {
 			out <- gauge(imagesDesc, all.Images, func(a *v1alpha1.ApprovedImage) bool { return report.StateOfImage(a) == state }, namespace, string(state))
 		}
+		out <- gauge(strandedDesc, all.Machines, report.Stranded, namespace)
 		out <- gauge(lostDesc, all.Machines, report.KeyLost, namespace)
-		out <- gauge(waitingDesc, all.AttestationKeys, report.Waits, namespace)
+		out <- gauge(waitingDesc, all.AttestationKeys, (*v1alpha1.AttestationKey).Waits, namespace)
 		if all.Cluster != nil {
 			collectRecovery(out, all.Cluster)
 		}

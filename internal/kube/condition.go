@@ -20,8 +20,21 @@ type Finding struct {
 	OK      bool
 	Reason  v1alpha1.Reason
 	Message string
+	// Unknown, in place of OK, says that it cannot be told.
+	Unknown bool
 	// Long allows for a message that lists names.
 	Long bool
+}
+
+// Ready is the first of the findings that is not OK, under that type. If all are, it has the message.
+func Ready(message string, needed ...Finding) Finding {
+	for _, f := range needed {
+		if !f.OK {
+			f.Type = v1alpha1.Ready
+			return f
+		}
+	}
+	return Finding{Type: v1alpha1.Ready, OK: true, Reason: v1alpha1.ReasonReady, Message: message}
 }
 
 // Conditions returns the findings as conditions, and beside them the existing
@@ -39,6 +52,8 @@ func Conditions(existing []metav1.Condition, generation int64, findings ...Findi
 		}
 		if f.OK {
 			c.Status = metav1.ConditionTrue
+		} else if f.Unknown {
+			c.Status = metav1.ConditionUnknown
 		}
 		if old := FindCondition(existing, f.Type); old != nil {
 			have = append(have, *old)

@@ -60,6 +60,8 @@ type Cluster = v1alpha1.TrustedExecutionCluster
 type Target struct {
 	Config    *rest.Config
 	Namespace string
+	// KubectlNamespace is the one that kubectl takes when it is given none.
+	KubectlNamespace string
 }
 
 const podNamespaceFile = "/var/run/secrets/kubernetes.io/serviceaccount/namespace"
@@ -85,7 +87,8 @@ func Connect(kubeconfig, context, namespace string) (Target, error) {
 	} else if pod, err := os.ReadFile(podNamespaceFile); err == nil {
 		namespace = cmp.Or(namespace, strings.TrimSpace(string(pod)))
 	}
-	return Target{Config: config, Namespace: cmp.Or(namespace, v1alpha1.DefaultNamespace)}, nil
+	kubectls, _, err := loader.Namespace()
+	return Target{Config: config, Namespace: cmp.Or(namespace, v1alpha1.DefaultNamespace), KubectlNamespace: kubectls}, err
 }
 
 // Client reads and writes the API server directly.

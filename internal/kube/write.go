@@ -1,10 +1,12 @@
 package kube
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"fmt"
 	"reflect"
+	"regexp"
 	"strings"
 	"time"
 
@@ -138,12 +140,19 @@ func ApplyStatus[S any](ctx context.Context, c *Client, manager Manager, obj cli
 		return err
 	}
 	// Forced: the fields are ours alone, and any other owner is an earlier operator.
-	err = c.Status().Patch(ctx, obj, client.RawPatch(types.ApplyPatchType, body), client.FieldOwner(manager), client.ForceOwnership)
+	err = c.Status().Patch(ctx, obj, client.RawPatch(types.ApplyPatchType, asYAML(body)), client.FieldOwner(manager), client.ForceOwnership)
 	if err != nil {
 		return fmt.Errorf("writing the status of %s: %w", describe(obj, obj.GetName()), err)
 	}
 	return nil
 }
+
+// asYAML escapes what JSON may hold raw, and YAML refuses or takes for a line break. An apply patch is read as YAML.
+func asYAML(body []byte) []byte {
+	return notYAML.ReplaceAllFunc(body, func(raw []byte) []byte { return fmt.Appendf(nil, `\u%04x`, bytes.Runes(raw)[0]) })
+}
+
+var notYAML = regexp.MustCompile(`[\x7f-\x9f\x{feff}\x{fffe}\x{ffff}]`)
 
 // SetStatus applies the operator's status fields if they differ from have.
 func SetStatus[S any](ctx context.Context, p *Pass, obj client.Object, have, want S) error {

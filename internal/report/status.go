@@ -29,6 +29,11 @@ type Status struct {
 	Nodes     map[MachineState]int `json:"nodes"`
 	Images    []Image              `json:"images"`
 	Refused   []Finding            `json:"refused"`
+	// Stranded are the Machines that have their key, and would be refused at their next boot.
+	Stranded []Finding `json:"stranded"`
+	// Unknown counts those for which that cannot be told.
+	Unknown  int       `json:"unknown"`
+	Standbys []Standby `json:"standbys"`
 	// Keyless are the Machines whose disk key is lost or cannot be made.
 	Keyless     []Finding `json:"keyless"`
 	WaitingKeys []Finding `json:"waitingKeys"`
@@ -68,6 +73,8 @@ type Outcome struct {
 // Finding is one object's condition.
 type Finding struct {
 	Name string `json:"name"`
+	// Hostname is a Machine's own claim.
+	Hostname string `json:"hostname,omitempty"`
 	Outcome
 }
 
@@ -76,14 +83,14 @@ func findingOf(name string, conditions []metav1.Condition, kind v1alpha1.Conditi
 	if c == nil {
 		return Finding{Name: name}, false
 	}
-	return Finding{name, Outcome{c.Reason, c.Message}}, c.Status != metav1.ConditionTrue
+	return Finding{Name: name, Outcome: Outcome{c.Reason, c.Message}}, c.Status != metav1.ConditionTrue
 }
 
 // ReadStatus sums a namespace up. After an error it has what could be read.
 func ReadStatus(ctx context.Context, c *kube.Client) (Status, error) {
 	s := Status{
 		Namespace: c.Namespace, Problems: []string{}, Workloads: []Workload{}, Nodes: map[MachineState]int{}, Images: []Image{},
-		Refused: []Finding{}, Keyless: []Finding{}, WaitingKeys: []Finding{}, NotHardened: []string{},
+		Refused: []Finding{}, Stranded: []Finding{}, Keyless: []Finding{}, WaitingKeys: []Finding{}, NotHardened: []string{},
 	}
 	all, err := fleet.Read(ctx, c.ListHere)
 	if err != nil {
@@ -96,6 +103,7 @@ func ReadStatus(ctx context.Context, c *kube.Client) (Status, error) {
 	}
 	s.addWorkloads(deployments.Items)
 	s.addFleet(all)
+	s.addStandbys(ctx, c, all)
 	s.addKeys(all)
 	s.addRetained(ctx, c, all)
 	return s, nil
@@ -111,7 +119,7 @@ func (s *Status) addCluster(cluster *kube.Cluster) {
 	}
 	for _, c := range cluster.Status.Conditions {
 		switch {
-		case c.Status == metav1.ConditionTrue:
+		case c.Status == metav1.ConditionTrue, c.Type == string(v1alpha1.Ready): // its causes are listed
 		case c.Type == string(v1alpha1.Enrolling):
 			s.NotEnrolling = c.Message
 		case c.Type == string(v1alpha1.Hardened):
@@ -139,21 +147,38 @@ func (s *Status) addFleet(all fleet.Objects) {
 	for _, state := range MachineStates {
 		s.Nodes[state] = 0
 	}
-	users := map[string]int{}
+	users, rules := map[string]int{}, rulesOf(all.Cluster, all.Images)
 	for _, m := range all.Machines {
 		s.Nodes[StateOfMachine(m)]++
 		for _, name := range append([]string{m.Status.Image, m.Status.LoaderImage}, m.Status.PossibleImages...) {
 			users[name]++
 		}
-		if f, bad := findingOf(m.Name, m.Status.Conditions, v1alpha1.Attested); bad {
-			s.Refused = append(s.Refused, f)
+		// The boot is judged here, since the operator may be down, or still writing the fleet's conditions.
+		last, refused := findingOf(m.Name, m.Status.Conditions, v1alpha1.Attested)
+		key := fleet.KeyOf(m)
+		next := fleet.Ready(m, key, rules)
+		if last.Hostname = m.Status.Host.Claims.Hostname; refused && next.OK {
+			last.Message = "It would now be admitted, once it asks again or reboots. It was told: " + last.Message
 		}
-		if f, bad := findingOf(m.Name, m.Status.Conditions, v1alpha1.KeyReady); bad {
-			s.Keyless = append(s.Keyless, f)
+		if refused {
+			s.Refused = append(s.Refused, last)
+		}
+		switch {
+		case !key.OK:
+			s.Keyless = append(s.Keyless, machineFinding(m, key))
+		case next.Unknown:
+			s.Unknown++
+		case !next.OK && !refused && m.HadKey():
+			s.Stranded = append(s.Stranded, machineFinding(m, next))
 		}
 	}
-	if len(s.Keyless) > 0 {
-		s.Problems = append(s.Problems, "There is no disk key for "+text.Count(len(s.Keyless), "Machine")+".")
+	for _, p := range []struct {
+		format   string
+		findings []Finding
+	}{{"The last boot of %s was refused.", s.Refused}, {"The next boot of %s would be refused.", s.Stranded}, {"There is no disk key for %s.", s.Keyless}} {
+		if len(p.findings) > 0 {
+			s.Problems = append(s.Problems, fmt.Sprintf(p.format, text.Count(len(p.findings), "Machine")))
+		}
 	}
 	for _, img := range all.Images {
 		f, _ := findingOf(img.Name, img.Status.Conditions, v1alpha1.Committed)
@@ -163,7 +188,7 @@ func (s *Status) addFleet(all fleet.Objects) {
 		s.Problems = append(s.Problems, "No image is approved, so no node can boot; see \"tec approve\".")
 	}
 	for _, key := range all.AttestationKeys {
-		if f, bad := findingOf(key.Name, key.Status.Conditions, v1alpha1.Approved); bad {
+		if f, bad := findingOf(key.Name, key.Status.Conditions, v1alpha1.Approved); bad && f.Reason != string(v1alpha1.ReasonReplaced) {
 			s.WaitingKeys = append(s.WaitingKeys, f)
 		}
 	}

@@ -26,9 +26,9 @@ var MachineStates = []MachineState{Attested, Refused, Pending, Unseen}
 // StateOfMachine gives a Machine's.
 func StateOfMachine(m *v1alpha1.Machine) MachineState {
 	switch c := kube.FindCondition(m.Status.Conditions, v1alpha1.Attested); {
-	case c != nil && c.Status == metav1.ConditionTrue:
+	case c != nil && c.Status == metav1.ConditionTrue && len(m.Status.NewTPMs) == 0:
 		return Attested
-	case c != nil:
+	case c != nil || len(m.Status.NewTPMs) > 0:
 		return Refused
 	case m.Pending():
 		return Pending
@@ -60,13 +60,13 @@ func StateOfImage(a *v1alpha1.ApprovedImage) ImageState {
 	return Computing
 }
 
-// Waits reports whether an AttestationKey has been looked at and not approved.
-func Waits(a *v1alpha1.AttestationKey) bool {
-	c := kube.FindCondition(a.Status.Conditions, v1alpha1.Approved)
-	return c != nil && c.Status != metav1.ConditionTrue
-}
-
 // KeyLost reports whether a Machine's key Secret is gone or holds another key.
 func KeyLost(m *v1alpha1.Machine) bool {
 	return kube.ReasonOf(m.Status.Conditions, v1alpha1.KeyReady) == v1alpha1.ReasonKeyLost
+}
+
+// Stranded reports whether a Machine has had its key, and its Ready is false.
+func Stranded(m *v1alpha1.Machine) bool {
+	c := kube.FindCondition(m.Status.Conditions, v1alpha1.Ready)
+	return c != nil && c.Status == metav1.ConditionFalse && m.HadKey()
 }

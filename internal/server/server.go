@@ -11,6 +11,7 @@ import (
 
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 
+	"github.com/tecoperator/tec-operator/internal/audit"
 	"github.com/tecoperator/tec-operator/internal/collateral"
 	"github.com/tecoperator/tec-operator/internal/install/component"
 	"github.com/tecoperator/tec-operator/internal/kube"
@@ -26,6 +27,7 @@ const flushTimeout = 5 * time.Second
 type Options struct {
 	Target kube.Target
 	Log    *slog.Logger
+	Audit  *audit.Stream
 	// Certificate is nil for plain HTTP.
 	Certificate httpd.Certificate
 	// MaxStale is how long the broker serves on when cut off from the API server.
@@ -47,7 +49,7 @@ func Run(ctx context.Context, which *component.Server, listener net.Listener, o 
 	defer stop()
 
 	if which == component.Broker {
-		b, err := broker.Start(watching, o.Target, broker.Options{MaxStale: o.MaxStale, Log: log, Vendors: cmp.Or(o.Vendors, collateral.RealVendors())})
+		b, err := broker.Start(watching, o.Target, broker.Options{MaxStale: o.MaxStale, Log: log, Audit: o.Audit, Vendors: cmp.Or(o.Vendors, collateral.RealVendors())})
 		if err != nil {
 			return err
 		}

@@ -15,6 +15,11 @@ func ReadFile(path string, limit int64) ([]byte, error) {
 	return decode(content), err
 }
 
+// Decoding is ReadFile's decoding, for a stream.
+func Decoding(r io.Reader) io.Reader {
+	return transform.NewReader(r, unicode.BOMOverride(transform.Nop))
+}
+
 func decode(b []byte) []byte {
 	decoded, _, _ := transform.Bytes(unicode.BOMOverride(transform.Nop), b) // it replaces what it cannot read
 	return decoded

@@ -15,6 +15,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/util/retry"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -29,9 +30,11 @@ import (
 const (
 	// DefaultLifetime is a token's, unless it is given another.
 	DefaultLifetime = 24 * time.Hour
-	// MaxUses counts all tokens together. It and maxTokens keep the ConfigMap within its size.
+	// MaxUses counts all tokens together. These limits keep the ConfigMap within its size.
 	MaxUses   = 25000
 	maxTokens = 2000
+	// maxLabelBytes is of all tokens together too.
+	maxLabelBytes = 200 << 10
 )
 
 // Set holds tokens by their ids.
@@ -73,6 +76,8 @@ func (s Set) Check(presented string, now time.Time) (v1alpha1.TokenID, error) {
 		return "", binding.ErrNoToken
 	} else if err := t.Admits("", now); err != nil {
 		return "", err
+	} else if err := checkLabels(t.Labels); err != nil { // the ConfigMap may have been edited
+		return "", fmt.Errorf("this node's join token cannot be used: %w", err)
 	}
 	return v1alpha1.TokenID(id), nil
 }
@@ -109,18 +114,20 @@ func edit(ctx context.Context, c *kube.Client, owner *kube.Cluster, change func(
 
 // Create makes a token, and forgets those that have expired. uses may be zero, for any number. What
 // it returns is stored nowhere.
-func Create(ctx context.Context, c *kube.Client, cluster *kube.Cluster, expires time.Time, uses int) (id v1alpha1.TokenID, whole string, _ error) {
+func Create(ctx context.Context, c *kube.Client, cluster *kube.Cluster, expires time.Time, uses int, onMachines labels.Set) (id v1alpha1.TokenID, whole string, _ error) {
 	id = v1alpha1.TokenID(strings.ToLower(rand.Text()[:8]))
 	whole = string(id) + "." + strings.ToLower(rand.Text())
 	return id, whole, edit(ctx, c, cluster, func(set Set) (bool, error) {
 		maps.DeleteFunc(set, func(_ v1alpha1.TokenID, t *binding.Token) bool { return time.Now().After(t.Expires) })
-		set[id] = &binding.Token{Hash: boot.Sum([]byte(whole)), Expires: expires.UTC(), Uses: uses}
-		total := 0
+		set[id] = &binding.Token{Hash: boot.Sum([]byte(whole)), Expires: expires.UTC(), Uses: uses, Labels: onMachines}
+		total, size := 0, 0
 		for _, t := range set {
-			total += t.Uses
+			encoded, _ := json.Marshal(t.Labels) //nolint:errchkjson // strings
+			total, size = total+t.Uses, size+len(encoded)
 		}
-		if len(set) > maxTokens || total > MaxUses {
-			return false, fmt.Errorf(`the limits are %d join tokens, and %d counted uses among them; revoke some with "tec token revoke"`, maxTokens, MaxUses)
+		if len(set) > maxTokens || total > MaxUses || size > maxLabelBytes {
+			return false, fmt.Errorf(`the limits are %d join tokens, with %d counted uses and %d KiB of labels among them; revoke some with "tec token revoke"`,
+				maxTokens, MaxUses, maxLabelBytes>>10)
 		}
 		return true, nil
 	})

@@ -25,6 +25,7 @@ func BenchmarkFleet(b *testing.B) {
 	large.checkKeys()
 	large.sendLogs()
 	automaticBackup(large)
+	policyChange(large)
 	restart(large)
 	idleEnrolment(large)
 	changedOutcome(large)
@@ -64,7 +65,7 @@ func enrolment(small, large *site) {
 	if made.writes < len(large.nodes) {
 		large.b.Fatal("the audit log does not show the enrolments")
 	}
-	countAtMost(large.b, "API writes per node", float64(made.writes-made.shared)/nodes, 9)
+	countAtMost(large.b, "API writes per node", float64(made.writes-made.shared)/nodes, 10)
 	countAtMost(large.b, "API writes to the cluster object, beside one for each backup", float64(made.shared-backups), 2)
 	show("Automatic backups", float64(backups), "")
 	countAtMost(large.b, "API lists", float64(made.lists), 0)

@@ -33,6 +33,7 @@ type site struct {
 	namespace                    string
 	cluster                      *kube.Cluster
 	operator                     *harness.Process
+	operatorMetrics              string
 	register, akRegister, broker server
 	// boots are those of its approved images, which its nodes take in turn.
 	boots []fixture.Boot
@@ -142,10 +143,11 @@ func (s *site) tec(account, metrics string, args ...string) *harness.Process {
 // leader election, whose Lease is written every two seconds whatever happens.
 func (s *site) startOperator() {
 	metrics := harness.Address(host, freePort())
+	s.operatorMetrics = "http://" + metrics + "/metrics"
 	s.operator = s.tec(component.OperatorName, metrics, "operator", "--leader-elect=false")
 	for _, controller := range []string{"machine", "attestationkey"} {
 		patience.Await(s.b, func() error {
-			page, err := harness.Get(s.b.Context(), "http://"+metrics+"/metrics")
+			page, err := harness.Get(s.b.Context(), s.operatorMetrics)
 			_, rest, _ := strings.Cut(string(page), `controller_runtime_reconcile_total{controller="`+controller+`",result="success"}`)
 			var done int
 			if _, missing := fmt.Sscan(rest, &done); missing != nil || done < len(s.nodes) {

@@ -58,7 +58,7 @@ func (s *site) may(user, verb, resource string) bool {
 
 func (s *site) checkRoles() {
 	viewer, admin := s.as("tec-viewer"), s.as("tec-admin")
-	if out := s.shell("kubectl tec status " + viewer); !strings.Contains(out, component.Broker.Deployment) || strings.Contains(out, "forbidden") {
+	if out := s.shell("kubectl tec status " + viewer + "|| true"); !strings.Contains(out, component.Broker.Deployment) || strings.Contains(out, "forbidden") {
 		s.Errorf("a viewer's status:\n%s", out)
 	}
 	if _, err := s.try("tec approve --wait=false " + viewer + registry + "/os@sha256:" + strings.Repeat("0", 64)); err == nil || !strings.Contains(err.Error(), "forbidden") {

@@ -201,7 +201,7 @@ func (d *demo) stayUp(ctx context.Context) error {
 	if _, err := d.approve(ctx); err != nil {
 		return err
 	}
-	fmt.Printf("\n   export KUBECONFIG=%s\n   kubectl get tec\n   tail -f %s\n", d.cp.Kubeconfig, filepath.Join(d.dir, "operator.log"))
+	fmt.Printf("\n   export KUBECONFIG=%s\n   bin/tec status -n %s\n   kubectl get tecm\n   tail -f %s\n", d.cp.Kubeconfig, namespace, filepath.Join(d.dir, "operator.log"))
 	<-ctx.Done()
 	return nil
 }

@@ -69,6 +69,9 @@ func (d *Desk) Shell(script string) string {
 	return out
 }
 
+// Status is what "tec status" prints, whether or not it finds a problem.
+func (d *Desk) Status() string { return d.Shell("tec status || true") }
+
 // Fails is Try for a script that must fail, and print the words.
 func (d *Desk) Fails(script string, words ...string) {
 	d.Helper()

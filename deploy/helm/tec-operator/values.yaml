@@ -50,7 +50,7 @@ crds:
 networkPolicies:
   enabled: true
 
-# Admission policies that refuse a deletion which would destroy disk keys.
+# Admission policies that refuse a deletion which would destroy disk keys, and an approval in another's name.
 guard:
   enabled: true
 

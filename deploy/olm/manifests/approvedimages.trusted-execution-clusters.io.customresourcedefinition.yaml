@@ -19,25 +19,28 @@ spec:
   scope: Namespaced
   versions:
   - additionalPrinterColumns:
-    - jsonPath: .status.conditions[?(@.type=="Committed")].status
-      name: Committed
-      type: string
-    - jsonPath: .status.conditions[?(@.type=="Committed")].reason
-      name: Reason
-      type: string
-    - jsonPath: .status.source
-      name: Source
-      type: string
-    - jsonPath: .spec.image
-      name: Image
-      type: string
-    - jsonPath: .status.conditions[?(@.type=="Committed")].message
-      name: Message
-      priority: 1
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: Status
       type: string
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
+    - jsonPath: .spec.approvedBy
+      name: Approved by
+      priority: 1
+      type: string
+    - jsonPath: .status.source
+      name: Source
+      priority: 1
+      type: string
+    - jsonPath: .spec.image
+      name: Image
+      priority: 1
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].message
+      name: Message
+      priority: 1
+      type: string
     name: v1alpha1
     schema:
       openAPIV3Schema:
@@ -65,6 +68,11 @@ spec:
           spec:
             description: ApprovedImageSpec names the image.
             properties:
+              approvedBy:
+                description: Who approved it, as the API server names them. "tec approve"
+                  sets it, and the guard refuses another's name.
+                maxLength: 1024
+                type: string
               image:
                 description: 'The bootable container image, by digest: registry/name@sha256:HEX.'
                 type: string
@@ -97,6 +105,12 @@ spec:
             required:
             - image
             type: object
+            x-kubernetes-validations:
+            - message: approvedBy is set only at creation
+              rule: '!has(self.approvedBy) || (has(oldSelf.approvedBy) && self.approvedBy
+                == oldSelf.approvedBy)'
+            - message: approvedBy cannot be removed
+              rule: has(self.approvedBy) || !has(oldSelf.approvedBy)
           status:
             description: ApprovedImageStatus is written by the operator.
             properties:

@@ -19,14 +19,15 @@ spec:
   scope: Namespaced
   versions:
   - additionalPrinterColumns:
-    - jsonPath: .status.conditions[?(@.type=="Approved")].status
-      name: Approved
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: Status
       type: string
-    - jsonPath: .status.conditions[?(@.type=="Approved")].reason
-      name: Reason
-      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
     - jsonPath: .spec.uuid
       name: Machine ID
+      priority: 1
       type: string
     - jsonPath: .status.manufacturer
       name: Maker
@@ -36,9 +37,6 @@ spec:
       name: Fingerprint
       priority: 1
       type: string
-    - jsonPath: .metadata.creationTimestamp
-      name: Age
-      type: date
     name: v1alpha1
     schema:
       openAPIV3Schema:
@@ -77,6 +75,12 @@ spec:
                 - Early
                 - Contested
                 - Revoked
+                type: string
+              diskShown:
+                description: |-
+                  When the node that filed this key showed the LUKS token of that Machine's disk, as after a new mainboard.
+                  Only an administrator binds such a key.
+                format: date-time
                 type: string
               endorsement:
                 description: What the registration server learned of the key's TPM.

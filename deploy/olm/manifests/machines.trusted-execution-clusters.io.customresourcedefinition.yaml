@@ -19,31 +19,51 @@ spec:
   scope: Namespaced
   versions:
   - additionalPrinterColumns:
-    - jsonPath: .status.conditions[?(@.type=="KeyReady")].reason
-      name: Key
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: Status
       type: string
-    - jsonPath: .status.conditions[?(@.type=="Attested")].status
-      name: Attested
+    - description: The node's own claim
+      jsonPath: .status.host.claims.hostname
+      name: Hostname
       type: string
-    - jsonPath: .status.conditions[?(@.type=="Attested")].reason
-      name: Reason
+    - description: The node's own claim
+      jsonPath: .status.host.claims.serial
+      name: Serial
+      priority: 1
       type: string
-    - jsonPath: .status.image
-      name: Image
+    - jsonPath: .status.host.address
+      name: Address
+      priority: 1
       type: string
-    - jsonPath: .status.lastAttestationTime
-      name: Last attested
-      type: date
+    - description: The node's own claim
+      jsonPath: .status.host.claims.macs[0]
+      name: MAC
+      priority: 1
+      type: string
+    - description: The node's own claim
+      jsonPath: .status.host.claims.uuid
+      name: UUID
+      priority: 1
+      type: string
     - jsonPath: .status.binding.instance.name
       name: Instance
       priority: 1
       type: string
-    - jsonPath: .status.conditions[?(@.type=="Attested")].message
-      name: Message
+    - jsonPath: .status.image
+      name: Image
       priority: 1
       type: string
+    - jsonPath: .status.conditions[?(@.type=="Attested")].reason
+      name: Last outcome
+      priority: 1
+      type: string
+    - jsonPath: .status.lastAttestationTime
+      name: Last attested
+      priority: 1
+      type: date
     - jsonPath: .metadata.creationTimestamp
       name: Age
+      priority: 1
       type: date
     name: v1alpha1
     schema:
@@ -269,7 +289,7 @@ spec:
                 type: object
               conditions:
                 description: |-
-                  KeyReady says whether the disk key exists. Attested is the outcome of the
+                  Ready is false if the node's next boot would be refused. KeyReady says whether the disk key exists. Attested is the outcome of the
                   node's last request for it.
                 items:
                   description: Condition contains details for one aspect of the current
@@ -329,6 +349,40 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              host:
+                description: Which server this is.
+                properties:
+                  address:
+                    description: Where its last request came from. Behind NAT or a
+                      proxy, that is theirs.
+                    type: string
+                  claims:
+                    description: What the node says of itself.
+                    properties:
+                      brokers:
+                        description: The URLs of the brokers that its disk names.
+                        items:
+                          type: string
+                        type: array
+                        x-kubernetes-list-type: atomic
+                      hostname:
+                        description: Its hostname.
+                        type: string
+                      macs:
+                        description: The addresses of its network cards.
+                        items:
+                          type: string
+                        type: array
+                        x-kubernetes-list-type: atomic
+                      serial:
+                        description: Its serial number, from DMI.
+                        type: string
+                      uuid:
+                        description: Its system UUID, from DMI.
+                        type: string
+                    type: object
+                type: object
+                x-kubernetes-map-type: atomic
               image:
                 description: The ApprovedImage whose kernel the node ran when it last
                   got its key, if only one has that kernel and initramfs.
@@ -368,8 +422,8 @@ spec:
                 format: date-time
                 type: string
               lastBoot:
-                description: The boot that the Attested condition is about, for "tec
-                  explain".
+                description: The last boot that a broker has judged, for "tec explain"
+                  and the condition Ready.
                 properties:
                   confidentialVM:
                     description: The hardware's report, if the quote is that of a
@@ -566,6 +620,29 @@ spec:
                 description: The ApprovedImage whose boot loaders it ran then, if
                   that is another.
                 type: string
+              newTPMs:
+                description: The TPMs that have shown this Machine's disk, and wait
+                  for "tec approve --key".
+                items:
+                  description: NewTPM asks to take the place of a Machine's TPM.
+                  properties:
+                    attestationKey:
+                      description: The name of its AttestationKey.
+                      type: string
+                    ek:
+                      description: Its endorsement key, if that was proven.
+                      pattern: ^sha256:[0-9a-f]{64}$
+                      type: string
+                    fingerprint:
+                      description: That key, as the node's console shows it.
+                      pattern: ^sha256:[0-9a-f]{64}$
+                      type: string
+                  required:
+                  - attestationKey
+                  - fingerprint
+                  type: object
+                type: array
+                x-kubernetes-list-type: atomic
               nextKey:
                 description: The key that a rotation has staged, until the node confirms
                   it.
@@ -623,6 +700,30 @@ spec:
                   up to eight of them.
                 items:
                   type: string
+                type: array
+                x-kubernetes-list-type: atomic
+              recentBoots:
+                description: The outcomes of its last five boots, the latest last.
+                items:
+                  description: RecentBoot is one boot's outcome.
+                  properties:
+                    id:
+                      description: Tells this boot from the TPM's others.
+                      type: string
+                    image:
+                      description: The ApprovedImage that it got its key by.
+                      type: string
+                    reason:
+                      description: KeyReleased, or why not.
+                      type: string
+                    time:
+                      description: When the node first had it.
+                      format: date-time
+                      type: string
+                  required:
+                  - reason
+                  - time
+                  type: object
                 type: array
                 x-kubernetes-list-type: atomic
               unregisteredSince:

@@ -10,6 +10,7 @@ import (
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
 	"github.com/tecoperator/tec-operator/internal/attest/boot"
 	"github.com/tecoperator/tec-operator/internal/wire/eventlog"
+	"github.com/tecoperator/tec-operator/internal/wire/kbs"
 )
 
 // Limits on a record, which is stored on a Machine.
@@ -72,6 +73,21 @@ func Record(registers Registers, rawLog []byte, files ...[]byte) *v1alpha1.BootR
 		record.PCRs = append(record.PCRs, r)
 	}
 	return record
+}
+
+// Check fails unless a record agrees with the registers. It cannot check what was read from the events' text.
+func Check(registers Registers, record *v1alpha1.BootRecord) error {
+	for _, r := range record.PCRs {
+		if r.Value != registers.PCR(min(max(r.PCR, 0), kbs.PCRCount-1)) || (record.EventLog && r.PCR != 8 && !r.Unexplained && !explains(r.PCR, r.Events, r.Value)) {
+			return fmt.Errorf("PCR %d of its boot is not the quote's", r.PCR)
+		}
+	}
+	for _, index := range recordedPCRs {
+		if registers.PCR(index) != boot.Zero && !slices.ContainsFunc(record.PCRs, func(r v1alpha1.RecordedPCR) bool { return r.PCR == index }) {
+			return fmt.Errorf("its boot leaves out PCR %d", index)
+		}
+	}
+	return nil
 }
 
 // explains allows for the few events that systemd adds outside the firmware's log.

@@ -107,7 +107,7 @@ func (r *reconciler) reconcile(ctx context.Context, p *kube.Pass, name string) (
 		return 0, err
 	}
 	have := img.Status
-	have.Conditions, want.Conditions = kube.Conditions(img.Status.Conditions, img.Generation, finding)
+	have.Conditions, want.Conditions = kube.Conditions(img.Status.Conditions, img.Generation, finding, kube.Ready("Nodes may boot it.", finding))
 	if err := kube.SetStatus(ctx, p, img, have, want); err != nil {
 		return 0, err
 	}

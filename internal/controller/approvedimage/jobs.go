@@ -78,6 +78,12 @@ func (j *jobs) look(ctx context.Context, p *kube.Pass, img *v1alpha1.ApprovedIma
 	case !found && wait > 0:
 		return jobState{result: last.result, again: wait}, nil
 	case !found:
+		// A kubelet may read each Secret that its pods name, so an approver must not get a disk key named there.
+		if live, err := p.Live(); err != nil {
+			return jobState{}, err
+		} else if _, err := (Registry{}).withCredentials(ctx, live, img.Spec.ImagePullSecrets); err != nil {
+			return jobState{result: jobFailed("%w", err), again: jobRetry}, nil
+		}
 		return jobState{result: last.result}, kube.Apply(ctx, p, img, job, j.spec(img), batchv1ac.ExtractJob)
 	case !metav1.IsControlledBy(job, img) || job.Annotations[inputsAnnotation] != j.inputs(img):
 		return jobState{job: job, spent: true}, nil

@@ -100,7 +100,7 @@ func (r *reconciler) reconcile(ctx context.Context, p *kube.Pass, name string) (
 			want.Manufacturer = ek.Manufacturer(cluster.Spec.Enrollment, ak.Spec.Endorsement, time.Now())
 		}
 	}
-	have.Conditions, want.Conditions = kube.Conditions(ak.Status.Conditions, ak.Generation, v.Finding)
+	have.Conditions, want.Conditions = kube.Conditions(ak.Status.Conditions, ak.Generation, v.Finding, kube.Ready("It is bound to its Machine.", v.Finding))
 	if err := kube.SetStatus(ctx, p, ak, have, want); err != nil {
 		return 0, err
 	}

@@ -6,6 +6,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -43,7 +45,6 @@ type Options struct {
 }
 
 const (
-	certificatePoll = time.Minute
 	// machineDelay gathers the changes of Machines, since each pass looks at them all.
 	machineDelay = 2 * time.Second
 )
@@ -54,11 +55,13 @@ type reconciler struct {
 	// garbage collector's orphan finalizer.
 	orphaning sync.Map
 	guard     guardProbe
+	// live reads the Secrets that the spec names, which no cache holds.
+	live *kube.Client
 }
 
 // Add sets up the controller.
 func Add(mgr manager.Manager, store *kube.Store, options Options) error {
-	r := &reconciler{Options: options, guard: guardProbe{client: store.Live}}
+	r := &reconciler{Options: options, guard: guardProbe{client: store.Live}, live: store.Live}
 	all := kube.EnqueueAll[v1alpha1.TrustedExecutionClusterList](store)
 	soon := func(ctx context.Context, q kube.Queue) {
 		for _, request := range store.Requests(ctx, &v1alpha1.TrustedExecutionClusterList{}) {
@@ -133,9 +136,6 @@ func (r *reconciler) install(ctx context.Context, p *kube.Pass, c *kube.Cluster)
 		signer, failed := ensureSigner(ctx, p, c)
 		status.BackupSigner, err = signer, errors.Join(err, failed)
 	}
-	if r.deploysTrustee(c) && c.Spec.TrusteeSecret != "" {
-		again = certificatePoll // no watch shows a Secret that is not ours
-	}
 	if kube.Retrying(err) {
 		return 0, err
 	}
@@ -153,12 +153,14 @@ func (r *reconciler) install(ctx context.Context, p *kube.Pass, c *kube.Cluster)
 	current, unknown := upToDate(ctx, p, c)
 	guarded, probeAgain := r.guard.inForce(ctx, c)
 	hardness, unread := hardened(ctx, p, c, guarded)
-	if again, unknown = min(cmp.Or(again, probeAgain), probeAgain), errors.Join(unknown, unread); unknown != nil {
+	usable, readAgain, unchecked := r.configured(ctx, c.Spec)
+	again = min(cmp.Or(again, probeAgain), cmp.Or(readAgain, probeAgain), probeAgain)
+	if unknown = errors.Join(unknown, unread, unchecked); unknown != nil {
 		return 0, errors.Join(err, unknown)
 	} else if !current.OK {
 		again, status.BackupSigner = upgradePoll, "" // an old CRD would refuse it
 	}
-	return again, errors.Join(err, setStatus(ctx, p, c, status, finding, current, hardness, enrolling(c.Spec)))
+	return again, errors.Join(err, setStatus(ctx, p, c, status, finding, usable, current, hardness, enrolling(c.Spec)))
 }
 
 func releaseFinalizer(ctx context.Context, p *kube.Pass, c *kube.Cluster) error {
@@ -169,13 +171,33 @@ func installed(reason v1alpha1.Reason, message string) kube.Finding {
 	return kube.Finding{Type: v1alpha1.Installed, OK: reason == v1alpha1.ReasonInstallationCompleted, Reason: reason, Message: message}
 }
 
-func setStatus(ctx context.Context, p *kube.Pass, c *kube.Cluster, want v1alpha1.TrustedExecutionClusterStatus, findings ...kube.Finding) error {
+func setStatus(ctx context.Context, p *kube.Pass, c *kube.Cluster, want v1alpha1.TrustedExecutionClusterStatus, installed kube.Finding, others ...kube.Finding) error {
 	have := c.Status
 	for _, s := range []*v1alpha1.TrustedExecutionClusterStatus{&have, &want} {
 		s.LastBackup, s.RetainedKeys, s.BannedEKs = nil, 0, nil // these have other managers
 	}
-	have.Conditions, want.Conditions = kube.Conditions(c.Status.Conditions, c.Generation, append(findings, knownAddress(c.Spec))...)
+	var deployments appsv1.DeploymentList
+	if err := p.List(ctx, &deployments); err != nil {
+		return err
+	}
+	address := knownAddress(c.Spec)
+	// A setting comes first, since it may be why the installation fails.
+	needed := slices.DeleteFunc(slices.Clone(others), func(f kube.Finding) bool { return f.Type != v1alpha1.Configured })
+	ready := kube.Ready("Its servers are running.", append(needed, installed, address, serving(deployments.Items))...)
+	have.Conditions, want.Conditions = kube.Conditions(c.Status.Conditions, c.Generation, append(others, installed, address, ready)...)
 	return kube.SetStatus(ctx, p, c, have, want)
+}
+
+// serving wants a ready pod for each server. An operator that runs the servers itself has none.
+func serving(deployments []appsv1.Deployment) kube.Finding {
+	var down []string
+	for _, d := range deployments {
+		if d.Status.ReadyReplicas == 0 && slices.ContainsFunc(component.Servers, func(s *component.Server) bool { return s.Deployment == d.Name }) {
+			down = append(down, d.Name)
+		}
+	}
+	slices.Sort(down)
+	return kube.Finding{OK: down == nil, Reason: v1alpha1.ReasonPodsUnavailable, Message: "No pod is ready of " + strings.Join(down, ", ") + "."}
 }
 
 func knownAddress(spec v1alpha1.TrustedExecutionClusterSpec) kube.Finding {
@@ -184,7 +206,7 @@ func knownAddress(spec v1alpha1.TrustedExecutionClusterSpec) kube.Finding {
 	case spec.PublicTrusteeAddr == "":
 		f.Message = "No node can enrol until spec.publicTrusteeAddr says where nodes reach the broker."
 	case err != nil:
-		f.Message = "No node can enrol: spec.publicTrusteeAddr " + err.Error() + ". Delete this object with --cascade=orphan, and create it again."
+		f.Message = "No node can enrol until spec.publicTrusteeAddr is corrected."
 	default:
 		f.OK, f.Reason, f.Message = true, v1alpha1.ReasonAddressFound, "Nodes reach the broker at "+address+"."
 	}

@@ -8,7 +8,6 @@ import (
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
 	"github.com/tecoperator/tec-operator/internal/attest/boot"
-	"github.com/tecoperator/tec-operator/internal/attest/ek"
 	"github.com/tecoperator/tec-operator/internal/install/component"
 	"github.com/tecoperator/tec-operator/internal/kube"
 	bootpolicy "github.com/tecoperator/tec-operator/internal/policy/boot"
@@ -47,8 +46,6 @@ func (g *gaps) ofSettings(c *kube.Cluster) {
 	spec, mode, required := c.Spec, c.Spec.EnrollmentMode(), c.Spec.OfNewMachines()
 	g.add(mode == v1alpha1.EnrollFirstUse, "attestation keys are trusted on first use, so anyone can enrol, with a key that is in no TPM", "enrollment.mode")
 	g.add(mode == v1alpha1.EnrollToken, "whoever has a join token can enrol a key that is in no TPM", "enrollment.mode: Endorsed")
-	g.ofAuthorities("enrollment.endorsementCAs", spec.Enrollment.EndorsementCAs)
-	g.ofAuthorities("enrollment.google.endorsementCAs", spec.Enrollment.Google.EndorsementCAs)
 	// A confidential VM sends no log, and its hardware vouches for it.
 	if !spec.BootPolicy.RequireConfidentialVM {
 		g.add(!required.EventLog, "a new node need not prove its initramfs or its kernel command line", "bootPolicy.requireEventLog")
@@ -63,12 +60,6 @@ func (g *gaps) ofSettings(c *kube.Cluster) {
 	g.add(spec.Recovery.URL == "", "no backup is taken automatically", "recovery.url")
 	backedUp := kube.ReasonOf(c.Status.Conditions, v1alpha1.BackedUp)
 	g.add(spec.Recovery.URL != "" && backedUp != v1alpha1.ReasonBackupStored, "the last backup is missing", "the condition BackedUp says why")
-}
-
-func (g *gaps) ofAuthorities(field string, bundles []string) {
-	if _, err := ek.Authorities(bundles); err != nil {
-		g.add(true, err.Error()+", which vouches for nothing", field)
-	}
 }
 
 func (g *gaps) ofImages(images []v1alpha1.ApprovedImage) {

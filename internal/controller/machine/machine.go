@@ -15,6 +15,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
+	"sigs.k8s.io/controller-runtime/pkg/event"
 	"sigs.k8s.io/controller-runtime/pkg/handler"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
@@ -22,9 +23,11 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
+	"github.com/tecoperator/tec-operator/internal/attest/evidence"
 	"github.com/tecoperator/tec-operator/internal/fleet"
 	"github.com/tecoperator/tec-operator/internal/keys"
 	"github.com/tecoperator/tec-operator/internal/kube"
+	"github.com/tecoperator/tec-operator/internal/policy/binding"
 )
 
 // DefaultPendingTTL is how long a Machine may wait for its node's first attestation.
@@ -37,16 +40,24 @@ const lookAgain = 10 * time.Second
 type reconciler struct {
 	pendingTTL time.Duration
 	started    time.Time
+	forecaster *forecaster
 }
 
 // Add sets up the controller. A pendingTTL of zero turns expiry off.
 func Add(mgr manager.Manager, store *kube.Store, pendingTTL time.Duration) error {
-	r := &reconciler{pendingTTL, time.Now()}
+	r := &reconciler{pendingTTL, time.Now(), &forecaster{store: store}}
 	withID := func(ctx context.Context, id string) []reconcile.Request {
 		return store.Requests(ctx, &v1alpha1.MachineList{}, client.MatchingFields{fleet.ByMachineID: id})
 	}
 	return builder.ControllerManagedBy(mgr).
-		For(&v1alpha1.Machine{}).
+		For(&v1alpha1.Machine{}, builder.WithPredicates(predicate.Funcs{UpdateFunc: func(e event.UpdateEvent) bool { return !bootFollows(e) }})).
+		Watches(&v1alpha1.Machine{}, handler.Funcs{UpdateFunc: func(_ context.Context, e event.UpdateEvent, q kube.Queue) {
+			if bootFollows(e) {
+				q.AddAfter(store.Request(e.ObjectNew.GetName()), bootLag)
+			}
+		}}).
+		Watches(&kube.Cluster{}, r.forecaster.handler()).
+		Watches(&v1alpha1.ApprovedImage{}, r.forecaster.handler()).
 		Watches(&corev1.Secret{}, handler.EnqueueRequestsFromMapFunc(func(ctx context.Context, secret client.Object) []reconcile.Request {
 			return append(withID(ctx, secret.GetName()), withID(ctx, keys.MachineIDOf(secret.GetName()))...)
 		})).
@@ -84,7 +95,7 @@ func (r *reconciler) reconcile(ctx context.Context, p *kube.Pass, name string) (
 	}
 	// A key goes on record only after the finalizer. A loss is reported regardless.
 	if err = p.Step(func(p *kube.Pass) error { return adopt(ctx, p, m, key) }); err == nil || !key.OK {
-		err = errors.Join(err, report(ctx, p, m, key))
+		err = errors.Join(err, r.report(ctx, p, m, key))
 	}
 	if err == nil {
 		err = fleet.Migrate(ctx, p, m)
@@ -121,7 +132,7 @@ func adopt(ctx context.Context, p *kube.Pass, m *v1alpha1.Machine, key keys.Stat
 	})
 }
 
-func report(ctx context.Context, p *kube.Pass, m *v1alpha1.Machine, key keys.State) error {
+func (r *reconciler) report(ctx context.Context, p *kube.Pass, m *v1alpha1.Machine, key keys.State) error {
 	if key.Reason == v1alpha1.ReasonKeyLost && kube.ReasonOf(m.Status.Conditions, v1alpha1.KeyReady) != key.Reason {
 		if err := p.Warn(ctx, m, key.Reason, key.Message); err != nil {
 			return err
@@ -129,13 +140,26 @@ func report(ctx context.Context, p *kube.Pass, m *v1alpha1.Machine, key keys.Sta
 		log.FromContext(ctx).Error(nil, key.Message)
 	}
 	have, want := v1alpha1.MachineStatus{Key: m.Status.Key, NextKey: m.Status.NextKey}, v1alpha1.MachineStatus{Key: key.Record, NextKey: key.Rotation.Next}
-	registered, err := isRegistered(ctx, p, m)
-	if have.UnregisteredSince = m.Status.UnregisteredSince; err != nil {
+	var named v1alpha1.AttestationKeyList
+	if err := p.Peek(ctx, &named, client.MatchingFields{fleet.ByMachineID: m.Spec.ID}); err != nil {
 		return err
-	} else if !registered {
+	}
+	have.NewTPMs, want.NewTPMs = m.Status.NewTPMs, newTPMs(m, named.Items)
+	if len(want.NewTPMs) > len(have.NewTPMs) {
+		if err := p.Warn(ctx, m, v1alpha1.ReasonNewTPM, "A node with another TPM has shown this disk. Its key is "+string(want.NewTPMs[len(want.NewTPMs)-1].Fingerprint)+"."); err != nil {
+			return err
+		}
+	}
+	if have.UnregisteredSince = m.Status.UnregisteredSince; !isRegistered(m, named.Items) {
 		want.UnregisteredSince = cmp.Or(have.UnregisteredSince, new(metav1.Now().Rfc3339Copy()))
 	}
-	findings := []kube.Finding{key.Finding}
+	rules, err := r.forecaster.current(ctx)
+	if err != nil {
+		return err
+	}
+	judged := *m
+	judged.Status.UnregisteredSince, judged.Status.NewTPMs = want.UnregisteredSince, want.NewTPMs
+	findings := []kube.Finding{key.Finding, fleet.Ready(&judged, key.Finding, rules)}
 	if key.Rotation.Type != "" {
 		findings = append(findings, key.Rotation.Finding)
 	}
@@ -143,15 +167,26 @@ func report(ctx context.Context, p *kube.Pass, m *v1alpha1.Machine, key keys.Sta
 	return kube.SetStatus(ctx, p, m, have, want)
 }
 
+// newTPMs are those of the keys that name the Machine which ask to replace its own.
+func newTPMs(m *v1alpha1.Machine, named []v1alpha1.AttestationKey) []v1alpha1.NewTPM {
+	var shown []binding.Key
+	for _, ak := range kube.Pointers(named) {
+		if ak.Spec.DiskShown == nil {
+			continue
+		} else if key, err := evidence.AKOf(ak); err == nil {
+			shown = append(shown, binding.Key{AttestationKey: ak, Fingerprint: key.Fingerprint()})
+		}
+	}
+	return binding.NewTPMs(m, shown)
+}
+
 // isRegistered is false only of an enrolled node whose bound key has lost its AttestationKey.
-func isRegistered(ctx context.Context, p *kube.Pass, m *v1alpha1.Machine) (bool, error) {
+func isRegistered(m *v1alpha1.Machine, named []v1alpha1.AttestationKey) bool {
 	bound := m.Status.Binding
 	if !m.Released() || bound == nil || bound.PublicKey == "" {
-		return true, nil
+		return true
 	}
-	var named v1alpha1.AttestationKeyList
-	err := p.Peek(ctx, &named, client.MatchingFields{fleet.ByMachineID: m.Spec.ID})
-	return slices.ContainsFunc(named.Items, func(ak v1alpha1.AttestationKey) bool {
+	return slices.ContainsFunc(named, func(ak v1alpha1.AttestationKey) bool {
 		return ak.Claim() != v1alpha1.ClaimRevoked && (ak.Spec.PublicKey == bound.PublicKey || ak.Status.Fingerprint == bound.Fingerprint)
-	}), err
+	})
 }

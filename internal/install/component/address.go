@@ -25,18 +25,24 @@ func RegisterAddress(spec v1alpha1.TrustedExecutionClusterSpec) (string, error) 
 	return net.JoinHostPort((&url.URL{Host: address}).Hostname(), fmt.Sprint(Register.ServicePort(spec))), nil
 }
 
-// Hosts are the names under which a server is reached.
-func (s *Server) Hosts(namespace string, spec v1alpha1.TrustedExecutionClusterSpec) []string {
-	public := spec.PublicTrusteeAddr
+// Address is where nodes reach the server, or is "" if the spec has no usable one.
+func (s *Server) Address(spec v1alpha1.TrustedExecutionClusterSpec) (address string) {
 	switch s {
 	case Register:
-		public, _ = RegisterAddress(spec) // with none, it has its Service's names alone
+		address, _ = RegisterAddress(spec)
 	case AKRegister:
-		public = spec.PublicAttestationKeyRegisterAddr
+		address, _ = pin.ParseAddress(spec.PublicAttestationKeyRegisterAddr)
+	default:
+		address, _ = pin.ParseAddress(spec.PublicTrusteeAddr)
 	}
+	return address
+}
+
+// Hosts are the names under which a server is reached.
+func (s *Server) Hosts(namespace string, spec v1alpha1.TrustedExecutionClusterSpec) []string {
 	service := s.Service + "." + namespace + ".svc"
 	hosts := []string{service, service + ".cluster.local"}
-	if address, err := pin.ParseAddress(public); err == nil {
+	if address := s.Address(spec); address != "" {
 		hosts = append(hosts, strings.TrimSuffix((&url.URL{Host: address}).Hostname(), "."))
 	}
 	return hosts

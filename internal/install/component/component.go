@@ -83,9 +83,15 @@ func (s *Server) ServicePort(spec v1alpha1.TrustedExecutionClusterSpec) int32 {
 	return cmp.Or(port, s.Port)
 }
 
+// OwnSecret is the TLS Secret that the cluster object names, if any.
+func (s *Server) OwnSecret(spec v1alpha1.TrustedExecutionClusterSpec) string {
+	_, secret := s.settings(spec)
+	return secret
+}
+
 // TLSSecret names the certificate that new nodes are told to expect, or is "" for plain HTTP.
 func (s *Server) TLSSecret(spec v1alpha1.TrustedExecutionClusterSpec) string {
-	_, secret := s.settings(spec)
+	secret := s.OwnSecret(spec)
 	if secret == "" && spec.ManagesTLS(s == Broker) {
 		return s.ManagedSecret()
 	}

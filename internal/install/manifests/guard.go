@@ -21,13 +21,13 @@ const collectors = `["system:kube-controller-manager", "system:serviceaccount:ku
 	`"system:serviceaccount:kube-system:namespace-controller"]`
 
 // GuardNames are those of the policies, and of their bindings.
-func GuardNames(namespace string) [3]string {
-	return [...]string{"tec-guard-cluster." + namespace, "tec-guard-secrets." + namespace, "tec-guard-namespace." + namespace}
+func GuardNames(namespace string) [4]string {
+	return [...]string{"tec-guard-cluster." + namespace, "tec-guard-secrets." + namespace, "tec-guard-namespace." + namespace, "tec-guard-approver." + namespace}
 }
 
 const backUpFirst = "Back up first: tec backup --recipient AGE_KEY FILE."
 
-// guard returns the admission policies that refuse a deletion which would destroy keys, with
+// guard returns the admission policies that refuse a deletion which would destroy keys, or an approval in another's name, with
 // their bindings. They belong to no namespace, so each name ends in the installation's.
 //
 // The namespace and the CRDs carry no mark of their own, which would take cluster-wide rights
@@ -41,13 +41,13 @@ func guard(namespace string) []runtime.ApplyConfiguration {
 	const ours = `oldObject.metadata.name.endsWith(".` + v1alpha1.Group + `")`
 
 	cluster := refuse("oldObject", "tecluster", "This cluster object has released or retained disk keys. Deleting it destroys them, and no node boots again.").
-		WithMatchConstraints(admissionac.MatchResources().WithObjectSelector(holdsKeys).WithResourceRules(deleting(v1alpha1.Group, clusters)))
+		WithMatchConstraints(admissionac.MatchResources().WithObjectSelector(holdsKeys).WithResourceRules(matching(admissionv1.Delete, v1alpha1.Group, clusters)))
 	secret := refuse("oldObject", "secret", "This Secret is a disk key, the CA or the backups' signer, and nodes cannot boot or recover without it. To retire a node, delete its Machine, or use tec erase.").
-		WithMatchConstraints(admissionac.MatchResources().WithObjectSelector(precious).WithResourceRules(deleting("", "secrets")))
+		WithMatchConstraints(admissionac.MatchResources().WithObjectSelector(precious).WithResourceRules(matching(admissionv1.Delete, "", "secrets")))
 	container := refuse("params", "tecluster", "Released disk keys would go with this, and no node would boot again.").
 		WithParamKind(admissionac.ParamKind().WithAPIVersion(v1alpha1.GroupVersion.String()).WithKind(v1alpha1.ClusterKind)).
 		WithMatchConstraints(admissionac.MatchResources().
-			WithResourceRules(deleting("", "namespaces"), deleting("apiextensions.k8s.io", "customresourcedefinitions"))).
+			WithResourceRules(matching(admissionv1.Delete, "", "namespaces"), matching(admissionv1.Delete, "apiextensions.k8s.io", "customresourcedefinitions"))).
 		WithMatchConditions(admissionac.MatchCondition().WithName("holds-the-keys").
 			WithExpression(`request.resource.resource == "namespaces" ? ` + own + ` : ` + ours)).
 		// Once the CRDs have gone the parameter cannot be read, and that must hold up no other deletion.
@@ -65,6 +65,7 @@ func guard(namespace string) []runtime.ApplyConfiguration {
 	add(names[1], secret, nil)
 	add(names[2], container,
 		admissionac.ParamRef().WithNamespace(namespace).WithSelector(holdsKeys).WithParameterNotFoundAction(admissionv1.AllowAction))
+	add(names[3], inOwnName(), nil)
 	// The operator's only right outside its namespace, so that Hardened can report a missing guard.
 	reader := "tec-guard." + namespace
 	return append(objects,
@@ -74,8 +75,24 @@ func guard(namespace string) []runtime.ApplyConfiguration {
 			WithSubjects(rbacv1ac.Subject().WithKind(rbacv1.ServiceAccountKind).WithName(component.OperatorName).WithNamespace(namespace)))
 }
 
-func deleting(group, resource string) *admissionac.NamedRuleWithOperationsApplyConfiguration {
-	return admissionac.NamedRuleWithOperations().WithOperations(admissionv1.Delete).WithAPIGroups(group).WithAPIVersions("*").WithResources(resource)
+// inOwnName lets nobody approve an image in another's name, or widen another's approval. Whoever may read
+// the keys is exempt, since a restore puts an image back under its approver's name.
+func inOwnName() *admissionac.ValidatingAdmissionPolicySpecApplyConfiguration {
+	own := func(unless, message string) *admissionac.ValidationApplyConfiguration {
+		return admissionac.Validation().WithReason(metav1.StatusReasonForbidden).WithMessageExpression(message).
+			WithExpression(unless + ` || !has(object.spec.approvedBy) || object.spec.approvedBy == request.userInfo.username || ` +
+				`authorizer.group("").resource("secrets").namespace(request.namespace).check("get").allowed()`)
+	}
+	return admissionac.ValidatingAdmissionPolicySpec().
+		WithMatchConstraints(admissionac.MatchResources().WithResourceRules(matching(admissionv1.Create, v1alpha1.Group, images).WithOperations(admissionv1.Update))).
+		WithValidations(
+			own(`oldObject != null`, `"spec.approvedBy must be your own name: " + request.userInfo.username`),
+			own(`oldObject == null || oldObject.spec.?trustLabel.orValue(false) || !object.spec.?trustLabel.orValue(false)`,
+				`object.spec.approvedBy + " approved this image without trustLabel; approve it in your own name, with another --name"`))
+}
+
+func matching(operation admissionv1.OperationType, group, resource string) *admissionac.NamedRuleWithOperationsApplyConfiguration {
+	return admissionac.NamedRuleWithOperations().WithOperations(operation).WithAPIGroups(group).WithAPIVersions("*").WithResources(resource)
 }
 
 // refuse lets through the collectors, and whatever is confirmed on the marked object.

@@ -76,7 +76,7 @@ func For(namespace, image string) (Parts, error) {
 	}
 	p := Parts{
 		Operator: object(operator(namespace, image)),
-		People:   []Object{object(viewer(namespace)), object(admin(namespace))},
+		People:   []Object{object(viewer(namespace)), object(approver(namespace)), object(admin(namespace))},
 		Budget:   object(brokerBudget(namespace)),
 	}
 	for _, configuration := range RBAC(namespace) {

@@ -21,6 +21,12 @@ func viewer(namespace string) *rbacv1ac.RoleApplyConfiguration {
 	return rbacv1ac.Role("tec-viewer", namespace).WithRules(viewing()...)
 }
 
+// approver can approve and revoke images, as a pipeline does. It cannot change the cluster object, which could send it every key.
+func approver(namespace string) *rbacv1ac.RoleApplyConfiguration {
+	return rbacv1ac.Role("tec-approver", namespace).WithRules(
+		allow(v1alpha1.Group, read, clusters, machines, keys), allow(v1alpha1.Group, manage, images))
+}
+
 // admin can use every verb of tec. Backups need the Secrets, and so every disk key.
 func admin(namespace string) *rbacv1ac.RoleApplyConfiguration {
 	const tec = v1alpha1.Group

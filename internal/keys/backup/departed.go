@@ -165,8 +165,23 @@ func Since(t time.Time) func(keys.Departure) bool {
 	return func(d keys.Departure) bool { return d.Time.After(t) && (d.Machine == nil || !d.Machine.Pending()) }
 }
 
-// Only reduces the backup to one Machine, given by its name or id, which may have departed.
-func (b *Backup) Only(machine string) error {
+// NameOf gives the name of the Machine that a person means, which may have departed.
+func (b *Backup) NameOf(typed string) (string, error) {
+	known := slices.Clone(b.Machines)
+	for _, d := range b.departures() {
+		if d.Machine != nil {
+			known = append(known, d.Machine)
+		}
+	}
+	return fleet.NameOf(known, typed)
+}
+
+// Only reduces the backup to that Machine.
+func (b *Backup) Only(typed string) error {
+	machine, err := b.NameOf(typed)
+	if err != nil {
+		return err
+	}
 	b.Revive(func(d keys.Departure) bool { return d.Of(machine) })
 	if b.Reduce(machine); len(b.Machines) == 0 {
 		return fmt.Errorf("the backup has no Machine %q; --dry-run without --machine lists those that it has", machine)

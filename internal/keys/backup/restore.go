@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -18,6 +19,7 @@ import (
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
 	"github.com/tecoperator/tec-operator/internal/fleet"
 	"github.com/tecoperator/tec-operator/internal/install/component"
+	"github.com/tecoperator/tec-operator/internal/install/settings"
 	"github.com/tecoperator/tec-operator/internal/kube"
 )
 
@@ -236,12 +238,18 @@ func (p *planner) attestationKeys(aks []*v1alpha1.AttestationKey) {
 }
 
 func (p *planner) cluster(b *Backup, now fleet.Objects) {
+	if b.Cluster == nil {
+		return
+	}
+	// The API refuses some values that an earlier release stored.
+	spec, faults := settings.Usable(b.Cluster.Spec)
 	switch {
-	case b.Cluster == nil:
 	case now.Cluster == nil:
-		c := &kube.Cluster{ObjectMeta: p.meta(b.Cluster.ObjectMeta), Spec: b.Cluster.Spec}
-		b.annotate(c)
-		p.add(Create, c, "", func(ctx context.Context) error {
+		c, detail := &kube.Cluster{ObjectMeta: p.meta(b.Cluster.ObjectMeta), Spec: spec}, ""
+		if b.annotate(c); len(faults) > 0 {
+			detail = "without what cannot work, so check these settings: " + strings.Join(faults, "; ")
+		}
+		p.add(Create, c, detail, func(ctx context.Context) error {
 			if err := p.client.Create(ctx, c); err != nil {
 				return err
 			}
@@ -249,7 +257,7 @@ func (p *planner) cluster(b *Backup, now fleet.Objects) {
 		})
 	case !sets.New(now.Cluster.Status.BannedEKs...).HasAll(b.Cluster.Status.BannedEKs...):
 		p.add(Complete, now.Cluster, "its bans", func(ctx context.Context) error { return fleet.SetBans(ctx, p.client, b.Cluster.Status.BannedEKs, nil) })
-	case equality.Semantic.DeepEqual(now.Cluster.Spec, b.Cluster.Spec):
+	case equality.Semantic.DeepEqual(now.Cluster.Spec, b.Cluster.Spec), equality.Semantic.DeepEqual(now.Cluster.Spec, spec):
 		p.add(Keep, now.Cluster, "", nil)
 	default:
 		p.add(Keep, now.Cluster, "its spec differs from the backup's; check its addresses and its boot policy", nil)

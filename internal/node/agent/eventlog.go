@@ -16,14 +16,15 @@ import (
 // logged is a TPM whose quotes go with an event log.
 type logged struct {
 	Quoter
-	log []byte
+	log  []byte
+	host kbs.Host
 	// files gives what GRUB has read. It is asked anew for each quote, since a disk may be slow to appear.
 	files func() [][]byte
 }
 
 func (l logged) Quote(data []byte) (kbs.TPMEvidence, error) {
 	evidence, err := l.Quoter.Quote(data)
-	evidence.EventLog, evidence.BootFiles = l.log, l.files()
+	evidence.EventLog, evidence.BootFiles, evidence.Host = l.log, l.files(), l.host
 	return evidence, err
 }
 
@@ -31,7 +32,7 @@ func (l logged) Quote(data []byte) (kbs.TPMEvidence, error) {
 func (a *agent) quoter(ctx context.Context, t *tpm.TPM) (Quoter, error) {
 	log, err := a.eventLog(t)
 	files := newBootFiles(log)
-	return logged{t, log, func() [][]byte {
+	return logged{t, log, a.host(), func() [][]byte {
 		if a.bootDir != "" {
 			files.searchIn(a.bootDir)
 		} else if t.Device {

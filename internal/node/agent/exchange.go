@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"strings"
 
 	"github.com/go-jose/go-jose/v4"
 
@@ -38,10 +39,18 @@ func (c *Client) Unlock(ctx context.Context, t Quoter, settings pin.Settings) (k
 		key, err := s.Key(ctx, settings.Path)
 		// A 401 here asks for one fresh exchange: approvals changed during this one.
 		if refused, ok := errors.AsType[*RefusedError](err); !ok || refused.Status != http.StatusUnauthorized || attempt == 2 {
+			if err != nil {
+				err = attestedError{err}
+			}
 			return key, err
 		}
 	}
 }
+
+// attestedError comes after the broker has accepted the TPM and its boot.
+type attestedError struct{ error }
+
+func (e attestedError) Unwrap() error { return e.error }
 
 func (c *Client) attested(ctx context.Context, t Quoter, settings pin.Settings) (*Session, error) {
 	s, err := c.Auth(ctx)
@@ -51,6 +60,9 @@ func (c *Client) attested(ctx context.Context, t Quoter, settings pin.Settings) 
 	answer, err := s.Answer(t)
 	if err != nil {
 		return nil, err
+	}
+	for _, server := range settings.Servers {
+		answer.Evidence.Primary.Host.Brokers = append(answer.Evidence.Primary.Host.Brokers, strings.TrimRight(server.URL, "/"))
 	}
 	if settings.InitData != nil {
 		answer.InitData = &kbs.InitData{Format: "toml", Body: *settings.InitData}

@@ -35,6 +35,7 @@ Usage:
   tec-agent decrypt < JWE > PLAINTEXT          also as clevis-decrypt-trustee
   tec-agent ak                                 print the attestation key, creating it if need be
   tec-agent ek                                 print the endorsement key's fingerprint
+  tec-agent id [DEVICE]...                     print the name of a disk's Machine
   tec-agent rotate DEVICE...                   take up a staged disk key, and store the recovery copy; name every volume
   tec-agent check-root DIRECTORY               in the initramfs, check that the root and every open volume are this node's
   tec-agent measure-root DIRECTORY             check that for the last time, and extend PCR 15 with the volume's identity
@@ -52,6 +53,7 @@ Environment:
   TEC_EVENTLOG   the event log to send (default: the kernel's, if the TPM is a device); an empty file sends none
   TEC_BOOT_DIR   a directory with the files that GRUB has read (default: search the disks)
   TEC_INITRD     the directory that marks an initramfs, and has this boot's state (default /etc/tec-agent-initrd)
+  TEC_HOST_ROOT  where to find sys and proc, for the hostname, serial number and MAC addresses (default /)
   TEC_EK_CHAIN   a PEM file with intermediate certificates for the endorsement key
   TEC_ROUNDS     how many times to try the servers, in place of the token's num_retries;
                  without it a first boot never gives up
@@ -67,6 +69,7 @@ func Main(ctx context.Context, argv []string, getenv func(string) string, stdin 
 	}
 	a := &agent{tpmPath: cmp.Or(getenv("TEC_TPM"), tpm.DefaultDevice), logPath: getenv("TEC_EVENTLOG"), chainPath: getenv("TEC_EK_CHAIN"), console: stderr}
 	a.bootDir, a.initramfs = getenv("TEC_BOOT_DIR"), initramfs(cmp.Or(getenv("TEC_INITRD"), defaultInitramfs))
+	a.hostRoot = cmp.Or(getenv("TEC_HOST_ROOT"), "/")
 	if given := getenv("TEC_ROUNDS"); given != "" {
 		var err error
 		if a.rounds, err = pin.ParseRounds(strings.TrimSpace(given)); err != nil {
@@ -94,6 +97,8 @@ func Main(ctx context.Context, argv []string, getenv func(string) string, stdin 
 		err = a.check(ctx, strings.Join(args[1:], ""), stdout)
 	case verb == "list" && len(args) == 2:
 		out, err = list(ctx, luks.Device(args[1]))
+	case verb == "id":
+		out, err = a.id(ctx, args[1:])
 	case verb == "rotate" && len(args) > 1:
 		err = a.rotate(ctx, args[1:])
 	case verb == "check-root" && len(args) == 2:

@@ -27,7 +27,8 @@ const (
 )
 
 type agent struct {
-	tpmPath string
+	hostRoot string
+	tpmPath  string
 	// logPath, unless empty, is the event log to send in place of the kernel's.
 	logPath string
 	// chainPath, unless empty, has intermediate certificates to send with the TPM's own.
@@ -38,16 +39,19 @@ type agent struct {
 	// rounds, unless zero, overrides the config and the token.
 	rounds  pin.Rounds
 	console io.Writer
+	// derivedAK is as on a TPM.
+	derivedAK string
 }
 
 func (a *agent) openTPM() (*tpm.TPM, error) {
 	t, err := tpm.Open(a.tpmPath)
 	if err == nil {
-		t.Say = a.say
+		t.Say, t.DerivedAK = a.say, a.derivedAK
 	}
 	return t, err
 }
 
+// ak makes the attestation key if need be. From then on this run uses that key.
 func (a *agent) ak() ([]byte, error) {
 	t, err := a.openTPM()
 	if err != nil {
@@ -55,6 +59,7 @@ func (a *agent) ak() ([]byte, error) {
 	}
 	defer t.Close()
 	key, err := t.EnsureAK()
+	a.derivedAK = t.DerivedAK
 	return []byte(key), err
 }
 
@@ -90,6 +95,7 @@ func (a agent) firstKey(ctx context.Context, config pin.Config) (settings pin.Se
 	if err != nil {
 		return settings, key, err
 	}
+	settings.DerivedAK = a.derivedAK
 	registers := config.AttestationKey != nil && config.AttestationKey.Registration.URL != ""
 	patient := a.rounds == 0 || a.rounds == pin.Forever
 	if _, err := os.Stat("/etc/initrd-release"); patient && (err == nil || a.initramfs.running() || (registers && settings.Rounds == nil)) {
@@ -105,14 +111,13 @@ func (a agent) firstKey(ctx context.Context, config pin.Config) (settings pin.Se
 		if waiting = waiting && patient; waiting {
 			asking.rounds = waitingRounds
 		}
-		if key, err = asking.fetchKey(ctx, settings); err == nil || !waiting || ctx.Err() != nil {
+		if key, err = asking.fetchKey(ctx, settings, nil); err == nil || !waiting || ctx.Err() != nil {
 			return settings, key, err
 		}
 		a.say("%v", err)
 	}
 }
 
-// decrypt never creates an attestation key: a new one could not be the bound one.
 func (a *agent) decrypt(ctx context.Context, stdin io.Reader) ([]byte, error) {
 	input, err := readInput(stdin)
 	if err != nil {
@@ -126,7 +131,13 @@ func (a *agent) decrypt(ctx context.Context, stdin io.Reader) ([]byte, error) {
 }
 
 func (a *agent) passphrase(ctx context.Context, token *pin.Token) ([]byte, error) {
-	key, err := a.fetchKey(ctx, token.Settings)
+	n := &newcomer{agent: a, token: token}
+	key, err := a.fetchKey(ctx, token.Settings, n)
+	if err != nil && n.waits && a.rounds == 0 && token.Rounds == nil && ctx.Err() == nil {
+		patient := *a
+		patient.rounds = pin.Forever
+		key, err = patient.fetchKey(ctx, token.Settings, n)
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -140,12 +151,14 @@ func (a *agent) passphrase(ctx context.Context, token *pin.Token) ([]byte, error
 	return passphrase, nil
 }
 
-func (a *agent) fetchKey(ctx context.Context, settings pin.Settings) (key kbs.DiskKey, err error) {
+// fetchKey creates no attestation key, unless n finds that the TPM is new to the disk. n may be nil.
+func (a *agent) fetchKey(ctx context.Context, settings pin.Settings, n *newcomer) (key kbs.DiskKey, err error) {
 	t, err := a.openTPM()
 	if err != nil {
 		return key, err
 	}
 	defer t.Close()
+	t.DerivedAK = settings.DerivedAK
 	quoter, err := a.quoter(ctx, t)
 	if err != nil {
 		return key, err
@@ -155,8 +168,12 @@ func (a *agent) fetchKey(ctx context.Context, settings pin.Settings) (key kbs.Di
 		return key, err
 	}
 	err = a.retry(ctx, settings, settings.Servers, func(c *Client) (err error) {
+		key, err = c.Unlock(ctx, quoter, settings)
+		if n != nil && (refusedWith(err, http.StatusUnauthorized) || errors.Is(err, tpm.ErrNoAK)) {
+			err = n.explain(ctx, t, c, err)
+		}
 		// A TPM with no key is given one try with the key that it derives, since its owner may have had a password once.
-		if key, err = c.Unlock(ctx, quoter, settings); plan.Missing() && refusedWith(err, http.StatusUnauthorized) {
+		if plan.Missing() && refusedWith(err, http.StatusUnauthorized) && (n == nil || !n.waits) {
 			return fmt.Errorf("%w; with the key that it derives, it is %w", tpm.ErrNoAK, err)
 		}
 		return err

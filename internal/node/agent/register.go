@@ -38,37 +38,16 @@ func (c *Client) Enrol(ctx context.Context, req pin.RegisterRequest, activate Ac
 	}
 }
 
-// register enrols this TPM. If it cannot describe itself it goes on as a stock node,
-// and the server decides whether that will do. waiting says that the key needs an administrator.
+// register enrols this TPM. waiting says that the key needs an administrator.
 func (a *agent) register(ctx context.Context, settings pin.Settings, to pin.Registration, ak string) (waiting bool, err error) {
 	t, err := a.openTPM()
 	if err != nil {
 		return false, err
 	}
 	defer t.Close()
-	given, err := readChain(a.chainPath)
+	req, activate, err := a.registration(t, to, ak)
 	if err != nil {
-		return false, fmt.Errorf("TEC_EK_CHAIN: %w", err)
-	}
-	req := pin.RegisterRequest{AttestationKey: ak, UUID: to.UUID}
-	if req.Endorsement, err = t.Endorsement(); errors.Is(err, tpm.ErrSilent) {
 		return false, err
-	} else if err != nil {
-		req.Endorsement = nil
-		a.say("registering without proof of the TPM: %v", err)
-	} else {
-		fleets, _ := certs.ReadPEM([]byte(to.EKChain)) // the config has been checked
-		req.Endorsement.Intermediates = slices.Concat(given.DER(), fleets.DER(), req.Endorsement.Intermediates)
-	}
-	// An empty proof lets the server put the failure where the administrator looks.
-	activate := func(challenge *pin.Challenge) ([]byte, error) {
-		secret, err := t.Activate(challenge)
-		if errors.Is(err, tpm.ErrSilent) {
-			return nil, err
-		} else if err != nil {
-			a.say("%v", err)
-		}
-		return secret, nil
 	}
 	err = a.retry(ctx, settings, []pin.Server{to.Server}, func(c *Client) error {
 		answer, err := c.Enrol(ctx, req, activate)
@@ -78,6 +57,35 @@ func (a *agent) register(ctx context.Context, settings pin.Settings, to pin.Regi
 		return err
 	})
 	return waiting, err
+}
+
+// registration is the request for this TPM, and what answers its challenge. If the TPM cannot describe itself it goes on
+// as a stock node, and the server decides whether that will do.
+func (a *agent) registration(t *tpm.TPM, to pin.Registration, ak string) (req pin.RegisterRequest, _ Activator, _ error) {
+	given, err := readChain(a.chainPath)
+	if err != nil {
+		return req, nil, fmt.Errorf("TEC_EK_CHAIN: %w", err)
+	}
+	req = pin.RegisterRequest{AttestationKey: ak, UUID: to.UUID}
+	if req.Endorsement, err = t.Endorsement(); errors.Is(err, tpm.ErrSilent) {
+		return req, nil, err
+	} else if err != nil {
+		req.Endorsement = nil
+		a.say("registering without proof of the TPM: %v", err)
+	} else {
+		fleets, _ := certs.ReadPEM([]byte(to.EKChain)) // the config has been checked
+		req.Endorsement.Intermediates = slices.Concat(given.DER(), fleets.DER(), req.Endorsement.Intermediates)
+	}
+	// An empty proof lets the server put the failure where the administrator looks.
+	return req, func(challenge *pin.Challenge) ([]byte, error) {
+		secret, err := t.Activate(challenge)
+		if errors.Is(err, tpm.ErrSilent) {
+			return nil, err
+		} else if err != nil {
+			a.say("%v", err)
+		}
+		return secret, nil
+	}, nil
 }
 
 // readChain reads a PEM file, if one is named.

@@ -40,6 +40,9 @@ func (a *agent) rotate(ctx context.Context, devices []string) error {
 			opaque = luks.Device(device)
 		}
 		for _, token := range header.Tokens {
+			if id, _, _ := kbs.ParseKeyPath(token.Path); id == cmp.Or(a.initramfs.machine(), id) {
+				a.derivedAK = cmp.Or(a.derivedAK, token.DerivedAK)
+			}
 			if id, _, ok := kbs.ParseKeyPath(token.Path); ok && !slices.Contains(volumes[id], luks.Device(device)) {
 				volumes[id] = append(volumes[id], luks.Device(device))
 			}

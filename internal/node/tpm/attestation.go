@@ -21,7 +21,7 @@ const (
 
 // ErrNoAK is returned when the TPM has no attestation key.
 var ErrNoAK = errors.New("the TPM stores no attestation key; if it was cleared or replaced, " +
-	`an administrator must bind the key that "tec-agent ak" prints`)
+	`and no broker files a new one, an administrator must bind the key that "tec-agent ak" prints`)
 
 // akMark tells our keys from other software's. It is in the place of a policy, which nobody can satisfy.
 var akMark = sha256.Sum256([]byte("tec-agent: attestation key"))
@@ -76,8 +76,21 @@ func (t *TPM) storedAK() (*key, error) {
 	return stock[0], nil
 }
 
+// enrolledAK is the key that DerivedAK names, or nil.
+func (t *TPM) enrolledAK() *key {
+	if t.DerivedAK == "" {
+		return nil
+	} else if ak, err := t.derive(tpm2.TPMRHEndorsement, akTemplate); err == nil && ak.publicAK().Fingerprint == t.DerivedAK {
+		return ak
+	}
+	return nil
+}
+
 // attestationKey stores nothing. Only the owner can store a key, so a TPM that has none derives one.
 func (t *TPM) attestationKey() (*key, error) {
+	if ak := t.enrolledAK(); ak != nil {
+		return ak, nil
+	}
 	ak, err := t.storedAK()
 	if errors.Is(err, ErrNoAK) {
 		if ak, err = t.derive(tpm2.TPMRHEndorsement, akTemplate); isClosed(err) {
@@ -100,6 +113,9 @@ func (p AKPlan) Missing() bool { return p.Stored == 0 && p.Derived == nil }
 
 // PlanAK changes nothing. It fails if the TPM can have no attestation key.
 func (t *TPM) PlanAK() (AKPlan, error) {
+	if t.enrolledAK() != nil {
+		return AKPlan{Derived: errors.New("the node has enrolled with a derived one")}, nil
+	}
 	ak, err := t.storedAK()
 	if err == nil {
 		return AKPlan{Stored: ak.handle}, nil
@@ -115,31 +131,61 @@ func (t *TPM) PlanAK() (AKPlan, error) {
 	return AKPlan{Derived: owner}, nil
 }
 
-// EnsureAK returns the attestation key as PEM. It creates that key if it is missing.
+// EnsureAK returns the attestation key as PEM. It creates that key if it is missing, and sets DerivedAK if it is derived.
 func (t *TPM) EnsureAK() (string, error) {
 	plan, err := t.PlanAK()
 	if err != nil {
 		return "", err
 	}
-	if plan.Missing() || t.hasStrangersAK() {
+	strangers := false
+	if plan.Stored != 0 {
+		if strangers, err = t.hasStrangersAK(); err != nil {
+			return "", err
+		}
+	}
+	if plan.Derived != nil || (strangers && isClosed(t.open(tpm2.TPMRHOwner))) {
+		derived, err := t.derive(tpm2.TPMRHEndorsement, akTemplate)
+		if err != nil {
+			return "", fmt.Errorf("deriving the attestation key: %w", err)
+		}
+		t.DerivedAK = derived.publicAK().Fingerprint
+	} else if plan.Missing() || strangers {
 		if err := t.createAK(); err != nil {
 			return "", fmt.Errorf("creating the attestation key: %w", err)
 		}
 	}
+	ak, err := t.AK()
+	return ak.PEM, err
+}
+
+// PublicAK is the public half of an attestation key.
+type PublicAK struct{ PEM, Fingerprint string }
+
+func (k *key) publicAK() PublicAK {
+	return PublicAK{string(pem.EncodeToMemory(&pem.Block{Type: "PUBLIC KEY", Bytes: k.der})), fmt.Sprintf("sha256:%x", sha256.Sum256(k.der))}
+}
+
+// AK returns the key that would sign a quote. It stores nothing.
+func (t *TPM) AK() (PublicAK, error) {
 	ak, err := t.attestationKey()
 	if err != nil {
-		return "", err
+		return PublicAK{}, err
 	}
-	return string(pem.EncodeToMemory(&pem.Block{Type: "PUBLIC KEY", Bytes: ak.der})), nil
+	return ak.publicAK(), nil
 }
 
 // hasStrangersAK reports whether the stored key has a password, which only a try can show.
-func (t *TPM) hasStrangersAK() bool {
+func (t *TPM) hasStrangersAK() (bool, error) {
 	ak, err := t.storedAK()
 	if err == nil && !ak.isOurs() {
 		_, err = t.quote(ak, nil)
 	}
-	return errors.Is(err, tpm2.TPMRCAuthFail) || errors.Is(err, tpm2.TPMRCBadAuth)
+	if errors.Is(err, tpm2.TPMRCAuthFail) || errors.Is(err, tpm2.TPMRCBadAuth) {
+		return true, nil
+	} else if err != nil {
+		return false, fmt.Errorf("trying the key at %#x: %w", uint32(stockHandle), err)
+	}
+	return false, nil
 }
 
 // createAK stores a primary key, which needs no endorsement key above it. Its template is

@@ -31,6 +31,10 @@ type TPM struct {
 	// Say is told of a command that has taken a sixth of that, and of a certificate that cannot be used.
 	Say func(format string, args ...any)
 
+	// DerivedAK, unless empty, is the fingerprint of the derived key that the node has enrolled with. If this
+	// TPM derives that key, it is used whatever has been stored since.
+	DerivedAK string
+
 	conn transport.TPMCloser
 	// silent is set once a command is overdue. That command still has conn.
 	silent error

@@ -1,4 +1,4 @@
-// Package binding decides which attestation key a Machine is bound to. This file and token.go are the whole
+// Package binding decides which attestation key a Machine is bound to. This file, token.go and newtpm.go are the whole
 // rule. It does no I/O: the registration server, the operator and "tec approve --key" gather an
 // Input, and write what the Decision says.
 package binding
@@ -37,6 +37,8 @@ type Input struct {
 	// endorsement in that request, or nil.
 	Filing  bool
 	Brought *v1alpha1.Endorsement
+	// ShowsDisk is true if that request has a broker's word that the node holds the Machine's disk.
+	ShowsDisk bool
 	// Rivals are the other AttestationKeys that name the Machine.
 	Rivals []Key
 	// Others are Machines that may be using the key now, when an administrator moves it.
@@ -80,6 +82,8 @@ type Decision struct {
 	// Endorsement is the one that counts for the key, and Claim its standing from now on.
 	Endorsement *v1alpha1.Endorsement
 	Claim       v1alpha1.Claim
+	// DiskShown is the key's from now on.
+	DiskShown *metav1.Time
 	// Write, unless nil, is the Machine's new binding and its past ones. Write it on the condition
 	// that the Machine has not changed, so that of two racing keys exactly one is bound.
 	Write *v1alpha1.MachineStatus
@@ -97,7 +101,7 @@ func (d Decision) Has(obstacle Obstacle) *Objection {
 
 // Decide runs every check, and lists each objection.
 func Decide(in Input) Decision {
-	d := Decision{Endorsement: in.endorsement(), Claim: in.claim()}
+	d := Decision{Endorsement: in.endorsement(), Claim: in.claim(), DiskShown: in.diskShown()}
 	for _, o := range []*Objection{in.machineIsOpen(), in.notBanned(d.Endorsement), in.vouchedFor(d.Endorsement), in.noRival(), in.notInUse()} {
 		if o != nil {
 			d.Objections = append(d.Objections, o)
@@ -149,6 +153,7 @@ func (in Input) machineIsOpen() *Objection {
 	case claim == v1alpha1.ClaimContested || claim == v1alpha1.ClaimRevoked: // it does not get a later Machine of that id either
 	case claim == v1alpha1.ClaimVouched:
 		open = true
+	case in.diskShown() != nil: // a disk exists, and a thief could show it too
 	case m.Status.Key != nil:
 		open = m.KeyIsItsOwn() // a key that was found, not made, may already protect a disk
 	case m.JustEnrolled():
@@ -159,9 +164,7 @@ func (in Input) machineIsOpen() *Objection {
 	if open {
 		return nil
 	}
-	return object(Closed, v1alpha1.ReasonNeedsAdministrator,
-		"%s is not open to this key. If it is that node's TPM and should open its disk, run \"tec approve --key %s\", "+
-			"which sets the Machine's spec.attestationKeyFingerprint to %s.", m.Name, in.Key.Name, in.Key.Fingerprint)
+	return in.turnedAway()
 }
 
 // notBanned goes by the key's own record, and by its Machine's.
@@ -248,7 +251,7 @@ func (in Input) restsOnToken(e *v1alpha1.Endorsement) bool {
 // a Machine, which only a token or an administrator makes.
 func MayFile(in Input) error {
 	switch m := in.Machine; {
-	case in.Enrollment.Mode != v1alpha1.EnrollToken:
+	case in.Enrollment.Mode != v1alpha1.EnrollToken || in.ShowsDisk:
 		return nil
 	case m == nil:
 		return ErrNoToken
@@ -293,7 +296,8 @@ func (in Input) notInUse() *Objection {
 
 // endorsement chooses between the stored one and the one in this request. The public key is no secret, so a
 // stranger can register it first, send a failing proof for it, or prove it with a software EK. So until the
-// key is bound a trusted proof replaces an untrusted one, and no request erases a stored proof.
+// key is bound a trusted proof replaces an untrusted one, and no request erases a stored proof. But the
+// word of a node that has shown the disk replaces any stranger's, and no stranger's replaces it.
 func (in Input) endorsement() *v1alpha1.Endorsement {
 	recorded, brought := in.Key.Spec.Endorsement, in.Brought
 	if !in.Filing {
@@ -303,10 +307,13 @@ func (in Input) endorsement() *v1alpha1.Endorsement {
 	if in.bound() {
 		settled, before = true, cmp.Or(in.Machine.Status.Binding.EK, before)
 	}
-	trusted := func(e *v1alpha1.Endorsement) bool {
-		return ListOf(in.Enrollment.AllowedEKs)[e.ProvenEK()] || ek.Certified(*in.Enrollment, e, in.Now)
+	switch shown := in.Key.Spec.DiskShown != nil; {
+	case shown && !in.ShowsDisk && !in.bound():
+		return recorded
+	case !shown && in.ShowsDisk && !settled:
+		return brought
 	}
-	better := trusted(brought) && !trusted(recorded)
+	better := in.trusts(brought) && !in.trusts(recorded)
 	var replace bool
 	switch before {
 	case "":

@@ -59,7 +59,7 @@ func TestEachObjection(t *testing.T) {
 		"a Machine bound to another":       {[]change{boundTo(otherKey, "")}, []no{closed}},
 		"that, for an administrator's":     {[]change{boundTo(otherKey, ""), vouched}, []no{closed}},
 		"a choice of another":              {[]change{choosing(otherKey)}, []no{closed}},
-		"a choice that replaces it":        {[]change{boundTo(ownKey, ""), choosing(otherKey), vouched}, []no{closed}},
+		"a choice that replaces it":        {[]change{boundTo(ownKey, ""), choosing(otherKey), vouched}, []no{{Obstacle: binding.Closed, Reason: v1alpha1.ReasonReplaced, Message: "to another key"}}},
 		"a key that was turned away":       {[]change{contested}, []no{closed}},
 		"that key, filed again":            {[]change{contested, filing(nil)}, []no{closed}},
 		"a disk key that was found":        {[]change{restored}, []no{closed}},
@@ -110,7 +110,7 @@ func TestEachObjection(t *testing.T) {
 					t.Errorf("got %+v; want %+v", got, want)
 				}
 			}
-			if want := scene(c.changes...).Key.Claim(); slices.Contains(c.want, closed) != (d.Claim == v1alpha1.ClaimContested) || (d.Claim == v1alpha1.ClaimVouched && want != d.Claim) {
+			if want := scene(c.changes...).Key.Claim(); (d.Has(binding.Closed) != nil) != (d.Claim == v1alpha1.ClaimContested) || (d.Claim == v1alpha1.ClaimVouched && want != d.Claim) {
 				t.Errorf("its claim goes from %s to %s", want, d.Claim)
 			}
 		})

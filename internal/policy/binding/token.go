@@ -19,6 +19,8 @@ type Token struct {
 	// Uses, unless zero, is how many Machines it binds. Only then is UsedBy kept: a short digest of each one's id.
 	Uses   int               `json:"uses,omitempty"`
 	UsedBy []v1alpha1.Digest `json:"usedBy,omitempty"`
+	// Labels go on each Machine that it makes.
+	Labels map[string]string `json:"labels,omitempty"`
 }
 
 const remedy = `boot the node with a new config from "tec ignition"`

@@ -16,7 +16,9 @@ import (
 // Image is one approval.
 type Image struct {
 	// Name is the ApprovedImage's, and UID tells it from a later one of that name.
-	Name, UID    string
+	Name, UID string
+	// Reference is the image's own, with its digest.
+	Reference    string
 	Measurements *v1alpha1.Measurements
 	// Reading is true while only its label is known and its layers are on their way.
 	Reading bool
@@ -30,7 +32,7 @@ type Image struct {
 // ImageOf gives an ApprovedImage's approval, and whether it counts.
 func ImageOf(a *v1alpha1.ApprovedImage) (Image, bool) {
 	return Image{
-		Name: a.Name, UID: string(a.UID), Measurements: a.Status.Measurements, Reading: a.Status.Layers == v1alpha1.LayersReading,
+		Name: a.Name, UID: string(a.UID), Reference: a.Spec.Image, Measurements: a.Status.Measurements, Reading: a.Status.Layers == v1alpha1.LayersReading,
 		TrustLabel: a.Spec.TrustLabel,
 	}, a.Approves()
 }

@@ -64,10 +64,10 @@ func deny(reason v1alpha1.Reason, about []*v1alpha1.Machine, format string, args
 	return &Refusal{Kind: kbs.PolicyDeny, Reason: reason, Message: fmt.Sprintf(format, args...), About: about}
 }
 
-// mayBeReplay reports whether a request may be a stranger's copy of the node's. Over plain HTTP anyone on the
+// MayBeReplay reports whether a request may be a stranger's copy of the node's. Over plain HTTP anyone on the
 // path sees the cookie and the quote, which cover neither the event log nor the key's path. Such a
 // request yields nothing that they can read, and must not change the Machine either.
-func mayBeReplay(m *v1alpha1.Machine, repeated bool) bool {
+func MayBeReplay(m *v1alpha1.Machine, repeated bool) bool {
 	return repeated && m.State().Scheme != v1alpha1.HTTPS
 }
 
@@ -75,7 +75,7 @@ func mayBeReplay(m *v1alpha1.Machine, repeated bool) bool {
 func Attest(in Input, proof *attest.Proof, policy *bootpolicy.Policy) (_ Session, _ *v1alpha1.BootRecord, refused *Refusal) {
 	defer func() {
 		if refused != nil {
-			refused.About = slices.DeleteFunc(refused.About, func(m *v1alpha1.Machine) bool { return mayBeReplay(m, in.Repeated) })
+			refused.About = slices.DeleteFunc(refused.About, func(m *v1alpha1.Machine) bool { return MayBeReplay(m, in.Repeated) })
 		}
 	}()
 	nonce, recipient := proof.Answers()
@@ -125,17 +125,17 @@ func Decide(in Input) (*Grant, *Refusal) {
 	}
 	if refused != nil {
 		refused.About = slices.DeleteFunc(refused.About, func(m *v1alpha1.Machine) bool {
-			return !p.Asker.boundTo(m) || mayBeReplay(m, in.Repeated || p.Repeated)
+			return !p.Asker.boundTo(m) || MayBeReplay(m, in.Repeated || p.Repeated)
 		})
 		return nil, refused
 	}
-	g := &Grant{Machine: m.Machine, Generation: in.Generation, Key: m.Stored, Recipient: p.Recipient, Image: kernel.Name, LoaderImage: loaders.Name, Traits: p.Traits, state: m.State()}
+	g := &Grant{Machine: m.Machine, Generation: in.Generation, Key: m.Stored, Recipient: p.Recipient, Image: kernel, LoaderImage: loaders, Traits: p.Traits, state: m.State()}
 	if p.Asker.VTPM && g.state.VTPM == "" {
 		g.state.VTPM, g.state.VTPMOpenUntil = v1alpha1.VTPMKey(p.Asker.AK), nil
 		g.Spend = in.Mode.TakesTokens() && !binding.InWindow(m.Machine, in.Now)
 	}
 	// A stranger who added a log to a stock node's quote would otherwise lock that node out.
-	if !m.HadKey() || !mayBeReplay(m.Machine, p.Repeated) {
+	if !m.HadKey() || !MayBeReplay(m.Machine, p.Repeated) {
 		g.state = raised(g.state, p.Traits, in.Now)
 	}
 	return g, nil
@@ -176,6 +176,12 @@ func (in Input) machinesOf(a asker) (own, revoked []*v1alpha1.Machine) {
 		}
 	}
 	return own, revoked
+}
+
+// Own gives the Machines that a session's attestation key may use.
+func (in Input) Own() []*v1alpha1.Machine {
+	own, _ := in.machinesOf(in.Session.proven.Asker)
+	return own
 }
 
 // ownMachine finds the Machine of the id that is asked for: the asker's own, or one that is open
@@ -261,7 +267,7 @@ type Grant struct {
 	Key       kbs.DiskKey
 	Recipient kbs.PublicKey
 	// Image and LoaderImage are the approvals that the boot rests on.
-	Image, LoaderImage string
+	Image, LoaderImage *bootpolicy.Image
 	Traits             bootpolicy.Traits
 	// Spend is true if a use of the Machine's join token must be counted first. If it has none left, the key stays.
 	Spend bool

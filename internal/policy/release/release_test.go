@@ -201,7 +201,7 @@ func TestAGrantHasTheNodesOwnKeyAndRecordsWhatItProved(t *testing.T) {
 				g.Confirm("")
 			}
 			if g.Machine != s.own.Machine || g.Key.Checksum() != s.own.Stored.Checksum() || g.Generation != s.Generation ||
-				g.Recipient != recipient || g.Image != "A" || g.LoaderImage != "A" {
+				g.Recipient != recipient || g.Image.Name != "A" || g.LoaderImage.Name != "A" {
 				t.Errorf("%+v", g)
 			}
 			record := g.Record()

@@ -58,6 +58,14 @@ func (s Session) AK() v1alpha1.Fingerprint {
 	return s.proven.Asker.AK
 }
 
+// BootID is that of the boot that has attested, or "".
+func (s Session) BootID() v1alpha1.BootID {
+	if s.proven == nil {
+		return ""
+	}
+	return s.proven.Traits.ID
+}
+
 // SessionKey seals sessions. A broker's replicas share it.
 type SessionKey [32]byte
 

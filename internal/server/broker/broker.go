@@ -9,13 +9,17 @@ import (
 	"log/slog"
 	"math/rand/v2"
 	"net/http"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
+	"golang.org/x/time/rate"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/utils/lru"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
+	"github.com/tecoperator/tec-operator/internal/audit"
 	"github.com/tecoperator/tec-operator/internal/collateral"
 	"github.com/tecoperator/tec-operator/internal/kube"
 	"github.com/tecoperator/tec-operator/internal/policy/release"
@@ -25,16 +29,21 @@ import (
 	"github.com/tecoperator/tec-operator/internal/server/metrics"
 	"github.com/tecoperator/tec-operator/internal/tokens"
 	"github.com/tecoperator/tec-operator/internal/wire/kbs"
+	"github.com/tecoperator/tec-operator/internal/wire/pin"
 )
 
 // maxBoots is above the number of nodes in a cluster.
 const maxBoots = 8192
+
+// So many strangers' refusals are recorded each second, after a burst.
+const strangerRate, strangerBurst = 2, 1000
 
 // Options configure a broker.
 type Options struct {
 	// MaxStale is how long it serves on when cut off from the API server.
 	MaxStale time.Duration
 	Log      *slog.Logger
+	Audit    *audit.Stream
 	// Now is the clock for sessions and status. Nil means the real one.
 	Now func() time.Time
 	// Vendors vouch for confidential VMs. Nil means that none does.
@@ -54,12 +63,16 @@ type Broker struct {
 	recorder   *recorder
 	enrolment  *enroll.Server
 	collateral *collateral.Cache
-	// id tells this replica from the others. boots holds each boot that it has judged, by its quote, and nil once
-	// the key has been asked for. A boot is too large for the cookie, so a replica that lacks it writes none to
-	// the Machine's status.
+	// id tells this replica from the others. boots holds the sighting of each quote that it has judged, and nil
+	// once the key has been asked for. waiting counts those that awaitRest holds.
 	id       uint64
 	boots    *lru.Cache
+	waiting  sync.WaitGroup
 	released prometheus.Counter
+	// strangers paces the records of refusals that name no Machine, so that a flood cannot push releases out of a
+	// pod's log. omitted counts those left out since the last record.
+	strangers *rate.Limiter
+	omitted   atomic.Int64
 }
 
 // Start makes a broker that follows the cluster until ctx ends. It answers 503
@@ -77,6 +90,7 @@ func Start(ctx context.Context, target kube.Target, options Options) (*Broker, e
 	b.Handle("GET "+kbs.RotationPath+"{path...}", b.step("rotation", b.planRotation))
 	b.Handle("POST "+kbs.RotationPath+"{path...}", b.step("rotation", b.confirmRotation))
 	b.Handle("POST "+kbs.VolumePath+"{path...}", b.step("volume", b.reportVolume))
+	b.Handle("POST "+pin.ReferralPath, b.enrolment.ReferralHandler(b.index))
 	return b, nil
 }
 
@@ -101,7 +115,7 @@ func assemble(ctx context.Context, ix *index.Index, o Options) *Broker {
 	}
 	b := &Broker{
 		ServeMux: httpd.NewMux(ready), options: o, index: ix, collateral: collateral.NewCache(o.Vendors.Source, o.Now), boots: lru.New(maxBoots),
-		id:       rand.Uint64(),
+		id: rand.Uint64(), strangers: rate.NewLimiter(strangerRate, strangerBurst),
 		released: metrics.Attestations.WithLabelValues("released", string(v1alpha1.ReasonKeyReleased)),
 	}
 	b.Handle("POST "+kbs.BasePath+"/auth", b.step("auth", b.auth))
@@ -121,7 +135,10 @@ func assemble(ctx context.Context, ix *index.Index, o Options) *Broker {
 func (b *Broker) ServesHTTP() bool { return b.index.ServesHTTP() }
 
 // Drain waits until the outcomes so far are on their Machines. Call it last, on a broker from Start.
-func (b *Broker) Drain() { b.recorder.drain() }
+func (b *Broker) Drain() {
+	b.waiting.Wait()
+	b.recorder.drain()
+}
 
 // exchange is one request, and what has become known of it.
 type exchange struct {
@@ -131,7 +148,8 @@ type exchange struct {
 
 	session release.Session
 	ak      v1alpha1.Fingerprint
-	boot    *v1alpha1.BootRecord
+	// seen is nil unless this replica has verified the quote.
+	seen *sighting
 	// status, unless zero, replaces the one that goes with a refusal's kind.
 	status int
 }
@@ -172,14 +190,24 @@ func (b *Broker) refuse(x *exchange, refused *refusal) {
 	reason := cmp.Or(string(refused.Reason), string(refused.Kind))
 	metrics.Attestations.WithLabelValues("refused", reason).Inc()
 	names := make([]string, len(refused.About))
+	o := x.outcome(b.options.Now())
+	o.reason, o.message = refused.Reason, refused.Message
+	var about *v1alpha1.Machine
 	for i, m := range refused.About {
-		names[i] = m.Name
-		b.recorder.record(m, outcome{at: b.options.Now(), reason: refused.Reason, message: refused.Message, boot: x.boot})
+		names[i], about = m.Name, m
+		b.recorder.record(m, o)
 	}
+	defer httpd.WriteJSON(x.w, cmp.Or(x.status, statuses[refused.Kind], http.StatusUnauthorized), kbs.NewProblem(refused.Kind, refused.Message))
+	if about == nil && !b.strangers.Allow() {
+		b.omitted.Add(1)
+		return
+	}
+	record := x.auditRecord(audit.Refusal, about)
+	record.Reason, record.Message, record.Omitted = reason, refused.Message, b.omitted.Swap(0)
+	b.options.Audit.Write(record)
 	b.options.Log.LogAttrs(x.r.Context(), slog.LevelWarn, "refused",
 		slog.String("reason", reason), slog.Any("machines", names), slog.String("ak", string(x.ak)),
 		slog.String("remote", x.r.RemoteAddr), slog.String("detail", refused.Message))
-	httpd.WriteJSON(x.w, cmp.Or(x.status, statuses[refused.Kind], http.StatusUnauthorized), kbs.NewProblem(refused.Kind, refused.Message))
 }
 
 // answer sends a 200 that carries the session on. The cookie has no Expires, since a node whose

@@ -16,6 +16,7 @@ import (
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
 	"github.com/tecoperator/tec-operator/internal/attest"
+	"github.com/tecoperator/tec-operator/internal/audit"
 	"github.com/tecoperator/tec-operator/internal/policy/release"
 	"github.com/tecoperator/tec-operator/internal/server/httpd"
 	"github.com/tecoperator/tec-operator/internal/tokens"
@@ -74,14 +75,19 @@ func (b *Broker) attest(x *exchange) *refusal {
 	quote := x.quote()
 	_, seen := b.boots.Get(quote)
 	refused = b.ask(x, release.Input{Session: x.session, Repeated: seen || x.session.Issuer != b.id}, func(in release.Input) (refused *refusal) {
-		x.session, x.boot, refused = release.Attest(in, proof, b.index.Policy())
+		var attested release.Session
+		if attested, x.seen.evidence.Boot, refused = release.Attest(in, proof, b.index.Policy()); refused == nil {
+			x.session = attested
+		}
 		return refused
 	})
-	if x.boot != nil && !seen { // a stranger's boot is not read, so a flood displaces nothing
-		b.boots.Add(quote, x.boot)
+	if x.seen.evidence.Boot != nil && !seen { // a stranger's boot is not read, so a flood displaces nothing
+		b.boots.Add(quote, x.seen)
 	}
 	if refused != nil {
 		return refused
+	} else if !seen {
+		b.awaitRest(x, x.session.Issuer != b.id)
 	}
 	return answer(x, kbs.AttestAnswer{Token: token(x.session.Expires)})
 }
@@ -93,11 +99,14 @@ func (b *Broker) verify(x *exchange) (proof *attest.Proof, refused *refusal) {
 		var req kbs.VMAttestRequest
 		if refused = readBody(x, httpd.MaxBody, &req); refused == nil {
 			proof, err = attest.VM(b.options.Vendors.Roots, s.VM, &req, s.Nonce, b.options.Now())
+			x.seen = &sighting{evidence: audit.Evidence{RuntimeData: req.RuntimeData, Additional: req.Evidence.Additional, VM: req.Evidence.Primary, VMKind: s.VM}}
 		}
 	} else {
 		var req kbs.AttestRequest
 		if refused = readBody(x, httpd.MaxBody, &req); refused == nil && err == nil {
 			proof, err = attest.TPM(&req, s.Nonce)
+			quote := &kbs.TPMEvidence{AKPublic: req.Evidence.Primary.AKPublic, Quote: req.Evidence.Primary.Quote}
+			x.seen = &sighting{evidence: audit.Evidence{RuntimeData: req.RuntimeData, Additional: req.Evidence.Additional, TPM: quote}, claims: claimsOf(req.Evidence.Primary.Host)}
 		}
 	}
 	if refused == nil && err != nil {
@@ -133,11 +142,12 @@ func (b *Broker) grant(x *exchange, amend func(*release.Grant) *refusal) (g *rel
 		return nil, fail(kbs.InvalidPath, "the only resources are default/<machine id>/root, and root-<number> after a rotation")
 	}
 	stashed, _ := b.boots.Get(x.quote())
-	if x.boot, _ = stashed.(*v1alpha1.BootRecord); x.boot != nil {
+	if x.seen, _ = stashed.(*sighting); x.seen != nil {
+		x.seen.taken.Store(true)
 		b.boots.Add(x.quote(), nil)
 	}
 
-	request, deadline := release.Input{Session: x.session, ID: id, Generation: v1alpha1.KeyGeneration(generation), Repeated: x.boot == nil}, time.Now().Add(writeTimeout)
+	request, deadline := release.Input{Session: x.session, ID: id, Generation: v1alpha1.KeyGeneration(generation), Repeated: x.seen == nil}, time.Now().Add(writeTimeout)
 	for {
 		refused = b.ask(x, request, func(in release.Input) (refused *refusal) {
 			if g, refused = release.Decide(in); refused == nil && amend != nil {
@@ -199,10 +209,15 @@ func (b *Broker) resource(x *exchange) *refusal {
 		return fail(kbs.AttestationError, "encrypting to tee-pubkey: "+err.Error())
 	}
 	b.options.Log.LogAttrs(x.r.Context(), slog.LevelInfo, "released",
-		slog.String("machine", g.Machine.Name), slog.String("ak", string(x.ak)), slog.String("image", g.Image),
-		slog.String("loaderImage", g.LoaderImage), slog.String("remote", x.r.RemoteAddr))
+		slog.String("machine", g.Machine.Name), slog.String("ak", string(x.ak)), slog.String("image", g.Image.Name),
+		slog.String("loaderImage", g.LoaderImage.Name), slog.String("remote", x.r.RemoteAddr))
 	b.released.Inc()
-	b.recorder.record(g.Machine, released(b.options.Now(), g, x.boot))
+	record := x.auditRecord(audit.Release, g.Machine)
+	if record.KeyGeneration, record.Image = &g.Generation, auditImage(g.Image); g.LoaderImage != g.Image {
+		record.LoaderImage = auditImage(g.LoaderImage)
+	}
+	b.options.Audit.Write(record)
+	b.recorder.record(g.Machine, x.outcome(b.options.Now()).released(g))
 	httpd.WriteJSON(x.w, http.StatusOK, sealed)
 	return nil
 }

@@ -51,9 +51,18 @@ func (s *Server) readCA(ctx context.Context, secret string) ([]byte, error) {
 	if s.CADir != "" {
 		return os.ReadFile(filepath.Join(s.CADir, filepath.Base(secret), "ca.crt"))
 	}
-	var list corev1.SecretList // the broker's role has list, and no get
+	found, err := s.listSecret(ctx, secret)
+	if err != nil {
+		return nil, err
+	}
+	return found.Data["ca.crt"], nil
+}
+
+// listSecret is for the broker's role, which has list, and no get.
+func (s *Server) listSecret(ctx context.Context, secret string) (*corev1.Secret, error) {
+	var list corev1.SecretList
 	if err := s.Client.ListHere(ctx, &list, client.MatchingFields{"metadata.name": secret}); err != nil || len(list.Items) == 0 {
 		return nil, cmp.Or(err, errors.New("there is no Secret "+secret))
 	}
-	return list.Items[0].Data["ca.crt"], nil
+	return &list.Items[0], nil
 }

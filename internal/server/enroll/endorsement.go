@@ -68,6 +68,10 @@ func (s *Server) challengeKey(ctx context.Context) ([]byte, error) {
 	if err := s.Client.Get(ctx, s.Client.Key(component.ChallengeSecret), &secret); err != nil {
 		return nil, fmt.Errorf("reading the key for challenges: %w", err)
 	}
+	return challengeKeyIn(&secret)
+}
+
+func challengeKeyIn(secret *corev1.Secret) ([]byte, error) {
 	if key := secret.Data[component.RandomKeyField]; len(key) >= 32 {
 		return key, nil
 	}

@@ -1,4 +1,5 @@
-// Package enroll serves the two endpoints that a node calls on its first boot.
+// Package enroll serves the two endpoints that a node calls on its first boot, and the broker's route
+// that sends it back there with a new TPM.
 package enroll
 
 import (
@@ -17,7 +18,7 @@ import (
 // apiTimeout keeps an answer within the 10 s that Ignition waits for one.
 const apiTimeout = 8 * time.Second
 
-// Server holds what both endpoints need. Neither can read a disk key.
+// Server holds what the two endpoints need. Neither can read a disk key.
 type Server struct {
 	Client *kube.Client
 	// Clusters is a cache of cluster objects and images, so that enrolling lists nothing.

@@ -12,6 +12,7 @@ import (
 	ignition "github.com/coreos/ignition/v2/config/v3_6/types"
 	"github.com/google/uuid"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
@@ -83,8 +84,14 @@ func reply[T any](w http.ResponseWriter, body *T, err error) int {
 	return status
 }
 
+// admission is the join token that a node came with, if that counts.
+type admission struct {
+	token  v1alpha1.TokenID
+	labels labels.Set
+}
+
 // admitted runs next, in its turn, if the cluster takes the node that asks.
-func admitted[T any](ctx context.Context, s *Server, r *http.Request, next func(*kube.Cluster, v1alpha1.TokenID) (*T, error)) (*T, error) {
+func admitted[T any](ctx context.Context, s *Server, r *http.Request, next func(*kube.Cluster, admission) (*T, error)) (*T, error) {
 	if err := s.Backlog.room(); err != nil {
 		return nil, err
 	}
@@ -97,16 +104,16 @@ func admitted[T any](ctx context.Context, s *Server, r *http.Request, next func(
 	if err != nil {
 		return nil, err
 	}
-	token, err := s.admit(ctx, cluster, strings.TrimSpace(strings.TrimPrefix(r.Header.Get(tokenHeader), tokenScheme)))
+	by, err := s.admit(ctx, cluster, strings.TrimSpace(strings.TrimPrefix(r.Header.Get(tokenHeader), tokenScheme)))
 	if err != nil {
 		return nil, err
 	}
-	return next(cluster, token)
+	return next(cluster, by)
 }
 
 // preview is for "tec-agent check". It answers only a node that could have enrolled instead.
 func (s *Server) preview(ctx context.Context, r *http.Request) (*pin.Preview, error) {
-	return admitted(ctx, s, r, func(cluster *kube.Cluster, _ v1alpha1.TokenID) (*pin.Preview, error) {
+	return admitted(ctx, s, r, func(cluster *kube.Cluster, _ admission) (*pin.Preview, error) {
 		config, err := s.pinConfig(ctx, cluster.Spec, "")
 		required := cluster.Spec.OfNewMachines()
 		preview := &pin.Preview{
@@ -125,15 +132,15 @@ func (s *Server) enrol(ctx context.Context, r *http.Request) (*ignition.Config, 
 	if err != nil {
 		return nil, finalError{err, http.StatusBadRequest}
 	}
-	return admitted(ctx, s, r, func(cluster *kube.Cluster, token v1alpha1.TokenID) (*ignition.Config, error) {
-		return s.newMachine(ctx, cluster, volumes, v1alpha1.MachineState{
-			New: true, Token: token, Scheme: component.Scheme(cluster.Spec), Ignition: strings.HasPrefix(r.UserAgent(), "Ignition/"),
+	return admitted(ctx, s, r, func(cluster *kube.Cluster, by admission) (*ignition.Config, error) {
+		return s.newMachine(ctx, cluster, volumes, by.labels, v1alpha1.MachineState{
+			New: true, Token: by.token, Scheme: component.Scheme(cluster.Spec), Ignition: strings.HasPrefix(r.UserAgent(), "Ignition/"),
 		})
 	})
 }
 
 // newMachine creates nothing until the whole answer is ready.
-func (s *Server) newMachine(ctx context.Context, cluster *kube.Cluster, volumes []pin.Volume, state v1alpha1.MachineState) (*ignition.Config, error) {
+func (s *Server) newMachine(ctx context.Context, cluster *kube.Cluster, volumes []pin.Volume, given labels.Set, state v1alpha1.MachineState) (*ignition.Config, error) {
 	id := uuid.NewString()
 	settings, err := s.pinConfig(ctx, cluster.Spec, id)
 	if err != nil {
@@ -147,7 +154,7 @@ func (s *Server) newMachine(ctx context.Context, cluster *kube.Cluster, volumes 
 	machine := &v1alpha1.Machine{
 		ObjectMeta: metav1.ObjectMeta{
 			Name: v1alpha1.MachineName(id), Namespace: s.Client.Namespace,
-			Labels:     map[string]string{v1alpha1.PendingLabel: "true"},
+			Labels:     labels.Merge(given, labels.Set{v1alpha1.PendingLabel: "true"}),
 			Finalizers: []string{v1alpha1.MachineFinalizer},
 		},
 		Spec: v1alpha1.MachineSpec{ID: id},
@@ -165,26 +172,28 @@ func (s *Server) newMachine(ctx context.Context, cluster *kube.Cluster, volumes 
 	return config, nil
 }
 
-// admit says why the cluster takes no such node, or else gives the id of its join token if that counts.
-func (s *Server) admit(ctx context.Context, cluster *kube.Cluster, presented string) (token v1alpha1.TokenID, err error) {
+// admit says why the cluster takes no such node.
+func (s *Server) admit(ctx context.Context, cluster *kube.Cluster, presented string) (by admission, err error) {
 	spec := cluster.Enrollment()
 	if spec.Mode == v1alpha1.EnrollToken || (spec.Mode.TakesTokens() && presented != "") {
 		known, err := tokens.Read(ctx, s.Client)
 		if err != nil {
-			return "", err
-		} else if token, err = known.Check(presented, time.Now()); err != nil && spec.Mode == v1alpha1.EnrollToken {
-			return "", finalError{err, http.StatusForbidden}
+			return by, err
+		} else if by.token, err = known.Check(presented, time.Now()); err == nil {
+			by.labels = known[by.token].Labels
+		} else if spec.Mode == v1alpha1.EnrollToken {
+			return by, finalError{err, http.StatusForbidden}
 		}
 	}
 	if h := release.Hinders(cluster.Spec); h != nil && h.Total {
-		return "", errors.New(h.Message)
+		return by, errors.New(h.Message)
 	} else if n := s.Backlog.all.Load(); n >= int64(spec.MaxMachines) {
-		return "", fmt.Errorf("there are %d Machines, which is the limit; an administrator must delete some, or raise spec.enrollment.maxMachines", n)
+		return by, fmt.Errorf("there are %d Machines, which is the limit; an administrator must delete some, or raise spec.enrollment.maxMachines", n)
 	}
 	if err := cluster.RetentionFull(); err != nil {
-		return "", err
+		return by, err
 	}
-	return token, s.anyImage(ctx)
+	return by, s.anyImage(ctx)
 }
 
 // anyImage keeps a node from wiping its disk while no boot could get a key. The cache may lag behind an approval.

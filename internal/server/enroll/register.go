@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net/http"
 	"reflect"
+	"strings"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -86,12 +87,15 @@ func (s *Server) register(w http.ResponseWriter, r *http.Request) *answer {
 	if err != nil {
 		return refuse(http.StatusServiceUnavailable, err.Error())
 	}
+	if a := s.checkVoucher(ctx, req.Voucher, id, key.Fingerprint()); a != nil {
+		return a
+	}
 	endorsement, a := s.examine(ctx, cluster.Enrollment(), req, key, id)
 	if a != nil {
 		return a
 	}
 	err = retry.OnError(retry.DefaultRetry, kube.Raced, func() (err error) {
-		a, err = s.file(ctx, cluster, v1alpha1.AttestationKeySpec{PublicKey: key.PEM(), UUID: id, Endorsement: endorsement}, key.Fingerprint())
+		a, err = s.file(ctx, cluster, v1alpha1.AttestationKeySpec{PublicKey: key.PEM(), UUID: id, Endorsement: endorsement}, key.Fingerprint(), req.Voucher != nil)
 		return err
 	})
 	if err != nil {
@@ -102,13 +106,14 @@ func (s *Server) register(w http.ResponseWriter, r *http.Request) *answer {
 
 // file binds the key if it may be, and stores it either way. Every step can be
 // repeated, so a node whose answer was lost just asks again.
-func (s *Server) file(ctx context.Context, cluster *kube.Cluster, spec v1alpha1.AttestationKeySpec, key v1alpha1.Fingerprint) (*answer, error) {
+func (s *Server) file(ctx context.Context, cluster *kube.Cluster, spec v1alpha1.AttestationKeySpec, key v1alpha1.Fingerprint, showsDisk bool) (*answer, error) {
 	id := spec.UUID
 	ak := &v1alpha1.AttestationKey{ObjectMeta: metav1.ObjectMeta{Name: fleet.FiledName(id, key), Namespace: s.Client.Namespace}, Spec: spec}
 	stored := ak.DeepCopy()
 	stored.Spec.Endorsement = nil
 	in := binding.Input{
 		Key: binding.Key{AttestationKey: stored, Fingerprint: key}, Enrollment: cluster.Enrollment(), Filing: true, Brought: spec.Endorsement, Now: time.Now(),
+		ShowsDisk: showsDisk,
 	}
 	if id != "" {
 		// A Machine under any other name is matched by the operator.
@@ -146,6 +151,11 @@ func (s *Server) file(ctx context.Context, cluster *kube.Cluster, spec v1alpha1.
 	switch banned, unvouched := d.Has(binding.Banned), d.Has(binding.Unvouched); {
 	case banned != nil:
 		return refuse(http.StatusForbidden, banned.Message), nil
+	case showsDisk && len(d.Objections) > 0:
+		if err := s.roomForNewTPM(ctx, in); err != nil {
+			return refuse(http.StatusServiceUnavailable, err.Error()), nil
+		}
+		a = accept(http.StatusAccepted, "it waits for an administrator, who can run: tec approve --key "+ak.Name)
 	case d.Has(binding.Closed) != nil:
 		a = refuse(http.StatusConflict, fmt.Sprintf("machine %s is not open to the key %s, which waits for an administrator as AttestationKey %s", id, key, ak.Name))
 	case unvouched != nil:
@@ -163,13 +173,32 @@ func (s *Server) file(ctx context.Context, cluster *kube.Cluster, spec v1alpha1.
 		}
 		s.Log.Info("bound", "machine", in.Machine.Name, "ak", key)
 	}
-	if ak.Spec.Endorsement = d.Endorsement; fleet.UpToDate(cluster) {
+	if ak.Spec.Endorsement, ak.Spec.DiskShown = d.Endorsement, d.DiskShown; fleet.UpToDate(cluster) {
 		ak.Migrate()
 		ak.EndFormat1()
 	}
 	ak.SetClaim(d.Claim)
 	kube.SetOwner(ak, owner)
 	return a, s.store(ctx, ak, stored)
+}
+
+// roomForNewTPM takes the place of the backlog's limit, which strangers can reach. Only holders of this very disk can reach this one.
+func (s *Server) roomForNewTPM(ctx context.Context, in binding.Input) error {
+	var all v1alpha1.AttestationKeyList
+	if err := s.Clusters.List(ctx, &all, client.UnsafeDisableDeepCopy); err != nil {
+		return fmt.Errorf("reading the AttestationKeys: %w", err)
+	}
+	var others []string
+	for _, ak := range kube.Pointers(all.Items) {
+		key := binding.Key{AttestationKey: ak, Fingerprint: ak.Status.Fingerprint}
+		if ak.Spec.UUID == in.Key.Spec.UUID && ak.Name != in.Key.Name && !ak.Grants() && key.IsNewTPM(cmp.Or(in.Machine, &v1alpha1.Machine{})) {
+			others = append(others, ak.Name)
+		}
+	}
+	if len(others) >= binding.MaxNewTPMs {
+		return fmt.Errorf("%d other TPMs have shown this disk, which is the limit; an administrator must run: kubectl delete ak %s", len(others), strings.Join(others, " "))
+	}
+	return nil
 }
 
 // noteRequest keeps the Machine of a node that is still asking from expiring.
@@ -183,11 +212,11 @@ func (s *Server) noteRequest(ctx context.Context, in binding.Input) error {
 	return s.Client.Status().Patch(ctx, m, client.MergeFromWithOptions(before, client.MergeFromWithOptimisticLock{}))
 }
 
-// store creates ak if existing has no UID, and otherwise records its proof.
+// store creates ak if existing has no UID, and otherwise records its proofs.
 func (s *Server) store(ctx context.Context, ak, existing *v1alpha1.AttestationKey) error {
 	switch {
 	case existing.UID == "":
-		if err := s.Backlog.room(); err != nil && ak.Claim() != v1alpha1.ClaimVouched {
+		if err := s.Backlog.room(); err != nil && ak.Claim() != v1alpha1.ClaimVouched && ak.Spec.DiskShown == nil {
 			return err
 		} else if err := s.Client.Create(ctx, ak); err != nil {
 			return fmt.Errorf("creating the AttestationKey: %w", err)
@@ -196,9 +225,10 @@ func (s *Server) store(ctx context.Context, ak, existing *v1alpha1.AttestationKe
 		return errors.New("the AttestationKey " + ak.Name + " is being deleted; try again")
 	case existing.Spec.PublicKey != ak.Spec.PublicKey || existing.Spec.UUID != ak.Spec.UUID:
 		return errors.New("the AttestationKey " + ak.Name + " has been edited; an administrator must delete it first")
-	case ak.Spec.Endorsement.ProvenEK() != "" && !reflect.DeepEqual(ak.Spec.Endorsement, existing.Spec.Endorsement):
+	case !ak.Spec.DiskShown.Equal(existing.Spec.DiskShown),
+		ak.Spec.Endorsement.ProvenEK() != "" && !reflect.DeepEqual(ak.Spec.Endorsement, existing.Spec.Endorsement):
 		proven := existing.DeepCopy()
-		proven.Spec.Endorsement = ak.Spec.Endorsement
+		proven.Spec.Endorsement, proven.Spec.DiskShown = ak.Spec.Endorsement, ak.Spec.DiskShown
 		return s.Client.Change(ctx, existing, proven)
 	}
 	return nil

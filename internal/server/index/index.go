@@ -99,7 +99,7 @@ func (ix *Index) machineRow(whole *v1alpha1.Machine) (*v1alpha1.Machine, bool) {
 		m.Status.Conditions = []metav1.Condition{*c}
 	}
 	if b := m.Status.Binding; b != nil {
-		m.Status.Binding = &v1alpha1.Binding{Fingerprint: b.Fingerprint, EK: b.EK}
+		m.Status.Binding = &v1alpha1.Binding{Fingerprint: b.Fingerprint, EK: b.EK, Time: b.Time}
 	}
 	m.Status.LastBoot = ix.events.Share(m.Status.LastBoot)
 	return &m, m.DeletionTimestamp == nil

@@ -17,6 +17,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/wait"
 
+	"github.com/tecoperator/tec-operator/internal/audit"
 	"github.com/tecoperator/tec-operator/internal/collateral"
 	"github.com/tecoperator/tec-operator/internal/keys/backup"
 	"github.com/tecoperator/tec-operator/internal/kube"
@@ -24,6 +25,7 @@ import (
 	"github.com/tecoperator/tec-operator/internal/server/httpd"
 	"github.com/tecoperator/tec-operator/internal/server/index"
 	"github.com/tecoperator/tec-operator/internal/server/metrics"
+	"github.com/tecoperator/tec-operator/internal/wire/kbs"
 )
 
 // Options configure the broker.
@@ -47,6 +49,7 @@ type Options struct {
 	Certificate httpd.Certificate
 	Limits      httpd.Limits
 	Log         *slog.Logger
+	Audit       *audit.Stream
 }
 
 // Server is a broker with its snapshot loaded.
@@ -152,20 +155,9 @@ func (s *Server) fresh() error {
 	return nil
 }
 
-// Status is the answer at /snapshot.
-type Status struct {
-	Time       time.Time `json:"time"`
-	AgeSeconds int64     `json:"ageSeconds"`
-	Machines   int       `json:"machines"`
-	Departed   int       `json:"departed"`
-	Following  bool      `json:"following"`
-	// Why says why it is not following.
-	Why string `json:"why,omitempty"`
-}
-
-func (s *Server) status() Status {
+func (s *Server) status() kbs.Snapshot {
 	b, why := s.served.Load(), *s.trouble.Load()
-	return Status{b.Time, int64(s.age().Seconds()), len(b.Machines), len(b.Departed), why == "", why}
+	return kbs.Snapshot{Time: b.Time, AgeSeconds: int64(s.age().Seconds()), Machines: len(b.Machines), Departed: len(b.Departed), Following: why == "", Why: why}
 }
 
 // Run serves on the listener until ctx ends.
@@ -190,7 +182,7 @@ func (s *Server) Run(ctx context.Context, listener net.Listener) error {
 	}
 	go wait.UntilWithContext(ctx, func(context.Context) { metrics.SnapshotAge.WithLabelValues().Set(s.age().Seconds()) }, time.Second)
 
-	b := broker.FromSnapshot(ctx, s.index, broker.Options{Log: s.Log, Vendors: collateral.RealVendors()})
-	b.HandleFunc("GET /snapshot", func(w http.ResponseWriter, _ *http.Request) { httpd.WriteJSON(w, http.StatusOK, s.status()) })
+	b := broker.FromSnapshot(ctx, s.index, broker.Options{Log: s.Log, Audit: s.Audit, Vendors: collateral.RealVendors()})
+	b.HandleFunc("GET "+kbs.SnapshotPath, func(w http.ResponseWriter, _ *http.Request) { httpd.WriteJSON(w, http.StatusOK, s.status()) })
 	return httpd.Run(ctx, listener, b, s.Certificate, s.Limits, s.Log)
 }

@@ -40,6 +40,15 @@ type AttestRequest struct {
 	Evidence    Evidence    `json:"tee-evidence"`
 }
 
+// Host is what a node says of itself.
+type Host struct {
+	Hostname string   `json:"hostname,omitempty"`
+	Serial   string   `json:"serial,omitempty"`
+	UUID     string   `json:"uuid,omitempty"`
+	MACs     []string `json:"macs,omitempty"`
+	Brokers  []string `json:"brokers,omitempty"`
+}
+
 // VMAttestRequest is a confidential VM's AttestRequest. The form of its evidence depends on the VM.
 type VMAttestRequest struct {
 	RuntimeData RuntimeData `json:"runtime-data"`
@@ -77,6 +86,8 @@ type TPMEvidence struct {
 	EventLog []byte `json:"event_log,omitempty"`
 	// BootFiles is the content of the text files and fonts that GRUB has read. It is our addition too.
 	BootFiles [][]byte `json:"boot_files,omitempty"`
+	// Host is another. The quote does not cover it.
+	Host Host `json:"host,omitzero"`
 }
 
 // TPMQuote is an unverified quote.

@@ -38,6 +38,8 @@ type Settings struct {
 	Rounds   *Rounds `json:"num_retries"`
 	// Network is our addition: the static addresses that the node had when it made the token.
 	Network []Link `json:"network,omitempty"`
+	// DerivedAK is another: the fingerprint of the node's attestation key, if its TPM could not store that.
+	DerivedAK string `json:"derived_ak,omitempty"`
 }
 
 // Link is an interface's static settings.
@@ -84,6 +86,8 @@ type RegisterRequest struct {
 
 	Endorsement *Endorsement `json:"endorsement,omitempty"`
 	Proof       *Proof       `json:"proof,omitempty"`
+	// Voucher is a Referral's.
+	Voucher *Proof `json:"voucher,omitempty"`
 }
 
 // RegisterAnswer is its answer.

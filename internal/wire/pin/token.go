@@ -71,7 +71,9 @@ func Seal(settings Settings, key kbs.DiskKey, plaintext []byte) (string, error) 
 // Token is a sealed passphrase. Its settings are not authenticated until it opens.
 type Token struct {
 	Settings
-	jwe *jose.JSONWebEncryption
+	// Compact is the JWE as it was read.
+	Compact string
+	jwe     *jose.JSONWebEncryption
 }
 
 // ParseToken reads a JWE that either pin made.
@@ -94,7 +96,7 @@ func ParseToken(input []byte) (*Token, error) {
 	if err := header.clean(); err != nil {
 		return nil, err
 	}
-	return &Token{Settings: header.Settings, jwe: jwe}, nil
+	return &Token{Settings: header.Settings, Compact: string(input), jwe: jwe}, nil
 }
 
 // Open decrypts the passphrase.

@@ -6,6 +6,7 @@ tests:
   input_series:
   - {series: 'tec_broker_ready{namespace="a",pod="1"}', values: 1x40}
   - {series: 'tec_keys_lost{namespace="a"}', values: 0x40}
+  - {series: 'tec_machines_stranded{namespace="a"}', values: 0x40}
   - {series: 'tec_machines{namespace="a",state="attested"}', values: 9x40}
   - {series: 'tec_machines{namespace="a",state="refused"}', values: 0x40}
   - {series: 'tec_images{namespace="a",state="committed"}', values: 2x40}
@@ -30,6 +31,7 @@ tests:
   # No broker is scraped.
   - {series: 'tec_machines{namespace="b",state="refused"}', values: 1x40}
   - {series: 'tec_keys_lost{namespace="b"}', values: 1x40}
+  - {series: 'tec_machines_stranded{namespace="b"}', values: 1x40}
   - {series: 'tec_images{namespace="b",state="failed"}', values: 1x40}
   - {series: 'tec_attestation_keys_waiting{namespace="b"}', values: 1x40}
   - {series: 'tec_backup_failing{namespace="b"}', values: 1x40}
@@ -48,6 +50,7 @@ tests:
     - {value: 1, labels: '{namespace="b",alertname="TECNoBrokerReady"}'}
     - {value: 1, labels: '{namespace="b",alertname="TECMachinesRefused"}'}
     - {value: 1, labels: '{namespace="b",alertname="TECKeyLost"}'}
+    - {value: 1, labels: '{namespace="b",alertname="TECMachinesStranded"}'}
     - {value: 1, labels: '{namespace="b",alertname="TECImageFailed"}'}
     - {value: 1, labels: '{namespace="b",alertname="TECAttestationKeysWaiting"}'}
     - {value: 1, labels: '{namespace="b",alertname="TECBackupFailing"}'}

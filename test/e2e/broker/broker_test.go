@@ -12,9 +12,12 @@ import (
 	"time"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
+	"github.com/tecoperator/tec-operator/internal/attest/azure"
+	"github.com/tecoperator/tec-operator/internal/audit"
 	"github.com/tecoperator/tec-operator/internal/install/component"
 	"github.com/tecoperator/tec-operator/internal/node/agent"
 	"github.com/tecoperator/tec-operator/internal/policy/release"
+	"github.com/tecoperator/tec-operator/internal/report"
 	"github.com/tecoperator/tec-operator/internal/server"
 	"github.com/tecoperator/tec-operator/internal/server/broker"
 	"github.com/tecoperator/tec-operator/internal/server/index"
@@ -118,6 +121,53 @@ func TestAnyReplicaTakesTheNextStepOfAnExchange(t *testing.T) {
 	c.URL = e.BrokerURL
 	if got := fixture.Must(s.Key(e.Context(), kbs.ResourcePath(n.ID))); got.Checksum() != want.Checksum() {
 		t.Fatal("another key")
+	}
+}
+
+func TestAnUnlockThatTwoReplicasServeIsRecordedWhole(t *testing.T) {
+	e := e2e.NewFleet(t)
+	streams := &e2e.LogBuffer{}
+	audited := func(o *server.Options) { o.Audit = audit.NewStream(streams, e.Logger()) }
+	first, second := e.StartServer(component.Broker, 0, nil, audited), e.StartServer(component.Broker, 0, nil, audited)
+	n := e.Enrol()
+	e.AwaitReason(e.KeyOf(n), v1alpha1.Ready, v1alpha1.ReasonReady)
+	m := e.Machine(n.ID)
+	e.AwaitReason(m, v1alpha1.KeyReady, v1alpha1.ReasonKeyPresent)
+	e.Await(func() error {
+		c := e.AgentClient(first)
+		s, answer := challenged(e, c, n)
+		err := s.Attest(e.Context(), answer)
+		if c.URL = second; err == nil {
+			_, err = s.Key(e.Context(), kbs.ResourcePath(n.ID))
+		}
+		return err
+	})
+	e.AwaitReason(m, v1alpha1.Ready, v1alpha1.ReasonReady)
+	e.AwaitReason(m, v1alpha1.Attested, v1alpha1.ReasonKeyReleased)
+	e.Contains(fixture.Must(e.Tec("explain", m.Name)), "The boot is approved")
+	e.Await(func() error {
+		releases, err := report.VerifyReleases(strings.NewReader(streams.String()), m.Name, azure.Roots{})
+		return e2e.Unless(err == nil && len(releases) == 1 && releases[0].Problem == "", fmt.Sprint(releases, err))
+	})
+}
+
+func TestStrangersCannotFloodTheAuditStream(t *testing.T) {
+	e := e2e.NewFleet(t)
+	stream := &e2e.LogBuffer{}
+	e.BrokerURL = e.StartServer(component.Broker, 0, nil, func(o *server.Options) { o.Audit = audit.NewStream(stream, e.Logger()) })
+	const flood = 1500
+	for range flood {
+		e.Request(http.DefaultClient, http.MethodPost, e.BrokerURL+kbs.BasePath+"/auth", "{}")
+	}
+	n := e.Enrol()
+	e.Unlocks(n)
+	e.AwaitRefusal(n.Booted(nil), http.StatusUnauthorized)
+	var recorded, omitted int64
+	for r := range audit.Read(strings.NewReader(stream.String())) {
+		recorded, omitted = recorded+1, omitted+r.Omitted
+	}
+	if omitted == 0 || recorded+omitted < flood+2 || stream.Count(`"event":"release"`) != 1 || stream.Count("BootNotApproved") == 0 {
+		t.Errorf("%d records, and %d omitted", recorded, omitted)
 	}
 }
 

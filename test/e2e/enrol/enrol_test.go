@@ -178,7 +178,7 @@ func TestCloneWithAnotherTPMWaitsForAnAdministrator(t *testing.T) {
 		t.Fatal("the new TPM got another key")
 	}
 	e.AwaitRefusal(n, http.StatusUnauthorized, "not approved")
-	e.AwaitReason(e.KeyOf(n), v1alpha1.Approved, v1alpha1.ReasonNeedsAdministrator)
+	e.AwaitReason(e.KeyOf(n), v1alpha1.Approved, v1alpha1.ReasonReplaced)
 
 	// The displaced TPM stays out, even if the Machine is made again from a bare manifest.
 	e.AwaitControlled(m, waiting)

@@ -94,6 +94,11 @@ func TestTPMsThatOthersHaveUsedEnrolByTheirCertifiedKey(t *testing.T) {
 			burn(e, n, chainIndex+0x20, line.Certificate.Raw[100:])
 		},
 		"an owner's password": func() { usual(); changePassword(e, n, tpm2.TPMRHOwner, "", "theirs") },
+		"an owner's password, and an attestation key with one": func() {
+			persist(e, n, akHandle, signing(tpm2.TPMAlgSHA256), "theirs")
+			usual()
+			changePassword(e, n, tpm2.TPMRHOwner, "", "theirs")
+		},
 		"an endorsement password and a stored high-range key": func() {
 			persist(e, n, 0x81010016, p384, "")
 			certify(0x01c00016, p384)
@@ -145,11 +150,13 @@ func TestANodeKeepsItsAttestationKeyWhileOthersChangeItsTPM(t *testing.T) {
 	persist(e, n, akHandle, signing(tpm2.TPMAlgSHA256), "")
 	reopens(e, n, token)
 
-	// A derived one, when the owner's password goes.
+	// A derived one, when the owner's password goes, and then a key is stored.
 	n = e.RealNode(e2e.GoodBoot)
 	changePassword(e, n, tpm2.TPMRHOwner, "", "theirs")
 	token, _ = firstBoot(e, n)
 	changePassword(e, n, tpm2.TPMRHOwner, "theirs", "")
+	reopens(e, n, token)
+	persist(e, n, akHandle, signing(tpm2.TPMAlgSHA256), "")
 	reopens(e, n, token)
 }
 

@@ -105,9 +105,9 @@ func TestBackupIsNeededUntilAColdStartWouldServeEveryNode(t *testing.T) {
 	e := e2e.NewFleet(t)
 	d := e.NewDesk(e2e.Plane)
 	n, revoked := enrol(e), enrol(e)
-	e.Contains(d.Shell("tec status"), "Backup: needed; none has been taken")
+	e.Contains(d.Status(), "Backup: needed; none has been taken")
 	firstBackup(d)
-	e.Contains(d.Shell("tec status"), "Backup: has every key")
+	e.Contains(d.Status(), "Backup: has every key")
 
 	updated := fixture.MadeUpBoot("a", "b")
 	for _, change := range []func(){
@@ -116,12 +116,12 @@ func TestBackupIsNeededUntilAColdStartWouldServeEveryNode(t *testing.T) {
 		func() { revoked.revoke(e) },
 	} {
 		change()
-		e.Contains(d.Shell("tec status"), "Backup: needed")
-		e.Contains(d.Shell(runbook("Back up")+"tec status"), "Backup: has every key")
+		e.Contains(d.Status(), "Backup: needed")
+		e.Contains(d.Shell(runbook("Back up"))+d.Status(), "Backup: has every key")
 	}
 	n.Node = n.Booted(updated)
 	n.opens(e)
-	e.Contains(d.Shell("tec status"), "Backup: has every key")
+	e.Contains(d.Status(), "Backup: has every key")
 	coldStart(d, "fleet.age")
 	n.opens(e)
 	revoked.isRefused(e)

@@ -63,7 +63,7 @@ func TestReplacedTPMGetsTheDiskOnceAnAdministratorBindsIt(t *testing.T) {
 	}
 	d.Set("TEC_TPM", replaced.Socket)
 	d.Set("ID", m.Spec.ID)
-	d.Shell(runbook("Bind a new TPM"))
+	d.Shell(runbook("Bind a key by hand"))
 	e.Await(func() error { return e.ClevisUnlock(replaced) })
 	e.Contains(fmt.Sprint(old.Unlock(e.Context(), old.Disk)), "is not approved")
 	e.Contains(e.AwaitEvent(m.Name, v1alpha1.ReasonRebound), string(was))

@@ -29,7 +29,7 @@ func TestDeletedMachineOrKeyComesBackWithNoFile(t *testing.T) {
 
 	left := fixture.Must(keys.DepartureIn(awaitRetained(e, deleted.ID, keyless.ID, revoked.ID)[deleted.ID])).Time
 	until := "until " + left.AddDate(0, 0, 30).Format(time.DateOnly) + ": "
-	status := d.Shell("tec status; tec status -o json")
+	status := d.Status() + d.Shell("tec status -o json || true")
 	e.Contains(status, "Retained: 3 keys", until+"machine-"+deleted.ID+`, which "tec restore --machine" brings back`, ": the Secret "+keyless.ID, `"retainedKeys": 3`)
 	if shows([]byte(status), deleted.key) {
 		t.Fatal("the status shows a key")
@@ -148,7 +148,7 @@ func TestFullRetentionRefusesEnrolmentAndEvictsNothing(t *testing.T) {
 	awaitEnrolment(http.StatusServiceUnavailable, "2 keys are retained", "spec.recovery.maxRetained")
 	third.revoke(e)
 	awaitEnrolment(http.StatusServiceUnavailable, "3 keys are retained")
-	e.Contains(d.Shell("tec status"), "No node can enrol", "Retained: 3 keys")
+	e.Contains(d.Status(), "No node can enrol", "Retained: 3 keys")
 	running.opens(e)
 	d.Shell("tec restore --machine " + first.ID)
 	first.opens(e)

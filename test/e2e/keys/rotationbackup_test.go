@@ -35,7 +35,7 @@ func TestRotationWaitsForABackupAndLosesNoDetachedVolume(t *testing.T) {
 	d.Shell(runbook("Back up"))
 	takeUp(e, n, m)
 	awaitRetained(e, m.Spec.ID, revoked.ID)
-	e.Contains(d.Shell(runbook("With a backup")+"tec status"), "Backup: has every key")
+	e.Contains(d.Shell(runbook("With a backup"))+d.Status(), "Backup: has every key")
 	e.Must(e.ClevisUnlock(n))
 
 	// The old key is not served, but the cluster has it, and so has the next backup.

@@ -32,7 +32,8 @@ func runbook(heading string) (commands string) {
 	if commands == "" {
 		panic("the runbook has no commands under " + heading)
 	}
-	return commands
+	// The servers run in the test, so their Deployments have no pods, and the status always lists that.
+	return strings.ReplaceAll(commands, "tec status\n", "tec status || true\n")
 }
 
 func firstBackup(d *e2e.Desk) {
@@ -103,7 +104,7 @@ func TestFleetOutlivesItsControlPlane(t *testing.T) {
 		}
 	}
 	e.Await(func() error {
-		status := d.Shell("tec status")
+		status := d.Status()
 		return e2e.Unless(e2e.Missing(status, "2 attested", "Backup: has every key") == "", status)
 	})
 

@@ -16,7 +16,6 @@ import (
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
 	"github.com/tecoperator/tec-operator/internal/kube"
-	"github.com/tecoperator/tec-operator/internal/server/standby"
 	"github.com/tecoperator/tec-operator/internal/wire/kbs"
 	"github.com/tecoperator/tec-operator/test/e2e"
 	"github.com/tecoperator/tec-operator/test/fixture"
@@ -70,10 +69,10 @@ func TestStandbyFollowsTheClusterAndOutlivesIt(t *testing.T) {
 	firstBackup(d)
 	original, inCluster := fixture.Must(os.ReadFile(d.File("fleet.age"))), e.BrokerURL
 	e.BrokerURL = placeStandby(d)
-	awaitStatus := func(ok func(standby.Status) bool) {
+	awaitStatus := func(ok func(kbs.Snapshot) bool) {
 		t.Helper()
 		e.Await(func() error {
-			var s standby.Status
+			var s kbs.Snapshot
 			body, err := harness.Get(e.Context(), e.BrokerURL+"/snapshot")
 			return e2e.Unless(err == nil && json.Unmarshal(body, &s) == nil && ok(s), fmt.Sprint(string(body), err))
 		})
@@ -83,7 +82,7 @@ func TestStandbyFollowsTheClusterAndOutlivesIt(t *testing.T) {
 	broker := d.Start("standby.log", follow)
 
 	// The cluster would not hear of a first release here, and would let the Machine expire.
-	awaitStatus(func(s standby.Status) bool { return s.Following })
+	awaitStatus(func(s kbs.Snapshot) bool { return s.Following })
 	if _, err := e.Unlock(enrolling); err == nil || !e2e.Get(e, e.Machine(enrolling.ID)).Pending() {
 		t.Fatalf("the standby serves a pending Machine, or keeps it from expiring: %v", err)
 	}
@@ -95,7 +94,7 @@ func TestStandbyFollowsTheClusterAndOutlivesIt(t *testing.T) {
 	e.Delete(e.Machine(enrolling.ID))
 	e.AwaitRefusal(enrolling, http.StatusUnauthorized)
 	e.AwaitGone(e.Secret(enrolling.ID))
-	awaitStatus(func(s standby.Status) bool { return s.Following && s.Machines == 1 && s.Departed == 1 })
+	awaitStatus(func(s kbs.Snapshot) bool { return s.Following && s.Machines == 1 && s.Departed == 1 })
 	d.Fails(runbook("Prune a live snapshot"), "stop it first")
 	d.Shell("tec erase " + enrolling.ID)
 	e.Await(func() error {
@@ -115,15 +114,15 @@ func TestStandbyFollowsTheClusterAndOutlivesIt(t *testing.T) {
 	}
 	e.Delete(e.Cluster)
 	e.AwaitGone(e.Cluster, e.Secret(later.ID))
-	awaitStatus(func(s standby.Status) bool { return strings.Contains(s.Why, "missing") })
+	awaitStatus(func(s kbs.Snapshot) bool { return strings.Contains(s.Why, "missing") })
 	serves()
 	e.Install()
-	awaitStatus(func(s standby.Status) bool { return strings.Contains(s.Why, "another UID") })
+	awaitStatus(func(s kbs.Snapshot) bool { return strings.Contains(s.Why, "another UID") })
 	broker.Kill()
 
 	d.Shell(`cp kubeconfig works; sed -i "s|server: .*|server: https://$STANDBY:1|" kubeconfig`)
 	broker = d.Start("restarted.log", unitCommand(d))
-	awaitStatus(func(s standby.Status) bool { return !s.Following })
+	awaitStatus(func(s kbs.Snapshot) bool { return !s.Following })
 	serves()
 	broker.Kill()
 	broker = d.Start("limited.log", unitCommand(d)+" --max-age 5s")

@@ -54,15 +54,15 @@ func TestKubectlGetIsUseful(t *testing.T) {
 	e := e2e.NewFleet(t)
 	n := e.Enrol()
 	e.Unlocks(n)
-	e.AwaitReason(e.Machine(n.ID), v1alpha1.Attested, v1alpha1.ReasonKeyReleased)
+	e.AwaitReason(e.Machine(n.ID), v1alpha1.Ready, v1alpha1.ReasonReady)
 	e.AwaitReason(e.KeyOf(n), v1alpha1.Approved, v1alpha1.ReasonMachineCreated)
 
 	d := discovery.NewDiscoveryClientForConfigOrDie(e2e.Plane.Config)
 	want := map[string][]string{
-		"trustedexecutionclusters": {"InstallationCompleted", e.Cluster.Spec.PublicTrusteeAddr},
-		"approvedimages":           {"ImageCommitted", "Label", "@sha256:"},
-		"machines":                 {"KeyPresent", "KeyReleased", `"a"`},
-		"attestationkeys":          {"MachineCreated", n.ID, n.TPM.Fingerprint()},
+		"trustedexecutionclusters": {"PodsUnavailable", e.Cluster.Spec.PublicTrusteeAddr},
+		"approvedimages":           {"Ready", "Label", "@sha256:"},
+		"machines":                 {"Ready", "KeyReleased", `"a"`},
+		"attestationkeys":          {"Ready", n.ID, n.TPM.Fingerprint()},
 	}
 	for _, r := range fixture.Must(d.ServerResourcesForGroupVersion(v1alpha1.GroupVersion.String())).APIResources {
 		if want[r.Name] == nil {

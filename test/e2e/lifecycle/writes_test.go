@@ -157,7 +157,7 @@ func TestForeignConditionSurvivesAndIdlePassesWriteNothing(t *testing.T) {
 	e.AwaitReason(m, v1alpha1.KeyReady, v1alpha1.ReasonKeyLost)
 	e.AwaitReason(m, v1alpha1.Attested, v1alpha1.ReasonForeignKeyRequested)
 	if c := kube.FindCondition(m.Status.Conditions, v1alpha1.Attested); !c.LastTransitionTime.Equal(&since) ||
-		len(m.Status.Conditions) != 3 || m.Status.Binding == nil || m.Status.Key == nil || m.Status.Image == "" {
+		kube.FindCondition(m.Status.Conditions, "Foreign") == nil || m.Status.Binding == nil || m.Status.Key == nil || m.Status.Image == "" {
 		t.Fatalf("%+v", m.Status)
 	}
 }

@@ -92,10 +92,12 @@ func TestAgentImportsNothingOfKubernetes(t *testing.T) {
 	}
 }
 
-func TestAgentNeverCreatesAKeyToDecrypt(t *testing.T) {
+func TestAgentCreatesNoKeyForADiskThatNoBrokerKnows(t *testing.T) {
 	e := e2e.NewFleet(t)
-	n, blank := e.RealNode(e2e.GoodBoot), e.RealNode(e2e.GoodBoot)
-	e.Must(n.Provision(e.Context(), e.Ignite().RawConfig))
+	blank := e.RealNode(e2e.GoodBoot)
+	n, m := e.Provisioned()
+	e.Delete(m)
+	e.AwaitGone(m)
 	for range 2 {
 		e.Contains(e2e.ErrorText(blank.Unlock(e.Context(), n.Disk)), "no attestation key")
 	}

@@ -10,6 +10,7 @@ import (
 	"github.com/tecoperator/tec-operator/internal/install/component"
 	"github.com/tecoperator/tec-operator/internal/server"
 	"github.com/tecoperator/tec-operator/internal/server/standby"
+	"github.com/tecoperator/tec-operator/internal/wire/kbs"
 	"github.com/tecoperator/tec-operator/test/e2e"
 	"github.com/tecoperator/tec-operator/test/fixture"
 	"github.com/tecoperator/tec-operator/test/harness"
@@ -57,17 +58,17 @@ func (s *site) startStandby(link *harness.Link, live string, maxStale time.Durat
 	return "http://" + listener.Addr().String(), stop
 }
 
-func (s *site) awaitStatus(broker string, ok func(standby.Status) bool) {
+func (s *site) awaitStatus(broker string, ok func(kbs.Snapshot) bool) {
 	s.Helper()
 	s.Await(func() error {
-		var status standby.Status
+		var status kbs.Snapshot
 		body, err := harness.Get(s.Context(), broker+"/snapshot")
 		return e2e.Unless(err == nil && json.Unmarshal(body, &status) == nil && ok(status), fmt.Sprint("the standby says ", string(body), err))
 	})
 }
 
-func following(status standby.Status) bool { return status.Following }
+func following(status kbs.Snapshot) bool { return status.Following }
 
-func notFollowing(words ...string) func(standby.Status) bool {
-	return func(status standby.Status) bool { return !status.Following && e2e.Missing(status.Why, words...) == "" }
+func notFollowing(words ...string) func(kbs.Snapshot) bool {
+	return func(status kbs.Snapshot) bool { return !status.Following && e2e.Missing(status.Why, words...) == "" }
 }

@@ -18,7 +18,7 @@ import (
 	"github.com/tecoperator/tec-operator/internal/keys/backup"
 	"github.com/tecoperator/tec-operator/internal/server"
 	"github.com/tecoperator/tec-operator/internal/server/index"
-	"github.com/tecoperator/tec-operator/internal/server/standby"
+	"github.com/tecoperator/tec-operator/internal/wire/kbs"
 	"github.com/tecoperator/tec-operator/test/e2e"
 	"github.com/tecoperator/tec-operator/test/harness"
 )
@@ -115,7 +115,7 @@ func TestStandbyOutlivesTheNamespace(t *testing.T) {
 	broker, stop := s.startStandby(nil, "live.age", 2*time.Minute)
 	s.awaitLive("live.age")
 	s.revoke(revoked)
-	s.awaitStatus(broker, func(status standby.Status) bool { return status.Following && status.Machines == len(nodes) })
+	s.awaitStatus(broker, func(status kbs.Snapshot) bool { return status.Following && status.Machines == len(nodes) })
 
 	// A namespace's kinds go in any order. In the worst, the standby is refused before it sees anything go.
 	s.unbindBrokers()

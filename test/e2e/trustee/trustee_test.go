@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/api/equality"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -132,7 +133,9 @@ func TestSwitchingToTrusteeAndBackLosesNothing(t *testing.T) {
 	e.Delete(e.KeyOf(n))
 	awaitWithheld(e, s, n)
 	e.Delete(pod.Pod)
-	e.Until(e.Cluster, "rid of Trustee's conditions", func() bool { return len(e.Cluster.Status.Conditions) == 5 })
+	e.Until(e.Cluster, "rid of Trustee's conditions", func() bool {
+		return !slices.ContainsFunc(e.Cluster.Status.Conditions, func(c metav1.Condition) bool { return strings.HasPrefix(c.Type, "Trustee") })
+	})
 }
 
 // sentALog is a patch that makes a Machine require an event log.

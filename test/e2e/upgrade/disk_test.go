@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"testing"
 
+	"github.com/tecoperator/tec-operator/internal/install/component"
 	"github.com/tecoperator/tec-operator/internal/node/luks"
 	"github.com/tecoperator/tec-operator/internal/wire/pin"
 	"github.com/tecoperator/tec-operator/test/e2e"
@@ -56,4 +57,16 @@ func TestRescueOpensAnOldDiskWithAnOldBackup(t *testing.T) {
 	if err != nil || !bytes.Equal(passphrase, readFixture("passphrase")) {
 		t.Fatalf("it gave %q: %v", passphrase, err)
 	}
+}
+
+func TestOldTokenShowsTheDiskForANewTPM(t *testing.T) {
+	c, n := newCluster(t), nodes()["disk"]
+	c.load()
+	c.startOperator()
+	broker := c.AgentClient(c.StartServer(component.Broker, 0, nil))
+	req := pin.ReferralRequest{Path: "default/" + n.ID + "/root", AttestationKey: fixture.NewSoftTPM(nil).PEM(), Token: string(readFixture("token.jwe"))}
+	c.Await(func() error {
+		referral, err := broker.Refer(t.Context(), req)
+		return e2e.Unless(referral.Voucher != nil && referral.Registration.UUID == n.ID, e2e.ErrorText(err))
+	})
 }

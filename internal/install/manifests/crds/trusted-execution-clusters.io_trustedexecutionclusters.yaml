@@ -19,14 +19,8 @@ spec:
   scope: Namespaced
   versions:
   - additionalPrinterColumns:
-    - jsonPath: .status.conditions[?(@.type=="Installed")].status
-      name: Installed
-      type: string
-    - jsonPath: .status.conditions[?(@.type=="Installed")].reason
-      name: Reason
-      type: string
-    - jsonPath: .spec.publicTrusteeAddr
-      name: Broker
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: Status
       type: string
     - jsonPath: .status.conditions[?(@.type=="Hardened")].status
       name: Hardened
@@ -34,6 +28,14 @@ spec:
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
+    - jsonPath: .spec.publicTrusteeAddr
+      name: Broker
+      priority: 1
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].message
+      name: Message
+      priority: 1
+      type: string
     name: v1alpha1
     schema:
       openAPIV3Schema:
@@ -73,10 +75,12 @@ spec:
                 description: The attestation key registration server's Service port.
                   Defaults to 8001.
                 format: int32
+                maximum: 65535
+                minimum: 0
                 type: integer
                 x-kubernetes-validations:
                 - message: Value is immutable
-                  rule: self == oldSelf
+                  rule: self == oldSelf || oldSelf < 0 || oldSelf > 65535
               attestationKeyRegisterSecret:
                 description: |-
                   A Secret with tls.crt, tls.key and ca.crt. The attestation key
@@ -552,6 +556,24 @@ spec:
                       rule: 'type(self) == int ? self > 0 : self == ''infinity'''
                 type: object
                 x-kubernetes-validations:
+                - fieldPath: .endorsementCAs
+                  message: Give the certificates themselves, as PEM
+                  optionalOldSelf: true
+                  rule: '!has(self.endorsementCAs) || self.endorsementCAs.all(e, size(e)
+                    >= 200) || (oldSelf.hasValue() && has(oldSelf.value().endorsementCAs)
+                    && self.endorsementCAs == oldSelf.value().endorsementCAs)'
+                - fieldPath: .google.endorsementCAs
+                  message: Give the certificates themselves, as PEM
+                  optionalOldSelf: true
+                  rule: '!has(self.google) || self.google.endorsementCAs.all(e, size(e)
+                    >= 200) || (oldSelf.hasValue() && has(oldSelf.value().google)
+                    && self.google.endorsementCAs == oldSelf.value().google.endorsementCAs)'
+                - fieldPath: .ekChain
+                  message: Give the certificates themselves, as PEM
+                  optionalOldSelf: true
+                  rule: '!has(self.ekChain) || size(self.ekChain) == 0 || self.ekChain.contains(''CERTIFICATE'')
+                    || (oldSelf.hasValue() && has(oldSelf.value().ekChain) && self.ekChain
+                    == oldSelf.value().ekChain)'
                 - message: google admits nodes only in the mode Endorsed
                   rule: '!has(self.google) || (has(self.mode) && self.mode in [''Endorsed'',
                     ''Manual''])'
@@ -568,7 +590,7 @@ spec:
                         Where the operator reaches its admin API, if not at url. Disk keys travel
                         there, so it must be https unless it is on loopback.
                       maxLength: 300
-                      pattern: ^https?://([A-Za-z0-9._-]+|\[[0-9A-Fa-f:.]+\])(:[0-9]{1,5})?/?$
+                      pattern: ^https?://([A-Za-z0-9._-]+|\[[0-9A-Fa-f:.]+\])(:0*([1-9][0-9]{0,3}|[1-5][0-9]{4}|6[0-4][0-9]{3}|65[0-4][0-9]{2}|655[0-2][0-9]|6553[0-5]))?/?$
                       type: string
                     ca:
                       description: The certificates to trust for it, as PEM. Without
@@ -590,7 +612,7 @@ spec:
                       description: Where nodes reach it. A node that enrols keeps
                         this, and the CA, for life.
                       maxLength: 300
-                      pattern: ^https?://([A-Za-z0-9._-]+|\[[0-9A-Fa-f:.]+\])(:[0-9]{1,5})?/?$
+                      pattern: ^https?://([A-Za-z0-9._-]+|\[[0-9A-Fa-f:.]+\])(:0*([1-9][0-9]{0,3}|[1-5][0-9]{4}|6[0-4][0-9]{3}|65[0-4][0-9]{2}|655[0-2][0-9]|6553[0-5]))?/?$
                       type: string
                   required:
                   - name
@@ -601,6 +623,12 @@ spec:
                 x-kubernetes-list-map-keys:
                 - name
                 x-kubernetes-list-type: map
+                x-kubernetes-validations:
+                - message: A ca must hold certificates as PEM, from BEGIN CERTIFICATE
+                    to END CERTIFICATE
+                  optionalOldSelf: true
+                  rule: self.all(e, !has(e.ca) || size(e.ca) == 0 || e.ca.contains('CERTIFICATE'))
+                    || (oldSelf.hasValue() && self == oldSelf.value())
               fallbackBrokers:
                 description: |-
                   Brokers outside the cluster, for a cold start. A node tries them after the cluster's
@@ -617,7 +645,7 @@ spec:
                     url:
                       description: 'Where nodes reach it: http://host[:port] or https://host[:port].'
                       maxLength: 300
-                      pattern: ^https?://([A-Za-z0-9._-]+|\[[0-9A-Fa-f:.]+\])(:[0-9]{1,5})?/?$
+                      pattern: ^https?://([A-Za-z0-9._-]+|\[[0-9A-Fa-f:.]+\])(:0*([1-9][0-9]{0,3}|[1-5][0-9]{4}|6[0-4][0-9]{3}|65[0-4][0-9]{2}|655[0-2][0-9]|6553[0-5]))?/?$
                       type: string
                   required:
                   - url
@@ -625,6 +653,12 @@ spec:
                 maxItems: 8
                 type: array
                 x-kubernetes-list-type: atomic
+                x-kubernetes-validations:
+                - message: A ca must hold certificates as PEM, from BEGIN CERTIFICATE
+                    to END CERTIFICATE
+                  optionalOldSelf: true
+                  rule: self.all(e, !has(e.ca) || size(e.ca) == 0 || e.ca.contains('CERTIFICATE'))
+                    || (oldSelf.hasValue() && self == oldSelf.value())
               keyBroker:
                 description: |-
                   What answers at publicTrusteeAddr: Builtin, the default, or Trustee. It may be
@@ -655,23 +689,42 @@ spec:
                   The attestation key registration server's address as nodes see it:
                   host[:port], with no scheme. Without it, nodes are not told to register a
                   key, and an administrator creates each AttestationKey.
+                maxLength: 300
                 type: string
                 x-kubernetes-validations:
                 - message: Value is immutable
-                  rule: self == oldSelf
+                  rule: self == oldSelf || oldSelf.contains('://')
+                - message: Give host or host:port, with a port from 1 to 65535, and
+                    no scheme or path. The TLS settings choose the scheme
+                  optionalOldSelf: true
+                  rule: size(self) == 0 || self.trim().matches('^(([A-Za-z0-9_.-]+|[[][0-9A-Fa-f:.]+])(:(0*([1-9][0-9]{0,3}|[1-5][0-9]{4}|6[0-4][0-9]{3}|65[0-4][0-9]{2}|655[0-2][0-9]|6553[0-5]))?)?|[0-9A-Fa-f]*:[0-9A-Fa-f]*:[0-9A-Fa-f:.]*)/*$')
+                    || (oldSelf.hasValue() && self == oldSelf.value())
               publicRegisterServerAddr:
                 description: |-
                   The registration server's address as nodes see it: host[:port], with no
                   scheme. It defaults to the host of publicTrusteeAddr with registerServerPort.
+                maxLength: 300
                 type: string
+                x-kubernetes-validations:
+                - message: Give host or host:port, with a port from 1 to 65535, and
+                    no scheme or path. The TLS settings choose the scheme
+                  optionalOldSelf: true
+                  rule: size(self) == 0 || self.trim().matches('^(([A-Za-z0-9_.-]+|[[][0-9A-Fa-f:.]+])(:(0*([1-9][0-9]{0,3}|[1-5][0-9]{4}|6[0-4][0-9]{3}|65[0-4][0-9]{2}|655[0-2][0-9]|6553[0-5]))?)?|[0-9A-Fa-f]*:[0-9A-Fa-f]*:[0-9A-Fa-f:.]*)/*$')
+                    || (oldSelf.hasValue() && self == oldSelf.value())
               publicTrusteeAddr:
                 description: |-
                   The key broker's address as nodes see it: host[:port], with no scheme.
                   No node can enrol until it is set. It may be added after creation.
+                maxLength: 300
                 type: string
                 x-kubernetes-validations:
                 - message: Value is immutable
-                  rule: self == oldSelf
+                  rule: self == oldSelf || oldSelf.contains('://')
+                - message: Give host or host:port, with a port from 1 to 65535, and
+                    no scheme or path. The TLS settings choose the scheme
+                  optionalOldSelf: true
+                  rule: size(self) == 0 || self.trim().matches('^(([A-Za-z0-9_.-]+|[[][0-9A-Fa-f:.]+])(:(0*([1-9][0-9]{0,3}|[1-5][0-9]{4}|6[0-4][0-9]{3}|65[0-4][0-9]{2}|655[0-2][0-9]|6553[0-5]))?)?|[0-9A-Fa-f]*:[0-9A-Fa-f]*:[0-9A-Fa-f:.]*)/*$')
+                    || (oldSelf.hasValue() && self == oldSelf.value())
               recovery:
                 description: Automatic backups, the recovery copy on each disk, and
                   the retention of deleted keys.
@@ -684,7 +737,7 @@ spec:
                   endpoint:
                     description: The S3 server, such as https://s3.eu-west-1.amazonaws.com.
                     maxLength: 300
-                    pattern: ^https?://([A-Za-z0-9._-]+|\[[0-9A-Fa-f:.]+\])(:[0-9]{1,5})?/?$
+                    pattern: ^https?://([A-Za-z0-9._-]+|\[[0-9A-Fa-f:.]+\])(:0*([1-9][0-9]{0,3}|[1-5][0-9]{4}|6[0-4][0-9]{3}|65[0-4][0-9]{2}|655[0-2][0-9]|6553[0-5]))?/?$
                     type: string
                   maxRetained:
                     description: While this many keys are retained, no node can enrol.
@@ -736,10 +789,12 @@ spec:
               registerServerPort:
                 description: The registration server's Service port. Defaults to 8000.
                 format: int32
+                maximum: 65535
+                minimum: 0
                 type: integer
                 x-kubernetes-validations:
                 - message: Value is immutable
-                  rule: self == oldSelf
+                  rule: self == oldSelf || oldSelf < 0 || oldSelf > 65535
               registerServerSecret:
                 description: |-
                   A Secret with tls.crt and tls.key. The registration server, which answers
@@ -764,10 +819,12 @@ spec:
               trusteeKbsPort:
                 description: The key broker's Service port. Defaults to 8080.
                 format: int32
+                maximum: 65535
+                minimum: 0
                 type: integer
                 x-kubernetes-validations:
                 - message: Value is immutable
-                  rule: self == oldSelf
+                  rule: self == oldSelf || oldSelf < 0 || oldSelf > 65535
               trusteeSecret:
                 description: |-
                   A Secret with tls.crt, tls.key and ca.crt. The key broker then serves TLS,
@@ -861,7 +918,7 @@ spec:
                 type: string
               conditions:
                 description: |-
-                  Installed, KnownTrusteeAddress, Enrolling, UpToDate and Hardened; with a Trustee, also
+                  Ready, Installed, Configured, KnownTrusteeAddress, Enrolling, UpToDate and Hardened; with a Trustee, also
                   TrusteeSynced and TrusteeServesAll; with automatic backups, BackedUp.
                 items:
                   description: Condition contains details for one aspect of the current

@@ -93,6 +93,13 @@ groups:
     annotations:
       summary: '{{ "{{" }} $value }} disk keys are lost in {{ "{{" }} $labels.namespace }}.'
       description: Those nodes will not boot again. "tec status" names them. Run "tec restore --machine" for each, with a backup if its key is not retained.
+  - alert: TECMachinesStranded
+    expr: max by (namespace) (tec_machines_stranded) > 0
+    for: 5m
+    labels: {severity: critical}
+    annotations:
+      summary: '{{ "{{" }} $value }} nodes in {{ "{{" }} $labels.namespace }} would not come back from a reboot.'
+      description: Reboot none of them. "tec status" names them, and says why.
   - alert: TECBrokerNotReady
     expr: tec_broker_ready == 0
     for: 10m
@@ -149,7 +156,7 @@ groups:
     labels: {severity: warning}
     annotations:
       summary: '{{ "{{" }} $value }} attestation keys in {{ "{{" }} $labels.namespace }} wait for an administrator.'
-      description: A node has a new TPM, or something claims to be that node. See "kubectl get attestationkeys".
+      description: A node cannot enrol without you, or an enrolled node's disk has turned up with another TPM. "tec status" says which.
   - alert: TECEnrolmentUnavailable
     expr: sum by (namespace, step) (rate(tec_enrolments_total{result="unavailable"}[5m])) > 0
     for: 10m

@@ -169,6 +169,51 @@ spec:
   validationActions:
   - Deny
 ---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  annotations:
+    helm.sh/resource-policy: keep
+  labels:
+    app.kubernetes.io/part-of: tec-operator
+  name: tec-guard-approver.{{ .Release.Namespace }}
+spec:
+  matchConstraints:
+    resourceRules:
+    - apiGroups:
+      - trusted-execution-clusters.io
+      apiVersions:
+      - '*'
+      operations:
+      - CREATE
+      - UPDATE
+      resources:
+      - approvedimages
+  validations:
+  - expression: oldObject != null || !has(object.spec.approvedBy) || object.spec.approvedBy
+      == request.userInfo.username || authorizer.group("").resource("secrets").namespace(request.namespace).check("get").allowed()
+    messageExpression: '"spec.approvedBy must be your own name: " + request.userInfo.username'
+    reason: Forbidden
+  - expression: oldObject == null || oldObject.spec.?trustLabel.orValue(false) ||
+      !object.spec.?trustLabel.orValue(false) || !has(object.spec.approvedBy) || object.spec.approvedBy
+      == request.userInfo.username || authorizer.group("").resource("secrets").namespace(request.namespace).check("get").allowed()
+    messageExpression: object.spec.approvedBy + " approved this image without trustLabel;
+      approve it in your own name, with another --name"
+    reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  annotations:
+    helm.sh/resource-policy: keep
+  labels:
+    app.kubernetes.io/part-of: tec-operator
+  name: tec-guard-approver.{{ .Release.Namespace }}
+spec:
+  policyName: tec-guard-approver.{{ .Release.Namespace }}
+  validationActions:
+  - Deny
+---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -184,6 +229,7 @@ rules:
   - tec-guard-cluster.{{ .Release.Namespace }}
   - tec-guard-secrets.{{ .Release.Namespace }}
   - tec-guard-namespace.{{ .Release.Namespace }}
+  - tec-guard-approver.{{ .Release.Namespace }}
   resources:
   - validatingadmissionpolicies
   - validatingadmissionpolicybindings

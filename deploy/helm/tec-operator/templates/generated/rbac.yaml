@@ -191,6 +191,36 @@ kind: Role
 metadata:
   labels:
     app.kubernetes.io/part-of: tec-operator
+  name: tec-approver
+  namespace: {{ .Release.Namespace | quote }}
+rules:
+- apiGroups:
+  - trusted-execution-clusters.io
+  resources:
+  - trustedexecutionclusters
+  - machines
+  - attestationkeys
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - trusted-execution-clusters.io
+  resources:
+  - approvedimages
+  verbs:
+  - get
+  - list
+  - watch
+  - create
+  - patch
+  - delete
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  labels:
+    app.kubernetes.io/part-of: tec-operator
   name: tec-admin
   namespace: {{ .Release.Namespace | quote }}
 rules:

@@ -1,0 +1,108 @@
+package machine
+
+import (
+	"context"
+	"reflect"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"k8s.io/apimachinery/pkg/api/equality"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/event"
+	"sigs.k8s.io/controller-runtime/pkg/handler"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+
+	"github.com/tecoperator/tec-operator/api/v1alpha1"
+	"github.com/tecoperator/tec-operator/internal/fleet"
+	"github.com/tecoperator/tec-operator/internal/kube"
+	bootpolicy "github.com/tecoperator/tec-operator/internal/policy/boot"
+	"github.com/tecoperator/tec-operator/internal/policy/release"
+)
+
+// sweepPause spaces the writes that follow a change of the rules, so that they leave the API server to nodes.
+const sweepPause = 7 * time.Millisecond
+
+// bootLag is how long a broker may take to write a boot, after it has released the key.
+const bootLag = 3 * time.Second
+
+// forecaster keeps the rules that Ready is judged by, since preparing them takes far longer than a judgement.
+type forecaster struct {
+	store *kube.Store
+
+	mu sync.Mutex
+	// rules were made from basis. swept are the last that the fleet was compared with.
+	basis        basis
+	rules, swept *release.Rules
+}
+
+type basis struct {
+	Cluster *kube.Cluster
+	Images  []bootpolicy.Image
+}
+
+// current gives nil if there is no cluster object.
+func (f *forecaster) current(ctx context.Context) (*release.Rules, error) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	var clusters v1alpha1.TrustedExecutionClusterList
+	var images v1alpha1.ApprovedImageList
+	for _, list := range []client.ObjectList{&clusters, &images} {
+		if err := f.store.Cache.List(ctx, list, client.UnsafeDisableDeepCopy); err != nil {
+			return nil, err
+		}
+	}
+	active := fleet.Active(clusters.Items)
+	if active == nil {
+		return nil, nil
+	}
+	now := basis{&kube.Cluster{Spec: active.Spec}, bootpolicy.ImagesOf(kube.Pointers(images.Items))}
+	now.Cluster.Status.BannedEKs = active.Status.BannedEKs
+	slices.SortFunc(now.Images, func(a, b bootpolicy.Image) int { return strings.Compare(a.Name, b.Name) })
+	// Unchanged objects share their pointers, which makes this quick.
+	if !reflect.DeepEqual(now, f.basis) {
+		f.basis, f.rules = now, release.RulesOf(now.Cluster, now.Images)
+	}
+	return f.rules, nil
+}
+
+// handler answers an event of the cluster object or an image.
+func (f *forecaster) handler() handler.EventHandler {
+	return handler.Funcs{
+		CreateFunc: func(ctx context.Context, _ event.CreateEvent, q kube.Queue) { f.sweep(ctx, q) },
+		UpdateFunc: func(ctx context.Context, _ event.UpdateEvent, q kube.Queue) { f.sweep(ctx, q) },
+		DeleteFunc: func(ctx context.Context, _ event.DeleteEvent, q kube.Queue) { f.sweep(ctx, q) },
+	}
+}
+
+// sweep judges every Machine in the cache, and queues those whose Ready is no longer right.
+func (f *forecaster) sweep(ctx context.Context, q kube.Queue) {
+	var machines v1alpha1.MachineList
+	rules, err := f.current(ctx)
+	f.mu.Lock()
+	done := rules == f.swept
+	f.swept = rules
+	f.mu.Unlock()
+	if err == nil && !done {
+		err = f.store.Cache.List(ctx, &machines, client.UnsafeDisableDeepCopy)
+	}
+	if err != nil && ctx.Err() == nil {
+		log.FromContext(ctx).Error(err, "cannot list the cache")
+	}
+	var after time.Duration
+	for _, m := range kube.Pointers(machines.Items) {
+		if have, want := kube.Conditions(m.Status.Conditions, m.Generation, fleet.Ready(m, fleet.KeyOf(m), rules)); !equality.Semantic.DeepEqual(have, want) {
+			q.AddAfter(f.store.Request(m.Name), after)
+			after += sweepPause
+		}
+	}
+}
+
+// bootFollows is true of the write that a broker makes before a first release. It writes the boot a moment
+// later, and one write of ours then answers both.
+func bootFollows(e event.UpdateEvent) bool {
+	before, _ := e.ObjectOld.(*v1alpha1.Machine)
+	after, _ := e.ObjectNew.(*v1alpha1.Machine)
+	return before.Pending() && !after.Pending() && after.Status.LastBoot == nil && after.DeletionTimestamp == nil
+}
