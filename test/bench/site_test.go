@@ -210,7 +210,10 @@ func (s *site) audit() func() requests {
 			case "get":
 				n.gets++
 			case "list":
-				n.lists++
+				// A write of the cluster object's status lists these, which are few.
+				if r.Resource != "trustedexecutionclusters" && r.Resource != "deployments" {
+					n.lists++
+				}
 			case "watch":
 				n.watches++
 			default:

@@ -7,6 +7,7 @@ import (
 	"context"
 	"fmt"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -53,6 +54,8 @@ type reconciler struct {
 	// nodes is their number at that time, and shrinking is true if it had just fallen.
 	nodes     int
 	shrinking bool
+	// lookTook is how long the last look at the fleet took.
+	lookTook atomic.Int64
 	// sent is in the store, but has not been read back or recorded yet. It is sent again only after resendAfter.
 	sent *attempt
 }
@@ -65,8 +68,8 @@ type attempt struct {
 
 // Add sets up the controller.
 func Add(mgr manager.Manager, objects *kube.Store) error {
-	// The delay merges a burst of events into one look at the fleet.
-	later := func(q kube.Queue) { q.AddAfter(objects.Request("backup"), time.Second) }
+	r := &reconciler{Store: objects}
+	later := func(q kube.Queue) { q.AddAfter(objects.Request("backup"), r.pause()) }
 	soon := handler.Funcs{
 		CreateFunc: func(_ context.Context, _ event.CreateEvent, q kube.Queue) { later(q) },
 		UpdateFunc: func(_ context.Context, _ event.UpdateEvent, q kube.Queue) { later(q) },
@@ -76,7 +79,13 @@ func Add(mgr manager.Manager, objects *kube.Store) error {
 	for _, kind := range []client.Object{&kube.Cluster{}, &v1alpha1.ApprovedImage{}, &v1alpha1.Machine{}, &v1alpha1.AttestationKey{}, &corev1.Secret{}} {
 		b = b.Watches(kind, soon)
 	}
-	return b.WithOptions(kube.ControllerOptions(1)).Complete(&reconciler{Store: objects})
+	return b.WithOptions(kube.ControllerOptions(1)).Complete(r)
+}
+
+// pause merges a burst of events into one look at the fleet. A look costs more in a larger fleet, so there they are rarer.
+func (r *reconciler) pause() time.Duration {
+	const ratio, longest = 50, 10 * time.Second
+	return min(max(time.Second, ratio*time.Duration(r.lookTook.Load())), longest)
 }
 
 func (r *reconciler) peek(ctx context.Context, list client.ObjectList, opts ...client.ListOption) error {
@@ -102,11 +111,13 @@ func (r *reconciler) Reconcile(ctx context.Context, _ reconcile.Request) (reconc
 }
 
 func (r *reconciler) backUp(ctx context.Context) (again time.Duration, _ error) {
+	began := time.Now()
 	b, err := backup.FromCache(ctx, r.peek, r.Live)
 	if err != nil || !fleet.TakesMachines(b.Cluster) {
 		return 0, err
 	}
 	inputs, c, now := b.InputsDigest(), b.Cluster.DeepCopy(), time.Now()
+	r.lookTook.Store(int64(now.Sub(began)))
 	stored := func() bool {
 		last := c.Status.LastBackup
 		return last != nil && last.Inputs == inputs && now.Sub(last.Time.Time) < interval && kube.ReasonOf(c.Status.Conditions, v1alpha1.BackedUp) == v1alpha1.ReasonBackupStored
@@ -124,7 +135,7 @@ func (r *reconciler) backUp(ctx context.Context) (again time.Duration, _ error) 
 		limit = maxDeletion
 	}
 	if wait := max(min(quiet-now.Sub(r.changed), limit-now.Sub(r.due)), retryAfter-now.Sub(r.failed)); wait > 0 {
-		return wait, nil
+		return max(wait, r.pause()), nil
 	}
 	// The cache may not show our own last record yet, and each name follows from the one before.
 	if err := r.Live.Get(ctx, r.Live.Key(c.Name), c); err != nil {

@@ -53,7 +53,7 @@ func FromCache(ctx context.Context, peek kube.Lister, c *kube.Client) (*Backup, 
 	cached := index(all.Secrets)
 	for name := range namedSecrets(all) {
 		s := &corev1.Secret{}
-		if cached[name] != nil {
+		if cached[name] != nil || (name == component.CASecret && all.Cluster != nil && all.Cluster.Status.CAFingerprint == "") { // none has been made
 			continue
 		} else if err := c.Get(ctx, c.Key(name), s); err == nil {
 			s.ManagedFields, all.Secrets = nil, append(all.Secrets, s)
