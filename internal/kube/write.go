@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"reflect"
 	"regexp"
+	"slices"
 	"strings"
 	"time"
 
@@ -145,6 +146,27 @@ func ApplyStatus[S any](ctx context.Context, c *Client, manager Manager, obj cli
 		return fmt.Errorf("writing the status of %s: %w", describe(obj, obj.GetName()), err)
 	}
 	return nil
+}
+
+// ReplaceCondition changes one of the conditions that obj has, if obj has not changed since it was read. That
+// costs the API server far less than an apply. obj is left as it is.
+func (c *Client) ReplaceCondition(ctx context.Context, obj client.Object, conditions []metav1.Condition, want metav1.Condition) error {
+	type replace[V any] struct {
+		Op    string `json:"op"`
+		Path  string `json:"path"`
+		Value V      `json:"value"`
+	}
+	at := slices.IndexFunc(conditions, func(have metav1.Condition) bool { return have.Type == want.Type })
+	body, err := json.Marshal([]any{
+		replace[string]{"replace", "/metadata/resourceVersion", obj.GetResourceVersion()},
+		replace[metav1.Condition]{"replace", fmt.Sprint("/status/conditions/", at), want},
+	})
+	if err != nil {
+		return err
+	}
+	target := &metav1.PartialObjectMetadata{ObjectMeta: metav1.ObjectMeta{Name: obj.GetName(), Namespace: obj.GetNamespace()}}
+	target.SetGroupVersionKind(v1alpha1.GroupVersion.WithKind(KindOf(obj)))
+	return c.Status().Patch(ctx, target, client.RawPatch(types.JSONPatchType, body))
 }
 
 // asYAML escapes what JSON may hold raw, and YAML refuses or takes for a line break. An apply patch is read as YAML.

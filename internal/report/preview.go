@@ -26,7 +26,7 @@ func PreviewPolicy(ctx context.Context, c *kube.Client, proposed *kube.Cluster) 
 	if _, err := fleet.FindCluster(ctx, c); err != nil {
 		return p, err
 	}
-	all, err := fleet.Read(ctx, c.ListHere)
+	all, err := fleet.Read(ctx, c.Stream)
 	if err != nil || all.Cluster == nil {
 		return p, err
 	}

@@ -92,7 +92,7 @@ func ReadStatus(ctx context.Context, c *kube.Client) (Status, error) {
 		Namespace: c.Namespace, Problems: []string{}, Workloads: []Workload{}, Nodes: map[MachineState]int{}, Images: []Image{},
 		Refused: []Finding{}, Stranded: []Finding{}, Keyless: []Finding{}, WaitingKeys: []Finding{}, NotHardened: []string{},
 	}
-	all, err := fleet.Read(ctx, c.ListHere)
+	all, err := fleet.Read(ctx, c.Stream)
 	if err != nil {
 		return s, err
 	}

@@ -46,6 +46,9 @@ type reconciler struct {
 // Add sets up the controller. A pendingTTL of zero turns expiry off.
 func Add(mgr manager.Manager, store *kube.Store, pendingTTL time.Duration) error {
 	r := &reconciler{pendingTTL, time.Now(), &forecaster{store: store}}
+	if err := r.forecaster.add(mgr); err != nil {
+		return err
+	}
 	withID := func(ctx context.Context, id string) []reconcile.Request {
 		return store.Requests(ctx, &v1alpha1.MachineList{}, client.MatchingFields{fleet.ByMachineID: id})
 	}
@@ -56,8 +59,6 @@ func Add(mgr manager.Manager, store *kube.Store, pendingTTL time.Duration) error
 				q.AddAfter(store.Request(e.ObjectNew.GetName()), bootLag)
 			}
 		}}).
-		Watches(&kube.Cluster{}, r.forecaster.handler()).
-		Watches(&v1alpha1.ApprovedImage{}, r.forecaster.handler()).
 		Watches(&corev1.Secret{}, handler.EnqueueRequestsFromMapFunc(func(ctx context.Context, secret client.Object) []reconcile.Request {
 			return append(withID(ctx, secret.GetName()), withID(ctx, keys.MachineIDOf(secret.GetName()))...)
 		})).

@@ -9,10 +9,14 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/api/equality"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/event"
 	"sigs.k8s.io/controller-runtime/pkg/handler"
 	"sigs.k8s.io/controller-runtime/pkg/log"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
 	"github.com/tecoperator/tec-operator/internal/fleet"
@@ -21,8 +25,11 @@ import (
 	"github.com/tecoperator/tec-operator/internal/policy/release"
 )
 
-// sweepPause spaces the writes that follow a change of the rules, so that they leave the API server to nodes.
-const sweepPause = 7 * time.Millisecond
+// The writes that follow a change of the rules are spaced, and few at a time, so that they leave the API server to nodes.
+const (
+	sweepPause   = 7 * time.Millisecond
+	sweepWorkers = 4
+)
 
 // bootLag is how long a broker may take to write a boot, after it has released the key.
 const bootLag = 3 * time.Second
@@ -67,13 +74,41 @@ func (f *forecaster) current(ctx context.Context) (*release.Rules, error) {
 	return f.rules, nil
 }
 
-// handler answers an event of the cluster object or an image.
-func (f *forecaster) handler() handler.EventHandler {
-	return handler.Funcs{
+// add sets up the controller that takes a change of the rules to the fleet. It is apart from the Machines' own,
+// so that it holds up no enrolment, and costs one request for each Machine that changes.
+func (f *forecaster) add(mgr manager.Manager) error {
+	sweep := handler.Funcs{
 		CreateFunc: func(ctx context.Context, _ event.CreateEvent, q kube.Queue) { f.sweep(ctx, q) },
 		UpdateFunc: func(ctx context.Context, _ event.UpdateEvent, q kube.Queue) { f.sweep(ctx, q) },
 		DeleteFunc: func(ctx context.Context, _ event.DeleteEvent, q kube.Queue) { f.sweep(ctx, q) },
 	}
+	return builder.ControllerManagedBy(mgr).Named("ready").Watches(&kube.Cluster{}, sweep).Watches(&v1alpha1.ApprovedImage{}, sweep).
+		WithOptions(kube.ControllerOptions(sweepWorkers)).Complete(f)
+}
+
+// outdated gives the Ready that a Machine should have, or nil if it has that. The first is left to the Machines' own controller.
+func outdated(m *v1alpha1.Machine, rules *release.Rules) *metav1.Condition {
+	have, want := kube.Conditions(m.Status.Conditions, m.Generation, fleet.Ready(m, fleet.KeyOf(m), rules))
+	if have == nil || m.DeletionTimestamp != nil || equality.Semantic.DeepEqual(have, want) {
+		return nil
+	}
+	return &want[0]
+}
+
+// Reconcile writes from the cache, on the condition that the Machine is still as that has it.
+func (f *forecaster) Reconcile(ctx context.Context, req reconcile.Request) (done reconcile.Result, _ error) {
+	m := &v1alpha1.Machine{}
+	if err := f.store.Cache.Get(ctx, req.NamespacedName, m, client.UnsafeDisableDeepCopy); err != nil {
+		return done, client.IgnoreNotFound(err)
+	}
+	rules, err := f.current(ctx)
+	if want := outdated(m, rules); err == nil && want != nil {
+		err = f.store.Live.ReplaceCondition(ctx, m, m.Status.Conditions, *want)
+	}
+	if kube.Raced(err) {
+		return reconcile.Result{RequeueAfter: time.Second}, nil
+	}
+	return done, client.IgnoreNotFound(err)
 }
 
 // sweep judges every Machine in the cache, and queues those whose Ready is no longer right.
@@ -92,7 +127,7 @@ func (f *forecaster) sweep(ctx context.Context, q kube.Queue) {
 	}
 	var after time.Duration
 	for _, m := range kube.Pointers(machines.Items) {
-		if have, want := kube.Conditions(m.Status.Conditions, m.Generation, fleet.Ready(m, fleet.KeyOf(m), rules)); !equality.Semantic.DeepEqual(have, want) {
+		if outdated(m, rules) != nil {
 			q.AddAfter(f.store.Request(m.Name), after)
 			after += sweepPause
 		}
