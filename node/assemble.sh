@@ -20,7 +20,8 @@ systemctl -q mask {kexec,soft-reboot,hibernate,hybrid-sleep,suspend-then-hiberna
 systemctl -q mask {apt-daily,apt-daily-upgrade,dpkg-db-backup,e2scrub_all}.timer e2scrub_reap.service
 
 quietly dracut --no-hostonly --nostrip /tmp/initrd "$kernel"
-mkfs.erofs --quiet --all-root -x-1 -zlz4 --exclude-regex='^(tmp|var|boot|dev|proc|run)/.' $out/system.erofs /
+# /var/tmp stays, empty: a service that starts before the state volume is mounted puts its own there.
+mkfs.erofs --quiet --all-root -x-1 -zlz4 --exclude-regex='^(tmp|var/tmp|boot|dev|proc|run)/.|^var/[^t]' $out/system.erofs /
 veritysetup format --root-hash-file=$out/roothash $out/system.erofs $out/system.verity >/dev/null
 
 arguments=(

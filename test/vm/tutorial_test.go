@@ -24,7 +24,7 @@ func TestReferenceNode(t *testing.T) {
 		if start(block[1]); strings.Contains(block[1], "qemu.sh") {
 			boots++
 			want := fmt.Sprintf("for boot %d of its state volume. / is on /dev/mapper/root and /var on /dev/mapper/state. containerd is active; Kubernetes v", boots)
-			if got := shell.expect(`(node: version[^\r\n]*|the boot has stopped.*)\r*\n`); !strings.Contains(got, want) {
+			if got := shell.expect(`(node: version[^\r\n]*|the boot has stopped.*|Failed to start[^\r\n]*)\r*\n`); !strings.Contains(got, want) {
 				t.Fatal(got)
 			}
 			if got := shell.expect(`node: (kexec[^\r\n]*)\r*\n`); got != "kexec_load_disabled is 1, hibernation [disabled], and soft reboots are masked." {
