@@ -20,6 +20,8 @@ func Writes(a *harness.Audit) []harness.Request {
 // Settle waits until the components have tried no write for a while.
 func (e *Env) Settle() {
 	e.Helper()
+	// The cluster object's status follows a Machine's first unlock only after a pause of two seconds.
+	time.Sleep(time.Until(time.Unix(0, e.unlocked.Load()).Add(2500 * time.Millisecond)))
 	e.Await(func() error {
 		a := e.Audit()
 		time.Sleep(time.Second)
