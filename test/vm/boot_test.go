@@ -4,6 +4,7 @@ package vm
 
 import (
 	"crypto/rand"
+	"fmt"
 	"strings"
 	"testing"
 	"time"
@@ -136,9 +137,15 @@ func TestFirstBootWaitsForItsImage(t *testing.T) {
 	})
 	if enrolled {
 		t.Run("reboot with no DHCP", func(t *testing.T) {
-			screen := n.boot(t, way.install(image, change{argument: "net.ifnames=0 ip=:::::eth0:link6"}), nil)
+			screen := n.boot(t, way.install(image, change{argument: "net.ifnames=0 ip=[fe80::9]:::64::eth0:none"}), nil)
 			screen.expect(`(the one that it enrolled with: \[10.0.2.50/24\])`)
-			screen.expect(`guest: (data ` + data + `)`)
+			// network-legacy does not go on from such a link, so this ends with the key.
+			c.awaitMachine(t, func(status v1alpha1.MachineStatus) error {
+				if boots := status.RecentBoots; boots[len(boots)-1].ID == boots[0].ID || boots[len(boots)-1].Reason != v1alpha1.ReasonKeyReleased {
+					return fmt.Errorf("its boots are %v", boots)
+				}
+				return nil
+			})
 		})
 	}
 }
