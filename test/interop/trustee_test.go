@@ -129,11 +129,16 @@ func TestTrusteeJudgesBootsAsOurBrokerDoes(t *testing.T) {
 		"another UKI, as approved": {otherUKI, true, false},
 	}
 	e.useBuiltin()
-	n := e.enrol(fixture.NewSoftTPM(goodBoot))
+	// Each case has a node of its own: our broker refuses a boot that is weaker than a node's earlier ones.
+	nodes := map[string]node{}
+	for name := range cases {
+		nodes[name] = e.enrol(fixture.NewSoftTPM(goodBoot))
+		e.unlocks(nodes[name])
+	}
 	judge := func(pinned bool, refusal func(error) error) {
 		t.Helper()
 		for name, c := range cases {
-			booted := node{n.id, n.tpm.Booted(c.boot)}
+			booted := node{nodes[name].id, nodes[name].tpm.Booted(c.boot)}
 			if want := c.pinned || (c.open && !pinned); want {
 				e.unlocks(booted)
 			} else if err := refusal(e.unlock(booted)); err != nil {
