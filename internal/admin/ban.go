@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"slices"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
@@ -70,15 +69,13 @@ func registerBound(c *kube.Client, m *v1alpha1.Machine, aks []*v1alpha1.Attestat
 			return func(ctx context.Context) error { return c.Patch(ctx, vouched, client.MergeFrom(ak)) }, nil
 		}
 	}
-	bound := m.Status.Binding
-	if bound.PublicKey == "" {
+	if m.Status.Binding.PublicKey == "" {
 		return nil, fmt.Errorf("the key of %s is not on record; create its AttestationKey again, or restore a backup", m.Name)
 	}
 	return func(ctx context.Context) error {
-		return c.Create(ctx, &v1alpha1.AttestationKey{
-			ObjectMeta: metav1.ObjectMeta{Name: fleet.FiledName(m.Spec.ID, bound.Fingerprint), Namespace: c.Namespace},
-			Spec:       v1alpha1.AttestationKeySpec{PublicKey: bound.PublicKey, UUID: m.Spec.ID},
-		})
+		ak := fleet.BoundKey(m)
+		ak.Namespace = c.Namespace
+		return c.Create(ctx, ak)
 	}, nil
 }
 

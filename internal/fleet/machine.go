@@ -8,6 +8,7 @@ import (
 
 	"github.com/google/uuid"
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -83,6 +84,15 @@ func AddIndexes(ctx context.Context, indexer client.FieldIndexer) error {
 		indexer.IndexField(ctx, &v1alpha1.Machine{}, ByMachineID, id),
 		indexer.IndexField(ctx, &v1alpha1.AttestationKey{}, ByMachineID, id),
 		indexer.IndexField(ctx, &corev1.Secret{}, ByRole, func(s client.Object) []string { return []string{string(kube.RoleOf(s))} }))
+}
+
+// BoundKey makes a Machine's AttestationKey again from its binding, which must have the public key. It has no namespace.
+func BoundKey(m *v1alpha1.Machine) *v1alpha1.AttestationKey {
+	bound := m.Status.Binding
+	return &v1alpha1.AttestationKey{
+		ObjectMeta: metav1.ObjectMeta{Name: FiledName(m.Spec.ID, bound.Fingerprint)},
+		Spec:       v1alpha1.AttestationKeySpec{PublicKey: bound.PublicKey, UUID: m.Spec.ID},
+	}
 }
 
 // FiledName is the name that our registration server gives an AttestationKey.

@@ -119,7 +119,7 @@ func (c *Client) ListHere(ctx context.Context, list client.ObjectList, opts ...c
 	return c.List(ctx, list, append(opts, client.InNamespace(c.Namespace))...)
 }
 
-// Stream is ListHere for one of our kinds, with no options. It decodes as the answer arrives, which halves the wait for a large fleet.
+// Stream is ListHere for one of our kinds, with no options. It decodes as the answer arrives, which shortens the wait for a large fleet.
 func (c *Client) Stream(ctx context.Context, list client.ObjectList, _ ...client.ListOption) error {
 	kind := v1alpha1.GroupVersion.WithKind(strings.TrimSuffix(KindOf(list), "List"))
 	mapping, err := c.RESTMapper().RESTMapping(kind.GroupKind(), kind.Version)

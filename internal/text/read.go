@@ -12,7 +12,7 @@ import (
 // ReadFile reads a file that a person may have edited, as UTF-8 or, after a byte-order mark, UTF-16.
 func ReadFile(path string, limit int64) ([]byte, error) {
 	content, err := ReadBinary(path, limit)
-	return decode(content), err
+	return Decode(content), err
 }
 
 // Decoding is ReadFile's decoding, for a stream.
@@ -20,7 +20,8 @@ func Decoding(r io.Reader) io.Reader {
 	return transform.NewReader(r, unicode.BOMOverride(transform.Nop))
 }
 
-func decode(b []byte) []byte {
+// Decode is ReadFile's decoding, for bytes.
+func Decode(b []byte) []byte {
 	decoded, _, _ := transform.Bytes(unicode.BOMOverride(transform.Nop), b) // it replaces what it cannot read
 	return decoded
 }

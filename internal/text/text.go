@@ -11,7 +11,7 @@ import (
 // Pasted gives PEM or keys as their parsers want them, from a field or a Secret that a person
 // filled: with no byte-order mark, any kind of line ending as a newline, and no white space around each line.
 func Pasted(b []byte) (clean []byte) {
-	for line := range bytes.FieldsFuncSeq(decode(b), func(r rune) bool { return r == '\n' || r == '\r' }) {
+	for line := range bytes.FieldsFuncSeq(Decode(b), func(r rune) bool { return r == '\n' || r == '\r' }) {
 		if line = bytes.Trim(line, "\ufeff\u00a0 \t"); len(line) > 0 { // joined files have a mark each
 			clean = append(append(clean, line...), '\n')
 		}

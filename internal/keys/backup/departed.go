@@ -10,7 +10,6 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
@@ -154,10 +153,7 @@ func attestationKeysOf(d keys.Departure, present []*v1alpha1.AttestationKey) []*
 	if bound == nil || bound.PublicKey == "" || slices.ContainsFunc(present, func(ak *v1alpha1.AttestationKey) bool { return ak.Spec.PublicKey == bound.PublicKey }) {
 		return d.AttestationKeys
 	}
-	return []*v1alpha1.AttestationKey{{
-		ObjectMeta: metav1.ObjectMeta{Name: fleet.FiledName(d.Machine.Spec.ID, bound.Fingerprint)},
-		Spec:       v1alpha1.AttestationKeySpec{PublicKey: bound.PublicKey, UUID: d.Machine.Spec.ID},
-	}}
+	return []*v1alpha1.AttestationKey{fleet.BoundKey(d.Machine)}
 }
 
 // Since chooses the keys that left after that time, but for those of Machines that were still enrolling.

@@ -7,7 +7,6 @@ import (
 	"iter"
 	"maps"
 	"os"
-	"os/exec"
 	"path"
 	"regexp"
 	"slices"
@@ -116,8 +115,7 @@ func fileSystems(ctx context.Context, scratch initramfs, kinds ...string) iter.S
 		}
 		defer os.Remove(dir)
 		for _, kind := range kinds {
-			devices, _ := exec.CommandContext(ctx, "blkid", "-c", "/dev/null", "-o", "device", "-t", "TYPE="+kind).Output() // it fails if there is none
-			for device := range strings.FieldsSeq(string(devices)) {
+			for _, device := range devicesOfType(ctx, kind) {
 				// The root is about to be mounted from a mapped device, and a loader reads from few.
 				if strings.HasPrefix(device, "/dev/mapper/") ||
 					unix.Mount(device, dir, kind, unix.MS_RDONLY|unix.MS_NODEV|unix.MS_NOEXEC|unix.MS_NOSUID, asGRUBReads[kind]) != nil {

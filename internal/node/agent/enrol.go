@@ -213,7 +213,7 @@ func (a *agent) open(ctx context.Context, typed []string) error {
 			var passphrase []byte
 			// A second key would stop the boot, and a disk from an earlier installation must not do that.
 			id, _, _ := kbs.ParseKeyPath(token.Path)
-			if why == nil || len(token.Slots) == 0 || cmp.Or(a.initramfs.machine(), id) != id {
+			if why == nil || len(token.Slots) == 0 || !a.initramfs.mayUse(id) {
 				continue
 			} else if passphrase, why = a.passphrase(ctx, token.Token); why == nil {
 				why = luks.Device(v.Device).Open(ctx, v.Name, passphrase)

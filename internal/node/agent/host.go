@@ -50,8 +50,7 @@ func (a *agent) host() kbs.Host {
 // id names the Machine of each of the devices or, with none, of every volume that blkid finds.
 func (a *agent) id(ctx context.Context, devices []string) (out []byte, _ error) {
 	if len(devices) == 0 {
-		found, _ := exec.CommandContext(ctx, "blkid", "-c", "/dev/null", "-o", "device", "-t", "TYPE=crypto_LUKS").Output() // it fails if there is none
-		devices = strings.Fields(string(found))
+		devices = devicesOfType(ctx, "crypto_LUKS")
 	}
 	var names []string
 	var unread error
@@ -70,4 +69,10 @@ func (a *agent) id(ctx context.Context, devices []string) (out []byte, _ error) 
 		return nil, cmp.Or(unread, errors.New("no volume is bound to the pin trustee; run this as root, or name the device"))
 	}
 	return out, nil
+}
+
+// devicesOfType lists the block devices on which blkid finds that kind of content.
+func devicesOfType(ctx context.Context, kind string) []string {
+	found, _ := exec.CommandContext(ctx, "blkid", "-c", "/dev/null", "-o", "device", "-t", "TYPE="+kind).Output() // it fails if there is none
+	return strings.Fields(string(found))
 }

@@ -59,13 +59,13 @@ func (i initramfs) giveOut(path string, key kbs.DiskKey, passphrase []byte) erro
 	return os.WriteFile(i.path(fmt.Sprintf("passphrase-%x", sha256.Sum256(passphrase))), passphrase, 0o600)
 }
 
-// machine is the id of the one whose key this boot has used, or "" if it may use any.
-func (i initramfs) machine() string {
+// mayUse is false once this boot has used the key of a Machine with another id.
+func (i initramfs) mayUse(id string) bool {
 	if i.dataOnly() {
-		return ""
+		return true
 	}
-	id, _ := os.Readlink(i.path("machine"))
-	return id
+	used, _ := os.Readlink(i.path("machine"))
+	return used == "" || used == id
 }
 
 // checkRoot fails unless the boot may go on to the root that is mounted there. It gives the node's volume, if one is open.

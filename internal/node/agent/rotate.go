@@ -40,10 +40,11 @@ func (a *agent) rotate(ctx context.Context, devices []string) error {
 			opaque = luks.Device(device)
 		}
 		for _, token := range header.Tokens {
-			if id, _, _ := kbs.ParseKeyPath(token.Path); id == cmp.Or(a.initramfs.machine(), id) {
+			id, _, ok := kbs.ParseKeyPath(token.Path)
+			if a.initramfs.mayUse(id) {
 				a.derivedAK = cmp.Or(a.derivedAK, token.DerivedAK)
 			}
-			if id, _, ok := kbs.ParseKeyPath(token.Path); ok && !slices.Contains(volumes[id], luks.Device(device)) {
+			if ok && !slices.Contains(volumes[id], luks.Device(device)) {
 				volumes[id] = append(volumes[id], luks.Device(device))
 			}
 		}
@@ -62,8 +63,7 @@ func (a *agent) rotate(ctx context.Context, devices []string) error {
 	}
 	a.rounds = cmp.Or(a.rounds, 1) // the disk is open, and the next boot tries again
 	for _, id := range slices.Sorted(maps.Keys(volumes)) {
-		// A boot uses one Machine's key.
-		if own := a.initramfs.machine(); own != "" && own != id {
+		if !a.initramfs.mayUse(id) {
 			continue
 		}
 		r := &rotator{agent: a, quoter: quoter, id: id, opaque: opaque}

@@ -80,7 +80,7 @@ func (t *TPM) storedAK() (*key, error) {
 func (t *TPM) enrolledAK() *key {
 	if t.DerivedAK == "" {
 		return nil
-	} else if ak, err := t.derive(tpm2.TPMRHEndorsement, akTemplate); err == nil && ak.publicAK().Fingerprint == t.DerivedAK {
+	} else if ak, err := t.derive(tpm2.TPMRHEndorsement, akTemplate); err == nil && ak.fingerprint() == t.DerivedAK {
 		return ak
 	}
 	return nil
@@ -162,8 +162,10 @@ func (t *TPM) EnsureAK() (string, error) {
 type PublicAK struct{ PEM, Fingerprint string }
 
 func (k *key) publicAK() PublicAK {
-	return PublicAK{string(pem.EncodeToMemory(&pem.Block{Type: "PUBLIC KEY", Bytes: k.der})), fmt.Sprintf("sha256:%x", sha256.Sum256(k.der))}
+	return PublicAK{string(pem.EncodeToMemory(&pem.Block{Type: "PUBLIC KEY", Bytes: k.der})), k.fingerprint()}
 }
+
+func (k *key) fingerprint() string { return fmt.Sprintf("sha256:%x", sha256.Sum256(k.der)) }
 
 // AK returns the key that would sign a quote. It stores nothing.
 func (t *TPM) AK() (PublicAK, error) {

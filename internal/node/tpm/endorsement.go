@@ -40,7 +40,7 @@ type EK struct {
 }
 
 // Fingerprint identifies the key as the cluster does.
-func (ek *EK) Fingerprint() string { return fmt.Sprintf("sha256:%x", sha256.Sum256(ek.key.der)) }
+func (ek *EK) Fingerprint() string { return ek.key.fingerprint() }
 
 // EK finds the first certificate whose key the TPM has, or can make. With none, it gives a bare key. It stores nothing.
 func (t *TPM) EK() (*EK, error) {

@@ -20,7 +20,7 @@ func (b *Broker) planRotation(x *exchange) *refusal {
 	}
 	m, spec := g.Machine, b.index.Spec()
 	// By now the node has its root, and so knows its hostname.
-	b.recorder.record(m, outcome{at: b.options.Now(), host: x.outcome(b.options.Now()).host})
+	b.recorder.record(m, outcome{at: b.options.Now(), host: x.host()})
 	planFor := func(key *v1alpha1.KeyRecord) pin.Plan {
 		return pin.Plan{
 			Path: kbs.KeyPath(m.Spec.ID, int32(key.Generation)), Checksum: key.Checksum, Recipients: spec.Recovery.Recipients, Volume: string(m.State().Volume),

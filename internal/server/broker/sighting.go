@@ -55,18 +55,26 @@ func updated(old, now v1alpha1.Host) v1alpha1.Host {
 
 // outcome starts one with what this replica has seen of the node.
 func (x *exchange) outcome(at time.Time) outcome {
-	o := outcome{at: at, bootID: x.session.BootID()}
-	o.host.Address, _, _ = net.SplitHostPort(x.r.RemoteAddr)
+	o := outcome{at: at, bootID: x.session.BootID(), host: x.host()}
 	if x.seen != nil && x.seen.evidence.Boot != nil {
-		o.boot, o.host.Claims, o.bootID = x.seen.evidence.Boot, x.seen.claims, x.seen.evidence.Boot.ID
+		o.boot, o.bootID = x.seen.evidence.Boot, x.seen.evidence.Boot.ID
 	}
 	return o
 }
 
-// auditRecord starts one likewise. m may be nil.
+// host has the node's address, and its claims if this replica has judged its boot.
+func (x *exchange) host() (h v1alpha1.Host) {
+	h.Address, _, _ = net.SplitHostPort(x.r.RemoteAddr)
+	if x.seen != nil && x.seen.evidence.Boot != nil {
+		h.Claims = x.seen.claims
+	}
+	return h
+}
+
+// auditRecord starts one with what this replica has seen of the node. m may be nil.
 func (x *exchange) auditRecord(event audit.Event, m *v1alpha1.Machine) audit.Record {
 	m = cmp.Or(m, &v1alpha1.Machine{})
-	host := updated(m.Status.Host, x.outcome(time.Time{}).host)
+	host := updated(m.Status.Host, x.host())
 	r := audit.Record{Event: event, Machine: m.Name, Hostname: host.Claims.Hostname, Serial: host.Claims.Serial, Address: host.Address, AK: x.ak, Session: x.session.Nonce}
 	if x.seen != nil && x.seen.evidence.Boot != nil {
 		r.Evidence = &x.seen.evidence

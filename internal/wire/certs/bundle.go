@@ -10,8 +10,7 @@ import (
 	"fmt"
 	"regexp"
 
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
+	"github.com/tecoperator/tec-operator/internal/text"
 )
 
 // Bundle is the certificates of a PEM file, and nothing else of it. A bundle goes to nodes, so a
@@ -28,8 +27,7 @@ var (
 // ReadPEM fails if there is no certificate, or if one is damaged; it then gives the sound ones too.
 // An error reads on from the file's name.
 func ReadPEM(content []byte) (bundle Bundle, err error) {
-	content, _, _ = transform.Bytes(unicode.BOMOverride(transform.Nop), content) // it replaces what it cannot read
-	content = comment.ReplaceAll(content, nil)
+	content = comment.ReplaceAll(text.Decode(content), nil)
 	damaged := func(at int, cause string) {
 		if err == nil {
 			err = fmt.Errorf("has a damaged certificate at line %d: %s", 1+bytes.Count(content[:at], []byte("\n")), cause)
