@@ -20,8 +20,6 @@ func Writes(a *harness.Audit) []harness.Request {
 // Settle waits until the components have tried no write for a while.
 func (e *Env) Settle() {
 	e.Helper()
-	// The cluster object's status follows a Machine's first unlock only after a pause of two seconds.
-	time.Sleep(time.Until(time.Unix(0, e.unlocked.Load()).Add(2500 * time.Millisecond)))
 	e.Await(func() error {
 		a := e.Audit()
 		time.Sleep(time.Second)
@@ -30,4 +28,18 @@ func (e *Env) Settle() {
 		}
 		return nil
 	})
+}
+
+// IdleAcrossRestart ends the test unless a restart comes to write nothing. restart kills the operator, starts
+// another, lets it finish, and gives what that wrote. No wait can show that the first had nothing queued, so the
+// second may write that, and even the third. A fault that writes at every start fails all the same.
+func (e *Env) IdleAcrossRestart(restart func() []harness.Request) {
+	e.Helper()
+	var wrote []harness.Request
+	for range 3 {
+		if wrote = restart(); len(wrote) == 0 {
+			return
+		}
+	}
+	e.Fatal("a restart with nothing to do wrote:", wrote)
 }

@@ -28,8 +28,6 @@ type Env struct {
 	Host string
 	// Logs is what the components in this process have logged.
 	Logs *LogBuffer
-	// unlocked is when a node last asked for its key, in nanoseconds since 1970.
-	unlocked atomic.Int64
 	// Cluster is the object that Install created.
 	Cluster *kube.Cluster
 

@@ -7,7 +7,6 @@ import (
 	"io"
 	"net/http"
 	"strings"
-	"time"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
 	"github.com/tecoperator/tec-operator/internal/node/agent"
@@ -68,7 +67,6 @@ func (e *Env) Register(n Node) error {
 func (e *Env) UnlockAt(url string, n Node) (kbs.DiskKey, error) {
 	c := fixture.Must(agent.NewClient(pin.Server{URL: url}))
 	defer c.Close()
-	defer func() { e.unlocked.Store(time.Now().UnixNano()) }()
 	return c.Unlock(e.Context(), n.TPM, pin.Settings{Path: kbs.ResourcePath(n.ID)})
 }
 

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -44,10 +45,8 @@ type Options struct {
 	Limits server.Limits
 }
 
-const (
-	// machineDelay gathers the changes of Machines, since each pass looks at them all.
-	machineDelay = 2 * time.Second
-)
+// pausePerMachine gathers the changes of a large fleet's Machines, since each pass looks at them all.
+const pausePerMachine = time.Millisecond
 
 type reconciler struct {
 	Options
@@ -63,9 +62,10 @@ type reconciler struct {
 func Add(mgr manager.Manager, store *kube.Store, options Options) error {
 	r := &reconciler{Options: options, guard: guardProbe{client: store.Live}, live: store.Live}
 	all := kube.EnqueueAll[v1alpha1.TrustedExecutionClusterList](store)
+	var machines atomic.Int64
 	soon := func(ctx context.Context, q kube.Queue) {
 		for _, request := range store.Requests(ctx, &v1alpha1.TrustedExecutionClusterList{}) {
-			q.AddAfter(request, machineDelay)
+			q.AddAfter(request, time.Duration(machines.Load())*pausePerMachine)
 		}
 	}
 	// One worker: electing the active object, installing and uninstalling never overlap.
@@ -77,8 +77,9 @@ func Add(mgr manager.Manager, store *kube.Store, options Options) error {
 		Watches(&corev1.Secret{}, all, builder.WithPredicates(predicate.NewPredicateFuncs(func(s client.Object) bool { return component.OwnsSecret(s.GetName()) }))).
 		Watches(&v1alpha1.ApprovedImage{}, all).
 		Watches(&v1alpha1.Machine{}, handler.Funcs{
+			CreateFunc: func(ctx context.Context, _ event.CreateEvent, q kube.Queue) { machines.Add(1); soon(ctx, q) },
 			UpdateFunc: func(ctx context.Context, _ event.UpdateEvent, q kube.Queue) { soon(ctx, q) },
-			DeleteFunc: func(ctx context.Context, _ event.DeleteEvent, q kube.Queue) { soon(ctx, q) },
+			DeleteFunc: func(ctx context.Context, _ event.DeleteEvent, q kube.Queue) { machines.Add(-1); soon(ctx, q) },
 		}, builder.WithPredicates(predicate.GenerationChangedPredicate{})).
 		WithOptions(kube.ControllerOptions(1)).
 		Complete(store.Reconciler(r.reconcile))

@@ -135,9 +135,9 @@ func (f *forecaster) sweep(ctx context.Context, q kube.Queue) {
 }
 
 // bootFollows is true of the write that a broker makes before a first release. It writes the boot a moment
-// later, and one write of ours then answers both.
+// later, and one write of ours then answers both. A Machine that goes to a Trustee has proven nothing, and no boot follows.
 func bootFollows(e event.UpdateEvent) bool {
 	before, _ := e.ObjectOld.(*v1alpha1.Machine)
 	after, _ := e.ObjectNew.(*v1alpha1.Machine)
-	return before.Pending() && !after.Pending() && after.Status.LastBoot == nil && after.DeletionTimestamp == nil
+	return before.Pending() && !after.Pending() && after.State().Proven != nil && after.Status.LastBoot == nil && after.DeletionTimestamp == nil
 }

@@ -109,16 +109,16 @@ func TestRestartWithNothingToDoWritesNothing(t *testing.T) {
 	e.AwaitReason(bad, v1alpha1.Committed, v1alpha1.ReasonComputationFailed)
 	e.Settle()
 
-	e.Operator.Kill()
-	time.Sleep(time.Second) // a timestamp that was wrongly renewed would now differ
-	audit, started := e.Audit(), e.Logs.Count("Starting workers")
-	e.StartOperator()
-	e.StartServer(component.Broker, 0, nil)
-	e.AwaitControllers(started)
-	e.Settle()
-	if w := e2e.Writes(audit); len(w) > 0 {
-		t.Fatal(w)
-	}
+	e.IdleAcrossRestart(func() []harness.Request {
+		e.Operator.Kill()
+		time.Sleep(time.Second) // a timestamp that was wrongly renewed would now differ
+		audit, started := e.Audit(), e.Logs.Count("Starting workers")
+		e.StartOperator()
+		e.StartServer(component.Broker, 0, nil)
+		e.AwaitControllers(started)
+		e.Settle()
+		return e2e.Writes(audit)
+	})
 }
 
 func TestForeignConditionSurvivesAndIdlePassesWriteNothing(t *testing.T) {

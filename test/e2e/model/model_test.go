@@ -240,11 +240,12 @@ func (m *model) checkIdleAcrossRestart() {
 		}
 		return m.check()
 	})
-	m.kill()
-	before, started := m.faults.count(), m.Logs.Count("Starting workers")
-	m.start()
-	m.AwaitControllers(started)
-	if time.Sleep(200 * time.Millisecond); m.faults.count() != before {
-		m.Fatal("a restart with nothing to do wrote")
-	}
+	m.IdleAcrossRestart(func() []harness.Request {
+		m.kill()
+		audit, started := m.Audit(), m.Logs.Count("Starting workers")
+		m.start()
+		m.AwaitControllers(started)
+		time.Sleep(200 * time.Millisecond)
+		return e2e.Writes(audit)
+	})
 }

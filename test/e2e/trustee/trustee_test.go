@@ -171,16 +171,18 @@ func TestTrusteeIsNotReadyUntilRefilledAndAnIdleOperatorWritesNothing(t *testing
 	awaitServed(e, s, a, b)
 	e.Settle()
 
-	e.Operator.Kill()
-	audit, fills := e.Audit(), e.Logs.Count("filled a Trustee")
-	e.StartOperator()
-	e.Await(func() error { return e2e.Unless(e.Logs.Count("filled a Trustee") > fills, "no fill") })
-	e.Settle()
-	before := s.State().Writes()
-	awaitRetry(e, s, "GET reference-value")
-	if w := e2e.Writes(audit); len(w) > 0 || len(s.State().Writes()) > len(before) {
-		t.Fatal(w, s.State().Writes()[len(before):])
-	}
+	e.IdleAcrossRestart(func() []harness.Request {
+		e.Operator.Kill()
+		audit, fills := e.Audit(), e.Logs.Count("filled a Trustee")
+		e.StartOperator()
+		e.Await(func() error { return e2e.Unless(e.Logs.Count("filled a Trustee") > fills, "no fill") })
+		e.Settle()
+		before := s.State().Writes()
+		if awaitRetry(e, s, "GET reference-value"); len(s.State().Writes()) > len(before) {
+			t.Fatal(s.State().Writes()[len(before):])
+		}
+		return e2e.Writes(audit)
+	})
 
 	s.Kill()
 	e.AwaitReason(e.Cluster, v1alpha1.TrusteeSynced, v1alpha1.ReasonSyncFailed, pod.Name, "connection refused")
