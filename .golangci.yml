@@ -53,6 +53,7 @@ linters:
           files: ["**/internal/node/**", "**/internal/wire/**", "**/internal/text/**", "!$test"]
           list-mode: lax
           allow:
+            - github.com/tecoperator/tec-operator/internal/atomicfile
             - github.com/tecoperator/tec-operator/internal/node
             - github.com/tecoperator/tec-operator/internal/text
             - github.com/tecoperator/tec-operator/internal/version

@@ -14,7 +14,7 @@ ln -s /var/lib/kubernetes /etc/kubernetes
 ln -s /var/lib/cni-config /etc/cni
 ln -s /var/opt /opt
 ln -sf /run/systemd/resolve/resolv.conf /etc/resolv.conf
-systemctl -q enable systemd-networkd containerd kubelet node-status
+systemctl -q enable systemd-networkd containerd kubelet tec-heartbeat node-status
 # After any of these, a quote would name software that no longer runs.
 systemctl -q mask {kexec,soft-reboot,hibernate,hybrid-sleep,suspend-then-hibernate}.target systemd-{kexec,soft-reboot}.service
 systemctl -q mask {apt-daily,apt-daily-upgrade,dpkg-db-backup,e2scrub_all}.timer e2scrub_reap.service

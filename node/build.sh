@@ -44,7 +44,7 @@ fi
 root=$(mktemp -d "$out/root.XXXXXX")
 trap 'rm -rf "$root"' EXIT
 tar -x -p -f "$debian" -C "$root" --no-same-owner --exclude='./dev/*'
-cp -r "$here/files/." "$root/"
+cp -r "$here/files/." ${FILES:+"$FILES/."} "$root/"
 cp -r "$here/../dracut/60tec-agent" "$root/usr/lib/dracut/modules.d/"
 install "$agent" "$root/usr/bin/tec-agent"
 install "$kubelet" "$root/usr/bin/kubelet"

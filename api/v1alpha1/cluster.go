@@ -59,6 +59,7 @@ type TrustedExecutionClusterList struct {
 // +kubebuilder:validation:XValidation:rule="!has(self.keyBroker) || self.keyBroker != 'Trustee' || !has(self.bootPolicy) || !has(self.bootPolicy.requireEventLog) || !self.bootPolicy.requireEventLog",message="Trustee reads no event log, so with bootPolicy.requireEventLog no node could boot"
 // +kubebuilder:validation:XValidation:rule="!has(self.keyBroker) || self.keyBroker != 'Trustee' || !has(self.bootPolicy) || !has(self.bootPolicy.requireSecureBoot) || !self.bootPolicy.requireSecureBoot || (has(self.bootPolicy.platforms) && size(self.bootPolicy.platforms) > 0)",message="Trustee reads no event log, so bootPolicy.requireSecureBoot needs bootPolicy.platforms"
 // +kubebuilder:validation:XValidation:rule="!has(self.keyBroker) || self.keyBroker != 'Trustee' || !has(self.bootPolicy) || !has(self.bootPolicy.requireConfidentialVM) || !self.bootPolicy.requireConfidentialVM",message="Only the built-in broker can enforce bootPolicy.requireConfidentialVM"
+// +kubebuilder:validation:XValidation:rule="!has(self.keyBroker) || self.keyBroker != 'Trustee' || !has(self.nodes) || !has(self.nodes.mode)",message="Only the built-in broker can serve nodes.mode"
 // +kubebuilder:validation:XValidation:rule="size(self.?bootPolicy.confidentialVMs.snp.minimumTCB.orValue([])) > 0 || !has(self.bootPolicy) || !has(self.bootPolicy.confidentialVMs) || !has(self.bootPolicy.confidentialVMs.snp) || !has(self.bootPolicy.confidentialVMs.snp.launchMeasurements) || (has(oldSelf.bootPolicy) && has(oldSelf.bootPolicy.confidentialVMs) && has(oldSelf.bootPolicy.confidentialVMs.snp) && has(oldSelf.bootPolicy.confidentialVMs.snp.launchMeasurements) && self.bootPolicy.confidentialVMs.snp.launchMeasurements.all(m, m in oldSelf.bootPolicy.confidentialVMs.snp.launchMeasurements))",message="A new SEV-SNP launch measurement needs bootPolicy.confidentialVMs.snp.minimumTCB"
 type TrustedExecutionClusterSpec struct {
 	// Stock gives unset fields the meaning that upstream's nodes need: no TLS, no join token, no event
@@ -171,6 +172,10 @@ type TrustedExecutionClusterSpec struct {
 	// +optional
 	BootPolicy BootPolicy `json:"bootPolicy,omitzero"`
 
+	// Whether only attested nodes join the cluster, and stay in it.
+	// +optional
+	Nodes Nodes `json:"nodes,omitzero"`
+
 	// What answers at publicTrusteeAddr: Builtin, the default, or Trustee. It may be
 	// changed either way.
 	// +optional
@@ -209,7 +214,7 @@ type Port = int32
 // TrustedExecutionClusterStatus is written by the operator.
 type TrustedExecutionClusterStatus struct {
 	// Ready, Installed, Configured, KnownTrusteeAddress, Enrolling, UpToDate and Hardened; with a Trustee, also
-	// TrusteeSynced and TrusteeServesAll; with automatic backups, BackedUp.
+	// TrusteeSynced and TrusteeServesAll; with automatic backups, BackedUp; with spec.nodes.mode, NodesAttested.
 	// +optional
 	// +listType=map
 	// +listMapKey=type
@@ -242,4 +247,8 @@ type TrustedExecutionClusterStatus struct {
 	// How many deleted or replaced disk keys are retained.
 	// +optional
 	RetainedKeys int32 `json:"retainedKeys,omitempty"`
+
+	// The cluster's Nodes, while spec.nodes.mode is set.
+	// +optional
+	Nodes *NodesStatus `json:"nodes,omitempty"`
 }

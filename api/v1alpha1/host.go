@@ -45,12 +45,12 @@ type HostClaims struct {
 	Brokers []string `json:"brokers,omitempty"`
 }
 
-// Answers reports whether a person who typed this may mean the Machine: by its name or id, or by its host.
+// Answers reports whether a person who typed this may mean the Machine: by its name, id or Node, or by its host.
 func (m *Machine) Answers(typed string) bool {
 	h, typed := m.Status.Host, strings.TrimSpace(typed)
 	short, _, _ := strings.Cut(h.Claims.Hostname, ".")
 	return typed != "" && (slices.Contains(h.Claims.MACs, strings.ToLower(strings.ReplaceAll(typed, "-", ":"))) ||
-		slices.ContainsFunc([]string{m.Name, m.Spec.ID, h.Address, h.Claims.Hostname, short, h.Claims.Serial, h.Claims.UUID}, func(name string) bool {
+		slices.ContainsFunc([]string{m.Name, m.Spec.ID, m.State().Node, h.Address, h.Claims.Hostname, short, h.Claims.Serial, h.Claims.UUID}, func(name string) bool {
 			return strings.EqualFold(name, typed)
 		}))
 }

@@ -17,6 +17,7 @@ import (
 // +kubebuilder:validation:XValidation:rule="!has(oldSelf.status) || !has(oldSelf.status.binding) || (has(self.status) && has(self.status.binding) && (self.status.binding.fingerprint == oldSelf.status.binding.fingerprint ? (!has(oldSelf.status.binding.ek) || (has(self.status.binding.ek) && self.status.binding.ek == oldSelf.status.binding.ek)) && (!has(oldSelf.status.binding.publicKey) || (has(self.status.binding.publicKey) && self.status.binding.publicKey == oldSelf.status.binding.publicKey)) : has(self.spec.attestationKeyFingerprint) && self.spec.attestationKeyFingerprint == self.status.binding.fingerprint))",message="status.binding changes only to the key in spec.attestationKeyFingerprint; use tec approve --key"
 // +kubebuilder:printcolumn:name="Status",type=string,JSONPath=`.status.conditions[?(@.type=="Ready")].reason`
 // +kubebuilder:printcolumn:name="Hostname",type=string,JSONPath=`.status.host.claims.hostname`,description="The node's own claim"
+// +kubebuilder:printcolumn:name="Node",type=string,JSONPath=`.spec.state.node`,priority=1
 // +kubebuilder:printcolumn:name="Serial",type=string,JSONPath=`.status.host.claims.serial`,priority=1,description="The node's own claim"
 // +kubebuilder:printcolumn:name="Address",type=string,JSONPath=`.status.host.address`,priority=1
 // +kubebuilder:printcolumn:name="MAC",type=string,JSONPath=`.status.host.claims.macs[0]`,priority=1,description="The node's own claim"
@@ -107,6 +108,16 @@ type MachineState struct {
 	// reports it once, and only "tec reset --volume" lets it report another.
 	// +optional
 	Volume Digest `json:"volume,omitempty"`
+
+	// The Node that this Machine is. It is set at its first join, or by "tec approve --join", and only "tec reset --node" frees it.
+	// +optional
+	// +kubebuilder:validation:MaxLength=253
+	// +kubebuilder:validation:XValidation:rule="self == oldSelf",message="Value is fixed; use tec reset --node"
+	Node string `json:"node,omitempty"`
+
+	// An administrator's word that this Machine's TPM is a real one, and may join the cluster.
+	// +optional
+	MayJoin bool `json:"mayJoin,omitempty"`
 
 	// True if Ignition fetched its config. That registers a key within minutes, unless it reboots and fetches another.
 	// +optional
@@ -261,6 +272,10 @@ type MachineStatus struct {
 	// When a node that has never had its key last asked in vain, to within ten minutes. Its Machine expires only once it stops.
 	// +optional
 	LastRequestTime *metav1.Time `json:"lastRequestTime,omitempty"`
+
+	// Set once the running node has attested. It is written only when it changes; the Lease of the Machine's name has the time.
+	// +optional
+	Heartbeat *Heartbeat `json:"heartbeat,omitempty"`
 
 	// Which server this is.
 	// +optional

@@ -23,7 +23,7 @@ const (
 	// release. Only such a Machine can expire.
 	PendingLabel = Group + "/pending"
 
-	// RoleLabel is on each Secret and ConfigMap of ours, and holds a Role.
+	// RoleLabel is on each Secret, ConfigMap and Lease of ours, and holds a Role.
 	RoleLabel = Group + "/role"
 
 	// ClusterUIDLabel is written with each reference to a cluster object. An object that
@@ -35,7 +35,7 @@ const (
 	BrokerSchemeAnnotation = Group + "/broker-scheme"
 )
 
-// Role says what a Secret or ConfigMap of ours is for.
+// Role says what such an object is for.
 type Role string
 
 // The values of RoleLabel.
@@ -48,6 +48,7 @@ const (
 	RoleCertificate    Role = "certificate"
 	RoleProjection     Role = "projection"
 	RoleJoinTokens     Role = "join-tokens"
+	RoleHeartbeat      Role = "heartbeat"
 	RoleBackupSigner   Role = "backup-signer"
 	// RoleRetainedKey holds a deleted disk key. RoleRetained holds a deleted CA or backup
 	// signer, or the note that a disk key was erased.

@@ -73,6 +73,7 @@ func templates(t *tree) error {
 	t.files["network-policies.yaml"] = notice + block("if .Values.networkPolicies.enabled", kept(p.NetworkPolicies...))
 	t.files["disruption-budget.yaml"] = notice + block("if .Values.disruptionBudget.enabled", kept(p.Budget))
 	t.files["guard.yaml"] = notice + block("if .Values.guard.enabled", kept(p.Guard...))
+	t.files["nodes.yaml"] = notice + block("if .Values.nodes.enabled", kept(p.Nodes...))
 	repository, _, _ := strings.Cut(version.Image(), ":")
 	apps := []string{component.OperatorName}
 	for _, server := range component.Servers {

@@ -6,7 +6,6 @@ import (
 	"context"
 	"fmt"
 
-	authenticationv1 "k8s.io/api/authentication/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/util/retry"
@@ -65,11 +64,8 @@ func editMachine(c *kube.Client, described *v1alpha1.Machine, change func(*v1alp
 	}
 }
 
-// whoAmI is the user's name as the API server knows it, or "" if it will not say.
+// whoAmI is "" if the API server will not say.
 func whoAmI(ctx context.Context, c *kube.Client) string {
-	review := &authenticationv1.SelfSubjectReview{}
-	if c.Create(ctx, review) != nil {
-		return ""
-	}
-	return review.Status.UserInfo.Username
+	name, _ := c.WhoAmI(ctx)
+	return name
 }

@@ -22,6 +22,8 @@ type Proof struct {
 	vm        *azure.VM
 	nonce     string
 	recipient kbs.PublicKey
+	// additional is the node's own addition to what the quote covers.
+	additional string
 }
 
 // TPM verifies a TPM's answer to the challenge nonce.
@@ -34,7 +36,10 @@ func TPM(req *kbs.AttestRequest, nonce string) (*Proof, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Proof{quote: quote, log: req.Evidence.Primary.EventLog, files: req.Evidence.Primary.BootFiles, nonce: nonce, recipient: req.RuntimeData.Key}, nil
+	return &Proof{
+		quote: quote, log: req.Evidence.Primary.EventLog, files: req.Evidence.Primary.BootFiles,
+		nonce: nonce, recipient: req.RuntimeData.Key, additional: req.Evidence.Additional,
+	}, nil
 }
 
 // VM verifies a confidential VM's answer.

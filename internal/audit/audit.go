@@ -32,12 +32,14 @@ const (
 	Refusal Event = "refusal"
 	// Attestation has the evidence of a session that asked another replica for its key, or asked for none.
 	Attestation Event = "attestation"
-	Binding     Event = "binding"
-	Approval    Event = "approval"
-	Revocation  Event = "revocation"
-	Rotation    Event = "rotation"
-	Restore     Event = "restore"
-	Deletion    Event = "deletion"
+	// Join says that a broker has filed a kubelet's request for a certificate.
+	Join       Event = "join"
+	Binding    Event = "binding"
+	Approval   Event = "approval"
+	Revocation Event = "revocation"
+	Rotation   Event = "rotation"
+	Restore    Event = "restore"
+	Deletion   Event = "deletion"
 	// NewTPM says that a Machine's disk has been shown from another TPM, which now waits.
 	NewTPM Event = "newTPM"
 	// Start says that an operator has begun to record. What changed while none was running has no record.
@@ -61,6 +63,7 @@ type Record struct {
 	Session       string                  `json:"session,omitempty"`
 	KeyGeneration *v1alpha1.KeyGeneration `json:"keyGeneration,omitempty"`
 	User          string                  `json:"user,omitempty"`
+	Node          string                  `json:"node,omitempty"`
 	Reason        string                  `json:"reason,omitempty"`
 	Message       string                  `json:"message,omitempty"`
 	// Omitted counts the strangers' refusals that have had no record since the last refusal that has one.

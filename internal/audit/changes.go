@@ -61,6 +61,16 @@ func OfMachine(before, after *v1alpha1.Machine) (records []Record) {
 			add(Approval, "The node is let back.")
 		}
 	}
+	if is.MayJoin && !was.MayJoin {
+		add(Approval, "An administrator vouches that it may join the cluster.")
+	} else if was.MayJoin && !is.MayJoin {
+		add(Revocation, "An administrator's word that it may join the cluster is withdrawn.")
+	}
+	if is.Node != "" && is.Node != was.Node {
+		add(Binding, "The Machine is this Node.").Node = is.Node
+	} else if is.Node != was.Node {
+		add(Revocation, "The Machine is no longer this Node.").Node = was.Node
+	}
 	if proofs(was).Difference(proofs(is)).Len() > 0 {
 		add(Approval, fmt.Sprintf("The node is no longer held to %v.", sets.List(proofs(was).Difference(proofs(is)))))
 	}

@@ -26,9 +26,9 @@ func approveCommand() *cobra.Command {
 	var img imageApproval
 	var window time.Duration
 	var named boot.Digest // by --fingerprint or --signer
-	var platform, efivars, fromMachine, key, machine, vtpm, fingerprint, ek, signer, booted string
+	var platform, efivars, fromMachine, key, machine, vtpm, fingerprint, ek, signer, booted, join, node string
 	cmd := &cobra.Command{
-		Use:   "approve (REF | --boot MACHINE | --key NAME | --machine MACHINE | --ek EK | --signer DIGEST | --platform NAME | --vtpm MACHINE)",
+		Use:   "approve (REF | --boot MACHINE | --key NAME | --machine MACHINE | --join MACHINE | --ek EK | --signer DIGEST | --platform NAME | --vtpm MACHINE)",
 		Short: "Approve an image, a refused boot, a node, a Secure Boot signer or a platform",
 		Long: "With a reference, resolve its tag to a digest, approve that image, and wait until\n" +
 			"the operator has measured it.\n\n" +
@@ -39,6 +39,8 @@ func approveCommand() *cobra.Command {
 			"name, or its hostname, serial number or address as they were before.\n\n" +
 			"With --machine alone, let a node back that was revoked, or whose AttestationKey was\n" +
 			"deleted. With --ek, lift the ban on a TPM, and let its Machines back.\n\n" +
+			"With --join, vouch that a Machine's TPM is real, so that it may join the cluster. With\n" +
+			"--node too, fix its name there. That adopts a Node which is running already.\n\n" +
 			"With --signer, let a Secure Boot signer that a refusal has named vouch for code on any node.\n\n" +
 			"With --platform, add a set of Secure Boot keys to the boot policy. From the first\n" +
 			"one on, a node on any other platform is refused.\n\n" +
@@ -48,6 +50,7 @@ func approveCommand() *cobra.Command {
 			"  tec approve --boot MACHINE\n" +
 			"  tec approve --key ak-0b6f9d52-8c1e-5a77-9d0e-3f2a1c4b5d6e\n" +
 			"  tec approve --key worker-1\n" +
+			"  tec approve --join worker-1 --node worker-1\n" +
 			"  tec approve --platform rack-a --efivars ./efivars\n" +
 			"  tec approve --platform rack-a-new-dbx --from-machine MACHINE\n" +
 			"  tec approve --vtpm MACHINE --window 15m",
@@ -66,6 +69,8 @@ func approveCommand() *cobra.Command {
 	flags.StringVar(&booted, "boot", "", "the `Machine` whose last boot was refused")
 	flags.StringVar(&key, "key", "", "the AttestationKey's `name`, or the Machine whose new TPM waits")
 	flags.StringVar(&machine, "machine", "", "the `Machine` to let back; with --key, the one to bind it to (default: the one that the key names)")
+	flags.StringVar(&join, "join", "", "the `Machine` that may join the cluster")
+	flags.StringVar(&node, "node", "", "with --join, its Node's `name` (default: the one that it asks for, if that is free)")
 	flags.StringVar(&ek, "ek", "", "the banned TPM, by its endorsement key's `fingerprint` or by its Machine")
 	flags.StringVar(&signer, "signer", "", "the signer's `digest`, as the refusal shows it")
 	flags.BoolVar(&img.trustLabel, "trust-label", false, "approve the image even if it cannot vouch for its initramfs")
@@ -75,13 +80,13 @@ func approveCommand() *cobra.Command {
 	flags.StringVar(&vtpm, "vtpm", "", "the `Machine` to give to a confidential VM's vTPM")
 	flags.StringVar(&fingerprint, "fingerprint", "", "with --vtpm, the vTPM's `key`, as the node's refusal shows it")
 	flags.DurationVar(&window, "window", 0, "with --vtpm, take the first vTPM that proves an approved boot within this time")
-	for flag, kind := range map[string]string{"key": v1alpha1.AttestationKeyKind, "boot": v1alpha1.MachineKind, "machine": v1alpha1.MachineKind, "from-machine": v1alpha1.MachineKind, "vtpm": v1alpha1.MachineKind} {
+	for flag, kind := range map[string]string{"key": v1alpha1.AttestationKeyKind, "boot": v1alpha1.MachineKind, "join": v1alpha1.MachineKind, "machine": v1alpha1.MachineKind, "from-machine": v1alpha1.MachineKind, "vtpm": v1alpha1.MachineKind} {
 		_ = cmd.RegisterFlagCompletionFunc(flag, where.complete(kind))
 	}
 
 	cmd.PreRunE = func(_ *cobra.Command, args []string) error {
 		given := len(args)
-		for _, flag := range []string{booted, cmp.Or(key, machine), ek, signer, platform, vtpm} {
+		for _, flag := range []string{booted, cmp.Or(key, machine), join, ek, signer, platform, vtpm} {
 			if flag != "" {
 				given++
 			}
@@ -89,7 +94,9 @@ func approveCommand() *cobra.Command {
 		digest, notADigest := boot.ParseDigest(strings.ToLower(cmp.Or(fingerprint, signer)))
 		switch {
 		case given != 1:
-			return errors.New("give one of an image's reference, --boot, --key, --machine, --ek, --signer, --platform and --vtpm")
+			return errors.New("give one of an image's reference, --boot, --key, --machine, --join, --ek, --signer, --platform and --vtpm")
+		case node != "" && join == "":
+			return errors.New("--node goes with --join")
 		case (platform != "") != (efivars != "" || fromMachine != ""), efivars != "" && fromMachine != "":
 			return errors.New("--platform goes with either --efivars or --from-machine")
 		case img.timeout <= 0:
@@ -115,6 +122,8 @@ func approveCommand() *cobra.Command {
 			change, err = admin.ApproveKey(ctx, c, key, machine)
 		case machine != "":
 			change, err = admin.LetBack(ctx, c, machine)
+		case join != "":
+			change, err = admin.ApproveJoin(ctx, c, join, node)
 		case ek != "":
 			change, err = admin.LiftBan(ctx, c, ek)
 		case signer != "":

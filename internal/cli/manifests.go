@@ -13,7 +13,7 @@ import (
 )
 
 func manifestsCommand() *cobra.Command {
-	var crdsOnly, guardOnly bool
+	var crdsOnly, guardOnly, nodesOnly bool
 	var namespace, image string
 	cmd := &cobra.Command{
 		Use:     "manifests",
@@ -30,10 +30,17 @@ func manifestsCommand() *cobra.Command {
 			return nil
 		},
 		RunE: work(func(cmd *cobra.Command, _ []string) error {
-			out, err := manifests.CRDs()
-			if guardOnly {
-				out, err = manifests.Guard(namespace)
-			} else if !crdsOnly {
+			var out []byte
+			parts, err := manifests.For(namespace, image)
+			switch {
+			case err != nil:
+			case crdsOnly:
+				out, err = manifests.CRDs()
+			case guardOnly:
+				out, err = manifests.YAML(parts.Guard...)
+			case nodesOnly:
+				out, err = manifests.YAML(parts.Nodes...)
+			default:
 				out, err = manifests.Install(namespace, image)
 			}
 			if err == nil {
@@ -44,7 +51,8 @@ func manifestsCommand() *cobra.Command {
 	}
 	cmd.Flags().BoolVar(&crdsOnly, "crds", false, "print the CustomResourceDefinitions alone")
 	cmd.Flags().BoolVar(&guardOnly, "guard", false, "print the admission policies that guard the keys alone")
-	cmd.MarkFlagsMutuallyExclusive("crds", "guard")
+	cmd.Flags().BoolVar(&nodesOnly, "nodes", false, "print the roles and admission policies that spec.nodes.mode needs, which no other output has")
+	cmd.MarkFlagsMutuallyExclusive("crds", "guard", "nodes")
 	cmd.Flags().StringVarP(&namespace, "namespace", "n", v1alpha1.DefaultNamespace, "the `namespace` to install in")
 	cmd.Flags().StringVar(&image, "image", version.Image(), "the container `image` of tec")
 	return cmd

@@ -12,6 +12,7 @@ import (
 
 	"github.com/go-logr/logr"
 	batchv1 "k8s.io/api/batch/v1"
+	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/labels"
@@ -33,6 +34,7 @@ import (
 	"github.com/tecoperator/tec-operator/internal/controller/cluster"
 	"github.com/tecoperator/tec-operator/internal/controller/guard"
 	"github.com/tecoperator/tec-operator/internal/controller/machine"
+	"github.com/tecoperator/tec-operator/internal/controller/nodes"
 	"github.com/tecoperator/tec-operator/internal/controller/retention"
 	"github.com/tecoperator/tec-operator/internal/fleet"
 	"github.com/tecoperator/tec-operator/internal/install/component"
@@ -81,7 +83,7 @@ func Run(ctx context.Context, o Options) error {
 	if err != nil {
 		return err
 	}
-	store := kube.NewStore(mgr.GetCache(), live)
+	store, rules := kube.NewStore(mgr.GetCache(), live), &fleet.Rules{Cache: mgr.GetCache()}
 	imageOf := func(s *component.Server) string { return cmp.Or(o.Getenv(s.ImageVariable), version.Image()) }
 	err = errors.Join(
 		fleet.AddIndexes(ctx, mgr.GetFieldIndexer()),
@@ -93,7 +95,8 @@ func Run(ctx context.Context, o Options) error {
 		approvedimage.Add(mgr, store, approvedimage.Options{
 			Registry: o.Registry, Mode: o.Measure, JobImage: cmp.Or(o.Getenv(component.MeasureImageVariable), version.Image()),
 		}),
-		machine.Add(mgr, store, o.PendingTTL),
+		machine.Add(mgr, store, rules, o.PendingTTL),
+		nodes.Add(mgr, store, rules, o.Embedded),
 		attestationkey.Add(mgr, store, o.PendingTTL),
 		guard.Add(mgr, store),
 		retention.Add(mgr, store),
@@ -162,6 +165,8 @@ func newManager(ctx context.Context, o Options) (manager.Manager, error) {
 				&corev1.Secret{}:           {Label: ours, Transform: lean()},
 				&batchv1.Job{}:             measuring,
 				&corev1.Pod{}:              {Label: pods},
+				&corev1.Node{}:             {Transform: lean()},
+				&coordinationv1.Lease{}:    {Label: ours, Transform: lean()},
 				&v1alpha1.Machine{}:        perNode,
 				&v1alpha1.AttestationKey{}: perNode,
 			},

@@ -25,6 +25,8 @@ func lean() toolscache.TransformFunc {
 			if role := kube.RoleOf(o); role != v1alpha1.RoleDiskKey && role != v1alpha1.RoleAttestationKey && !keys.IsRetained(o) {
 				return item, nil
 			}
+		case *corev1.Node:
+			o.Annotations, o.Status = nil, corev1.NodeStatus{Addresses: o.Status.Addresses}
 		case *v1alpha1.Machine:
 			o.Status.LastBoot = events.Share(o.Status.LastBoot)
 		}

@@ -26,6 +26,7 @@ var (
 	fullDesc     = prometheus.NewDesc("tec_retention_full", "1 while so many keys are retained that no node can enrol.", []string{"namespace"}, nil)
 	backupDesc   = prometheus.NewDesc("tec_backup_last_success_timestamp_seconds", "When the last automatic backup was taken, or 0.", []string{"namespace"}, nil)
 	failingDesc  = prometheus.NewDesc("tec_backup_failing", "1 while automatic backups fail.", []string{"namespace"}, nil)
+	nodesDesc    = prometheus.NewDesc("tec_nodes", "Nodes that are not exempt, by what attestation says of them.", []string{"namespace", "state"}, nil)
 	waitingDesc  = prometheus.NewDesc("tec_attestation_keys_waiting", "AttestationKeys that wait for an administrator.", []string{"namespace"}, nil)
 )
 
@@ -45,7 +46,7 @@ func (c *census) include(ctx context.Context, namespace string, cache client.Rea
 }
 
 func (*census) Describe(out chan<- *prometheus.Desc) {
-	for _, desc := range []*prometheus.Desc{machinesDesc, strandedDesc, imagesDesc, lostDesc, retainedDesc, fullDesc, backupDesc, failingDesc, waitingDesc} {
+	for _, desc := range []*prometheus.Desc{machinesDesc, strandedDesc, imagesDesc, lostDesc, retainedDesc, fullDesc, backupDesc, failingDesc, nodesDesc, waitingDesc} {
 		out <- desc
 	}
 }
@@ -72,6 +73,10 @@ func (c *census) Collect(out chan<- prometheus.Metric) {
 		out <- gauge(waitingDesc, all.AttestationKeys, (*v1alpha1.AttestationKey).Waits, namespace)
 		if all.Cluster != nil {
 			collectRecovery(out, all.Cluster)
+			for _, state := range v1alpha1.NodeStates {
+				count := cmp.Or(all.Cluster.Status.Nodes, &v1alpha1.NodesStatus{}).States[state]
+				out <- prometheus.MustNewConstMetric(nodesDesc, prometheus.GaugeValue, float64(count), namespace, string(state))
+			}
 		}
 	}
 }

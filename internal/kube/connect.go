@@ -14,6 +14,8 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	authenticationv1 "k8s.io/api/authentication/v1"
 	batchv1 "k8s.io/api/batch/v1"
+	certificatesv1 "k8s.io/api/certificates/v1"
+	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
@@ -43,6 +45,8 @@ const (
 	RetentionManager Manager = "tec-retention"
 	// BanManager writes the cluster object's status.bannedEKs.
 	BanManager Manager = "tec-ban"
+	// NodesManager writes the cluster object's status.nodes and its condition, and where our pods run.
+	NodesManager Manager = "tec-nodes"
 	// TrusteeManager writes the cluster object's conditions about Trustee.
 	TrusteeManager Manager = "tec-trustee"
 )
@@ -50,7 +54,8 @@ const (
 // Scheme knows every kind that we read or write.
 var Scheme = func() *runtime.Scheme {
 	s := runtime.NewScheme()
-	builder := runtime.NewSchemeBuilder(corev1.AddToScheme, appsv1.AddToScheme, batchv1.AddToScheme, authenticationv1.AddToScheme, admissionv1.AddToScheme, v1alpha1.AddToScheme)
+	builder := runtime.NewSchemeBuilder(corev1.AddToScheme, appsv1.AddToScheme, batchv1.AddToScheme, authenticationv1.AddToScheme, admissionv1.AddToScheme,
+		certificatesv1.AddToScheme, coordinationv1.AddToScheme, v1alpha1.AddToScheme)
 	utilruntime.Must(builder.AddToScheme(s))
 	return s
 }()
@@ -148,4 +153,11 @@ func Pointers[T any](items []T) []*T {
 		out[i] = &items[i]
 	}
 	return out
+}
+
+// WhoAmI is the client's name as the API server knows it.
+func (c *Client) WhoAmI(ctx context.Context) (string, error) {
+	review := &authenticationv1.SelfSubjectReview{}
+	err := c.Create(ctx, review)
+	return review.Status.UserInfo.Username, err
 }

@@ -1,10 +1,12 @@
 package kube
 
 import (
+	"context"
 	"time"
 
 	"k8s.io/apimachinery/pkg/util/cache"
 	"k8s.io/apimachinery/pkg/util/resourceversion"
+	"k8s.io/apimachinery/pkg/util/wait"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
@@ -29,4 +31,16 @@ func (w ownWrites) missedBy(obj client.Object) bool {
 	}
 	order, err := resourceversion.CompareResourceVersion(obj.GetResourceVersion(), written)
 	return err == nil && order < 0
+}
+
+// AwaitCached returns once the cache shows a write, so that the next decision counts it. written is that write's result.
+func (s *Store) AwaitCached(ctx context.Context, written client.Object) error {
+	cached := written.DeepCopyObject().(client.Object) //nolint:forcetypeassert // a copy has its original's type
+	return wait.PollUntilContextCancel(ctx, 5*time.Millisecond, true, func(ctx context.Context) (bool, error) {
+		if err := s.Cache.Get(ctx, client.ObjectKeyFromObject(written), cached); err != nil {
+			return true, client.IgnoreNotFound(err)
+		}
+		order, err := resourceversion.CompareResourceVersion(cached.GetResourceVersion(), written.GetResourceVersion())
+		return order >= 0, err
+	})
 }

@@ -6,7 +6,7 @@ set -euo pipefail
 # The kubelet here is open to anyone, and rewrites the firewall and host-wide settings.
 [ -d /run/tec-sandbox ] || { echo "node.sh runs only under sandbox.sh" >&2; exit 1; }
 work=$PWD
-export KUBECONFIG=$work/kubeconfig REGISTRY=127.0.0.1:5000
+export TEC_NODE_DIR=$work KUBECONFIG=$work/kubeconfig REGISTRY=127.0.0.1:5000
 mkdir -p log net.d certs.d/$REGISTRY
 
 start() { "$@" >"log/$1.log" 2>&1 & }
@@ -104,13 +104,16 @@ start etcd --data-dir /var/lib/etcd --listen-client-urls http://127.0.0.1:2379 \
 	--advertise-client-urls http://127.0.0.1:2379 --listen-peer-urls http://127.0.0.1:2380
 start kube-apiserver --etcd-servers=http://127.0.0.1:2379 --bind-address=127.0.0.1 --advertise-address=127.0.0.1 \
 	--endpoint-reconciler-type=none --service-cluster-ip-range=$services \
-	--tls-cert-file=tls.crt --tls-private-key-file=tls.key --token-auth-file=tokens.csv --authorization-mode=RBAC \
+	--tls-cert-file=tls.crt --tls-private-key-file=tls.key --token-auth-file=tokens.csv --authorization-mode=Node,RBAC \
+	--client-ca-file=tls.crt --enable-bootstrap-token-auth --enable-admission-plugins=NodeRestriction \
 	--service-account-issuer=https://kubernetes.default.svc \
 	--service-account-key-file=accounts.key --service-account-signing-key-file=accounts.key \
 	--kubelet-preferred-address-types=Hostname --feature-gates=ImageVolume=true
 await "the API server" kubectl get --raw /readyz
+# Kubelets' certificates are brief, so that a test sees them renewed, and outlasts them.
 start kube-controller-manager --kubeconfig=kubeconfig --leader-elect=false --secure-port=0 --root-ca-file=tls.crt \
-	--controllers=garbagecollector,namespace,serviceaccount,deployment,replicaset,job,endpointslice,disruption,root-ca-cert-publisher,nodelifecycle
+	--controllers=garbagecollector,namespace,serviceaccount,deployment,replicaset,job,endpointslice,disruption,root-ca-cert-publisher,nodelifecycle,csrapproving,csrsigning \
+	--cluster-signing-cert-file=tls.crt --cluster-signing-key-file=tls.key --cluster-signing-duration=40s
 start kube-scheduler --kubeconfig=kubeconfig --leader-elect=false --secure-port=0
 start kubelet --config=kubelet.yaml --kubeconfig=kubeconfig --node-ip=$addresses
 await "the node" kubectl wait --for=condition=Ready node/localhost --timeout=10s

@@ -17,15 +17,16 @@ import (
 )
 
 const (
-	hostInGuest = "10.0.2.100"
 	// bootLimit ends a guest that hangs.
 	bootLimit = 15 * time.Minute
 	nodeIsUp  = `(node: version[^\r\n]*)\r*\n`
 )
 
 func (d *demo) withReferenceNode(ctx context.Context) error {
-	config, err := d.startOperator(ctx, hostInGuest)
+	config, err := d.startOperator(ctx, harness.HostInGuest)
 	if err != nil {
+		return err
+	} else if err := d.enforce(ctx, harness.HostInGuest); err != nil {
 		return err
 	}
 	built, disk, stub := filepath.Join(d.dir, "node"), filepath.Join(d.dir, "disk.raw"), filepath.Join(d.dir, "enrol.ign")
@@ -34,7 +35,7 @@ func (d *demo) withReferenceNode(ctx context.Context) error {
 		return func() error { _, err := harness.Run(ctx, nil, nil, program, args...); return err }
 	}
 	build := func(version string) func() error {
-		return run("make", "node-image", "DIST="+d.dir, "VERSION="+version, "IMAGE="+d.registry.Listener.Addr().String()+"/node:"+version)
+		return run("make", "node-image", "DIST="+d.dir, "VERSION="+version, "FILES=test/demo/files", "IMAGE="+d.registry.Listener.Addr().String()+"/node:"+version)
 	}
 	approve := func(version string) func() error {
 		return func() error {
@@ -47,7 +48,7 @@ func (d *demo) withReferenceNode(ctx context.Context) error {
 	powerOn := func() (err error) {
 		limited, cancel := context.WithTimeout(ctx, bootLimit) //nolint:gosec // called among the stops
 		d.stops = append(d.stops, cancel)
-		if screen, err = harness.StartConsole(limited, "", []string{"PORTS=" + d.portList()}, "node/qemu.sh", disk); err == nil {
+		if screen, err = harness.StartConsole(limited, "", []string{"PORTS=" + d.portList() + "," + d.apiPort()}, "node/qemu.sh", disk); err == nil {
 			d.stops = append(d.stops, screen.Stop)
 		}
 		return err
@@ -87,6 +88,13 @@ func (d *demo) withReferenceNode(ctx context.Context) error {
 			powerOn, shows(`(tec-agent: [^\r\n]*refused \(401[^\r\n]*)\r*\n`), recorded(metav1.ConditionFalse, "node-1"),
 		}},
 		{"That version is approved, and the boot that was waiting goes on", []func() error{approve("2"), shows(nodeIsUp), recorded(metav1.ConditionTrue, "node-2")}},
+		{"Its kubelet joins the cluster", []func() error{func() error {
+			go screen.Rest() //nolint:errcheck // a console that nobody reads would stop the guest
+			if err := d.joinReference(ctx); err != nil {
+				return fmt.Errorf("%w:\n%s", err, screen.Seen())
+			}
+			return nil
+		}}},
 	} {
 		d.step(step.title)
 		for _, part := range step.parts {
@@ -95,7 +103,6 @@ func (d *demo) withReferenceNode(ctx context.Context) error {
 			}
 		}
 	}
-	fmt.Println("\nThe reference node is up on its encrypted volume.")
 	return nil
 }
 

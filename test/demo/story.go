@@ -79,8 +79,15 @@ func (d *demo) story(ctx context.Context) error {
 		return err
 	}
 
-	d.step("The image is withdrawn, and the first node is refused its own key")
+	d.step("That other node joins the cluster, with no bootstrap token")
+	if err := d.join(ctx, neighbour); err != nil {
+		return err
+	}
+
+	d.step("The image is withdrawn: that Node is tainted, and the first node is refused its own key")
 	if err := d.withdraw(ctx, image); err != nil {
+		return err
+	} else if err := d.showNode(ctx, v1alpha1.NodeFailing); err != nil {
 		return err
 	}
 	if err := first.BootLogged(ctx, bootOf(debian.Kernel)); err != nil {

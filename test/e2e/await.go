@@ -65,6 +65,7 @@ func (e *Env) AwaitReason(obj client.Object, kind v1alpha1.ConditionType, reason
 		v1alpha1.ReasonMachineCreated, v1alpha1.ReasonKeyPresent, v1alpha1.ReasonKeyReleased,
 		v1alpha1.ReasonInStep, v1alpha1.ReasonAllMachinesServed, v1alpha1.ReasonUpToDate,
 		v1alpha1.ReasonBackupStored, v1alpha1.ReasonRotated, v1alpha1.ReasonOpen, v1alpha1.ReasonProtectionsOn, v1alpha1.ReasonReady, v1alpha1.ReasonSettingsUsable,
+		v1alpha1.ReasonAllPass,
 	}
 	if (c.Status == metav1.ConditionTrue) != slices.Contains(positive, reason) || c.ObservedGeneration == 0 {
 		e.Fatalf("the condition contradicts its reason, or has no generation: %+v", c)

@@ -31,7 +31,7 @@ rules:
 
 const collectorConfig = "collector.kubeconfig"
 
-// ControlPlane is etcd, kube-apiserver and the garbage collector, with our CRDs.
+// ControlPlane is etcd, kube-apiserver, the garbage collector and the controllers for certificates, with our CRDs.
 type ControlPlane struct {
 	// Config and Client are an administrator's, and Kubeconfig is their file.
 	Config     *rest.Config
@@ -42,6 +42,7 @@ type ControlPlane struct {
 	Etcd, APIServer *Daemon
 
 	env           *envtest.Environment
+	pki           *pki
 	controller    *Process
 	dir, auditLog string
 }
@@ -69,14 +70,18 @@ func StartControlPlane(dir string) (_ *ControlPlane, err error) {
 		return nil, err
 	} else if cp.APIServer, err = newDaemon(dir, tools.APIServer); err != nil {
 		return nil, err
+	} else if cp.pki, err = newPKI(dir); err != nil {
+		return nil, err
 	}
 	cp.env.ControlPlane.Etcd = &envtest.Etcd{Path: cp.Etcd.wrapper}
-	cp.env.ControlPlane.GetAPIServer().Path = cp.APIServer.wrapper
-	cp.env.ControlPlane.GetAPIServer().Configure().
+	server := cp.env.ControlPlane.GetAPIServer()
+	server.Path, server.CertDir, server.Authn, server.CA = cp.APIServer.wrapper, cp.pki.dir, cp.pki, cp.pki.Cert
+	server.Configure().
+		Set("authorization-mode", "Node,RBAC").
 		Set("advertise-address", "127.0.0.1").Set("endpoint-reconciler-type", "none").
 		Set("service-cluster-ip-range", "10.96.0.0/12").
 		Set("feature-gates", "ImageVolume=true").
-		Set("enable-admission-plugins", "OwnerReferencesPermissionEnforcement").
+		Set("enable-admission-plugins", "OwnerReferencesPermissionEnforcement,NodeRestriction").
 		Set("audit-policy-file", policy).Set("audit-log-path", cp.auditLog).Set("audit-log-maxsize", "100000")
 	defer func() {
 		if err != nil {
@@ -108,7 +113,8 @@ func (cp *ControlPlane) startCollector() (err error) {
 		return err
 	}
 	cp.controller, err = StartProcess(filepath.Join(cp.dir, "controller-manager.log"), nil, tools.ControllerManager,
-		"--kubeconfig="+filepath.Join(cp.dir, collectorConfig), "--leader-elect=false", "--secure-port=0", "--controllers=garbagecollector,namespace,job",
+		"--kubeconfig="+filepath.Join(cp.dir, collectorConfig), "--leader-elect=false", "--secure-port=0", "--controllers=garbagecollector,namespace,job,csrapproving,csrsigning",
+		"--cluster-signing-cert-file="+cp.pki.file("ca.crt"), "--cluster-signing-key-file="+cp.pki.file("ca.key"),
 		"--kube-api-qps=1000", "--kube-api-burst=1000")
 	return err
 }

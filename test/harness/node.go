@@ -35,13 +35,19 @@ func NewNode(parent, agent string) (*Node, error) {
 		return nil, err
 	}
 	n := &Node{Dir: dir, Disk: filepath.Join(dir, "disk.img"), Socket: filepath.Join(dir, "tpm")}
-	n.Env = []string{"PATH=" + dir + ":" + os.Getenv("PATH"), "TEC_TPM=" + n.Socket, "TEC_ROUNDS=1", "TEC_EVENTLOG=" + n.eventLog()}
+	n.Env = []string{"PATH=" + dir + ":" + os.Getenv("PATH"), "TEC_TPM=" + n.Socket, "TEC_ROUNDS=1", "TEC_EVENTLOG=" + n.eventLog(), "TEC_RUN=" + n.runDir()}
 	return n, errors.Join(
+		os.Symlink(agent, n.Agent()),
 		os.Symlink(agent, filepath.Join(dir, "clevis-encrypt-trustee")),
 		os.Symlink(agent, filepath.Join(dir, "clevis-decrypt-trustee")))
 }
 
 func (n *Node) eventLog() string { return filepath.Join(n.Dir, "eventlog") }
+
+func (n *Node) runDir() string { return filepath.Join(n.Dir, "run") }
+
+// Agent is the path of its tec-agent.
+func (n *Node) Agent() string { return filepath.Join(n.Dir, "tec-agent") }
 
 // BootLogged is Boot, and leaves the log for the agent to send.
 func (n *Node) BootLogged(ctx context.Context, log fixture.Log) error {
@@ -52,7 +58,7 @@ func (n *Node) BootLogged(ctx context.Context, log fixture.Log) error {
 // leaves no event log, so the node attests as a stock one does.
 func (n *Node) Boot(ctx context.Context, boot fixture.Boot) error {
 	n.PowerOff()
-	err := os.WriteFile(n.eventLog(), nil, 0o600)
+	err := errors.Join(os.WriteFile(n.eventLog(), nil, 0o600), os.RemoveAll(n.runDir()))
 	if err != nil {
 		return err
 	}

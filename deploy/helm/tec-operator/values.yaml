@@ -54,6 +54,10 @@ networkPolicies:
 guard:
   enabled: true
 
+# The cluster-wide roles and admission policies that cluster.spec.nodes.mode needs.
+nodes:
+  enabled: false
+
 disruptionBudget:
   enabled: true
 

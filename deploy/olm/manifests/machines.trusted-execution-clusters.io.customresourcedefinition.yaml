@@ -26,6 +26,10 @@ spec:
       jsonPath: .status.host.claims.hostname
       name: Hostname
       type: string
+    - jsonPath: .spec.state.node
+      name: Node
+      priority: 1
+      type: string
     - description: The node's own claim
       jsonPath: .status.host.claims.serial
       name: Serial
@@ -150,10 +154,23 @@ spec:
                     required:
                     - fingerprint
                     type: object
+                  mayJoin:
+                    description: An administrator's word that this Machine's TPM is
+                      a real one, and may join the cluster.
+                    type: boolean
                   new:
                     description: True until the disk key first leaves the cluster.
                       The defaults of the boot policy apply until then.
                     type: boolean
+                  node:
+                    description: The Node that this Machine is. It is set at its first
+                      join, or by "tec approve --join", and only "tec reset --node"
+                      frees it.
+                    maxLength: 253
+                    type: string
+                    x-kubernetes-validations:
+                    - message: Value is fixed; use tec reset --node
+                      rule: self == oldSelf
                   proven:
                     description: The most that the node has proven of a boot. One
                       that proves less is refused.
@@ -349,6 +366,30 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              heartbeat:
+                description: Set once the running node has attested. It is written
+                  only when it changes; the Lease of the Machine's name has the time.
+                properties:
+                  key:
+                    description: The attestation key that ResetCount is of.
+                    pattern: ^sha256:[0-9a-f]{64}$
+                    type: string
+                  message:
+                    description: The refusal's text.
+                    type: string
+                  reason:
+                    description: Why the last heartbeat was refused, unless lastBoot
+                      and the policy show that.
+                    type: string
+                  resetCount:
+                    description: The highest count of resets that its TPM has quoted.
+                      A TPM may add a constant to it.
+                    format: int64
+                    type: integer
+                required:
+                - resetCount
+                type: object
+                x-kubernetes-map-type: atomic
               host:
                 description: Which server this is.
                 properties:

@@ -51,6 +51,14 @@ rules:
   - list
   - watch
 - apiGroups:
+  - coordination.k8s.io
+  resources:
+  - leases
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
   - trusted-execution-clusters.io
   resources:
   - trustedexecutionclusters

@@ -673,6 +673,75 @@ spec:
                   keep that CA, so it is as precious as a disk key. Unset, it is on, but not with the profile Stock, nor for
                   Trustee as the broker. After a change, the built-in broker serves each scheme that a Machine uses.
                 type: boolean
+              nodes:
+                description: Whether only attested nodes join the cluster, and stay
+                  in it.
+                properties:
+                  addressRanges:
+                    description: |-
+                      The networks of the nodes' own addresses, as CIDRs. A kubelet's serving certificate may name no other
+                      address. Leave out the addresses of Services and load balancers.
+                    items:
+                      format: cidr
+                      maxLength: 64
+                      type: string
+                    maxItems: 64
+                    type: array
+                    x-kubernetes-list-type: set
+                  apiServer:
+                    description: The API server's URL as nodes see it, for "tec-agent
+                      kubeconfig".
+                    maxLength: 300
+                    pattern: ^https://([A-Za-z0-9_.-]+|\[[0-9A-Fa-f:.]+\])(:[0-9]{1,5})?/?$
+                    type: string
+                  certificateSeconds:
+                    description: How long a kubelet's certificate lasts. None can
+                      be revoked. Defaults to 86400, a day.
+                    format: int32
+                    minimum: 600
+                    type: integer
+                  evict:
+                    description: Evict the pods of a failing node. A silent node's
+                      never are.
+                    type: boolean
+                  exempt:
+                    description: |-
+                      A Node that has any of these labels keeps ordinary approval, and is never tainted. The operator and its
+                      servers run there. No kubelet can set such a label. Defaults to node-role.kubernetes.io/control-plane.
+                    items:
+                      maxLength: 316
+                      pattern: ^(node-role|([a-z0-9]([-a-z0-9]*[a-z0-9])?\.)*node-restriction)\.kubernetes\.io/[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+                      type: string
+                    maxItems: 16
+                    type: array
+                    x-kubernetes-list-type: set
+                  heartbeatSeconds:
+                    description: How often a node attests. One that misses three is
+                      silent. Defaults to 300.
+                    format: int32
+                    maximum: 3600
+                    minimum: 1
+                    type: integer
+                  maxTainted:
+                    anyOf:
+                    - type: integer
+                    - type: string
+                    description: 'How many Nodes may be tainted at once: a number,
+                      or a share of all Nodes, rounded up. Defaults to 20%.'
+                    maxLength: 4
+                    x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - message: Give a number, or a share from 0% to 100%
+                      rule: 'type(self) == int ? self >= 0 : self.matches(''^(100|[1-9]?[0-9])%$'')'
+                  mode:
+                    description: |-
+                      Audit lets attested nodes join, and labels every Node. Enforce also refuses other nodes, and taints
+                      those that do not pass. Unset, all this is off. Either needs "tec manifests --nodes" to be applied.
+                    enum:
+                    - Audit
+                    - Enforce
+                    type: string
+                type: object
               pcrsComputeImage:
                 description: Ignored. RELATED_IMAGE_COMPUTE_PCRS on the operator chooses
                   that image.
@@ -883,6 +952,9 @@ spec:
             - message: Only the built-in broker can enforce bootPolicy.requireConfidentialVM
               rule: '!has(self.keyBroker) || self.keyBroker != ''Trustee'' || !has(self.bootPolicy)
                 || !has(self.bootPolicy.requireConfidentialVM) || !self.bootPolicy.requireConfidentialVM'
+            - message: Only the built-in broker can serve nodes.mode
+              rule: '!has(self.keyBroker) || self.keyBroker != ''Trustee'' || !has(self.nodes)
+                || !has(self.nodes.mode)'
             - message: A new SEV-SNP launch measurement needs bootPolicy.confidentialVMs.snp.minimumTCB
               rule: size(self.?bootPolicy.confidentialVMs.snp.minimumTCB.orValue([]))
                 > 0 || !has(self.bootPolicy) || !has(self.bootPolicy.confidentialVMs)
@@ -919,7 +991,7 @@ spec:
               conditions:
                 description: |-
                   Ready, Installed, Configured, KnownTrusteeAddress, Enrolling, UpToDate and Hardened; with a Trustee, also
-                  TrusteeSynced and TrusteeServesAll; with automatic backups, BackedUp.
+                  TrusteeSynced and TrusteeServesAll; with automatic backups, BackedUp; with spec.nodes.mode, NodesAttested.
                 items:
                   description: Condition contains details for one aspect of the current
                     state of this API Resource.
@@ -1005,6 +1077,29 @@ spec:
                 - inputs
                 - name
                 - time
+                type: object
+              nodes:
+                description: The cluster's Nodes, while spec.nodes.mode is set.
+                properties:
+                  approver:
+                    description: The operator's name at the API server, which alone
+                      may approve a kubelet's request for a certificate.
+                    type: string
+                  exempt:
+                    description: The Nodes that have one of the exempt labels.
+                    items:
+                      type: string
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  states:
+                    additionalProperties:
+                      format: int32
+                      type: integer
+                    description: How many of the other Nodes are in each state.
+                    type: object
+                    x-kubernetes-map-type: atomic
+                required:
+                - approver
                 type: object
               retainedKeys:
                 description: How many deleted or replaced disk keys are retained.

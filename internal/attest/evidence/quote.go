@@ -5,6 +5,7 @@ import (
 	"crypto"
 	"crypto/rsa"
 	"crypto/sha256"
+	"encoding/binary"
 	"encoding/hex"
 	"errors"
 	"fmt"
@@ -24,7 +25,7 @@ var ErrStale = errors.New("the quote is stale: it was not made for this challeng
 // is trusted, or that the values are good.
 type Quote struct {
 	signer v1alpha1.Fingerprint
-	boot   v1alpha1.BootID
+	counts []byte
 	pcrs   [kbs.PCRCount][sha256.Size]byte
 }
 
@@ -32,7 +33,10 @@ type Quote struct {
 func (q *Quote) Signer() v1alpha1.Fingerprint { return q.signer }
 
 // BootID changes whenever the TPM's registers are reset.
-func (q *Quote) BootID() v1alpha1.BootID { return q.boot }
+func (q *Quote) BootID() v1alpha1.BootID { return v1alpha1.BootID(hex.EncodeToString(q.counts)) }
+
+// ResetCount rises by one with each boot. Outside the endorsement hierarchy, a TPM adds a constant to it.
+func (q *Quote) ResetCount() uint32 { return binary.BigEndian.Uint32(q.counts) }
 
 // PCR is the value of a register in the SHA-256 bank.
 func (q *Quote) PCR(index int32) v1alpha1.Digest {
@@ -72,7 +76,7 @@ func verify(e kbs.TPMEvidence, fresh func(extraData []byte) bool) (*Quote, error
 	if len(e.Quote.PCRs) != kbs.PCRCount {
 		return nil, fmt.Errorf("the evidence lists %d PCR values; it needs %d", len(e.Quote.PCRs), kbs.PCRCount)
 	}
-	q := &Quote{signer: ak.Fingerprint(), boot: v1alpha1.BootID(hex.EncodeToString(info.counts))}
+	q := &Quote{signer: ak.Fingerprint(), counts: info.counts}
 	all := sha256.New()
 	for i, value := range e.Quote.PCRs {
 		if len(value) != 2*sha256.Size {

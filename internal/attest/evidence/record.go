@@ -67,6 +67,7 @@ func Record(registers Registers, rawLog []byte, files ...[]byte) *v1alpha1.BootR
 					record.PlainFiles = append(record.PlainFiles, sum)
 				}
 			}
+			slices.Sort(record.PlainFiles)
 		case index == 12 && !r.Unexplained:
 			record.LoadOptions = loadOptions(log.parsed.PCRs[index])
 		}

@@ -175,7 +175,7 @@ func installed(reason v1alpha1.Reason, message string) kube.Finding {
 func setStatus(ctx context.Context, p *kube.Pass, c *kube.Cluster, want v1alpha1.TrustedExecutionClusterStatus, installed kube.Finding, others ...kube.Finding) error {
 	have := c.Status
 	for _, s := range []*v1alpha1.TrustedExecutionClusterStatus{&have, &want} {
-		s.LastBackup, s.RetainedKeys, s.BannedEKs = nil, 0, nil // these have other managers
+		s.LastBackup, s.RetainedKeys, s.BannedEKs, s.Nodes = nil, 0, nil, nil // these have other managers
 	}
 	var deployments appsv1.DeploymentList
 	if err := p.List(ctx, &deployments); err != nil {

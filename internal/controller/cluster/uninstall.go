@@ -66,10 +66,13 @@ func (r *reconciler) uninstall(ctx context.Context, p *kube.Pass, c *kube.Cluste
 	if err != nil {
 		return 0, err
 	}
+	if r.noteOrphaning(c); c.Status.Nodes != nil {
+		return uninstallPoll, nil // our labels and taints go first
+	}
 	// The reason Uninstalling records that the sweep is done. It runs once, so that
 	// images created while we wait survive.
 	if kube.ReasonOf(c.Status.Conditions, v1alpha1.Installed) != v1alpha1.ReasonUninstalling {
-		if r.noteOrphaning(c); controllerutil.ContainsFinalizer(c, metav1.FinalizerOrphanDependents) {
+		if controllerutil.ContainsFinalizer(c, metav1.FinalizerOrphanDependents) {
 			return uninstallPoll, nil // the collector goes first
 		}
 		p.Barrier() // nothing is adopted from here on

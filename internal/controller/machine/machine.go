@@ -40,13 +40,13 @@ const lookAgain = 10 * time.Second
 type reconciler struct {
 	pendingTTL time.Duration
 	started    time.Time
-	forecaster *forecaster
+	rules      *fleet.Rules
 }
 
 // Add sets up the controller. A pendingTTL of zero turns expiry off.
-func Add(mgr manager.Manager, store *kube.Store, pendingTTL time.Duration) error {
-	r := &reconciler{pendingTTL, time.Now(), &forecaster{store: store}}
-	if err := r.forecaster.add(mgr); err != nil {
+func Add(mgr manager.Manager, store *kube.Store, rules *fleet.Rules, pendingTTL time.Duration) error {
+	r := &reconciler{pendingTTL, time.Now(), rules}
+	if err := (&forecaster{store: store, rules: rules}).add(mgr); err != nil {
 		return err
 	}
 	withID := func(ctx context.Context, id string) []reconcile.Request {
@@ -154,7 +154,7 @@ func (r *reconciler) report(ctx context.Context, p *kube.Pass, m *v1alpha1.Machi
 	if have.UnregisteredSince = m.Status.UnregisteredSince; !isRegistered(m, named.Items) {
 		want.UnregisteredSince = cmp.Or(have.UnregisteredSince, new(metav1.Now().Rfc3339Copy()))
 	}
-	rules, err := r.forecaster.current(ctx)
+	rules, err := r.rules.Current(ctx)
 	if err != nil {
 		return err
 	}

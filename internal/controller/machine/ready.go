@@ -2,10 +2,7 @@ package machine
 
 import (
 	"context"
-	"reflect"
-	"slices"
-	"strings"
-	"sync"
+	"sync/atomic"
 	"time"
 
 	"k8s.io/apimachinery/pkg/api/equality"
@@ -21,7 +18,6 @@ import (
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
 	"github.com/tecoperator/tec-operator/internal/fleet"
 	"github.com/tecoperator/tec-operator/internal/kube"
-	bootpolicy "github.com/tecoperator/tec-operator/internal/policy/boot"
 	"github.com/tecoperator/tec-operator/internal/policy/release"
 )
 
@@ -34,44 +30,12 @@ const (
 // bootLag is how long a broker may take to write a boot, after it has released the key.
 const bootLag = 3 * time.Second
 
-// forecaster keeps the rules that Ready is judged by, since preparing them takes far longer than a judgement.
+// forecaster keeps each Machine's Ready in step with the rules.
 type forecaster struct {
 	store *kube.Store
-
-	mu sync.Mutex
-	// rules were made from basis. swept are the last that the fleet was compared with.
-	basis        basis
-	rules, swept *release.Rules
-}
-
-type basis struct {
-	Cluster *kube.Cluster
-	Images  []bootpolicy.Image
-}
-
-// current gives nil if there is no cluster object.
-func (f *forecaster) current(ctx context.Context) (*release.Rules, error) {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	var clusters v1alpha1.TrustedExecutionClusterList
-	var images v1alpha1.ApprovedImageList
-	for _, list := range []client.ObjectList{&clusters, &images} {
-		if err := f.store.Cache.List(ctx, list, client.UnsafeDisableDeepCopy); err != nil {
-			return nil, err
-		}
-	}
-	active := fleet.Active(clusters.Items)
-	if active == nil {
-		return nil, nil
-	}
-	now := basis{&kube.Cluster{Spec: active.Spec}, bootpolicy.ImagesOf(kube.Pointers(images.Items))}
-	now.Cluster.Status.BannedEKs = active.Status.BannedEKs
-	slices.SortFunc(now.Images, func(a, b bootpolicy.Image) int { return strings.Compare(a.Name, b.Name) })
-	// Unchanged objects share their pointers, which makes this quick.
-	if !reflect.DeepEqual(now, f.basis) {
-		f.basis, f.rules = now, release.RulesOf(now.Cluster, now.Images)
-	}
-	return f.rules, nil
+	rules *fleet.Rules
+	// swept are the last rules that the fleet was compared with.
+	swept atomic.Pointer[release.Rules]
 }
 
 // add sets up the controller that takes a change of the rules to the fleet. It is apart from the Machines' own,
@@ -101,7 +65,7 @@ func (f *forecaster) Reconcile(ctx context.Context, req reconcile.Request) (done
 	if err := f.store.Cache.Get(ctx, req.NamespacedName, m, client.UnsafeDisableDeepCopy); err != nil {
 		return done, client.IgnoreNotFound(err)
 	}
-	rules, err := f.current(ctx)
+	rules, err := f.rules.Current(ctx)
 	if want := outdated(m, rules); err == nil && want != nil {
 		err = f.store.Live.ReplaceCondition(ctx, m, m.Status.Conditions, *want)
 	}
@@ -114,12 +78,8 @@ func (f *forecaster) Reconcile(ctx context.Context, req reconcile.Request) (done
 // sweep judges every Machine in the cache, and queues those whose Ready is no longer right.
 func (f *forecaster) sweep(ctx context.Context, q kube.Queue) {
 	var machines v1alpha1.MachineList
-	rules, err := f.current(ctx)
-	f.mu.Lock()
-	done := rules == f.swept
-	f.swept = rules
-	f.mu.Unlock()
-	if err == nil && !done {
+	rules, err := f.rules.Current(ctx)
+	if err == nil && f.swept.Swap(rules) != rules {
 		err = f.store.Cache.List(ctx, &machines, client.UnsafeDisableDeepCopy)
 	}
 	if err != nil && ctx.Err() == nil {

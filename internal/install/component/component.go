@@ -148,3 +148,8 @@ func OwnsSecret(name string) bool {
 	return slices.Contains([]string{CASecret, SignerSecret, SessionSecret, TrusteeSecret, ChallengeSecret}, name) ||
 		slices.ContainsFunc(Servers, func(s *Server) bool { return s.ManagedSecret() == name })
 }
+
+// User is a ServiceAccount's name at the API server.
+func User(namespace, account string) string {
+	return "system:serviceaccount:" + namespace + ":" + account
+}

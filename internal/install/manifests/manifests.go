@@ -62,6 +62,8 @@ type Parts struct {
 	NetworkPolicies []Object
 	// Guard is in no namespace, and stays for as long as the keys do.
 	Guard []Object
+	// Nodes are the roles and policies that spec.nodes.mode needs. No install has them unless asked.
+	Nodes []Object
 }
 
 // For returns the parts of an install of one image in one namespace.
@@ -91,6 +93,9 @@ func For(namespace, image string) (Parts, error) {
 	}
 	for _, policy := range guard(namespace) {
 		p.Guard = append(p.Guard, object(policy))
+	}
+	for _, configuration := range nodes(namespace) {
+		p.Nodes = append(p.Nodes, object(configuration))
 	}
 	return p, errors.Join(errs...)
 }
@@ -142,15 +147,6 @@ func Objects(namespace, image string, operator bool) (objects []Object, _ error)
 		objects = append(objects, p.namespaced()...)
 	}
 	return objects, err
-}
-
-// Guard returns the admission policies alone, as a YAML stream.
-func Guard(namespace string) ([]byte, error) {
-	p, err := For(namespace, "")
-	if err != nil {
-		return nil, err
-	}
-	return YAML(p.Guard...)
 }
 
 // YAML writes objects as a stream.

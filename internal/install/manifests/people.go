@@ -14,6 +14,7 @@ func viewing() []*rule {
 		allow("", []string{"get"}, "pods/log"),
 		allow("apps", read, "deployments"),
 		allow("batch", read, "jobs"),
+		allow("coordination.k8s.io", read, "leases"),
 	}
 }
 

@@ -48,7 +48,7 @@ func FromCache(ctx context.Context, peek kube.Lister, c *kube.Client) (*Backup, 
 		return nil, err
 	}
 	for _, m := range all.Machines {
-		m.Status.LastBoot, m.Status.RecentBoots = nil, nil // each item is a shallow copy
+		m.Status.LastBoot, m.Status.RecentBoots, m.Status.Heartbeat = nil, nil, nil // each item is a shallow copy
 	}
 	cached := index(all.Secrets)
 	for name := range namedSecrets(all) {

@@ -48,6 +48,17 @@ func newBootFiles(rawLog []byte) *bootFiles {
 	return f
 }
 
+// recall takes those that the initramfs has found, since a running system changes them.
+func (f *bootFiles) recall(file string) {
+	kept, _ := readJSON[[][]byte](file)
+	for _, content := range kept {
+		if digest := sha256.Sum256(content); f.missing[digest] != "" {
+			f.found, f.size = append(f.found, content), f.size+len(content)
+			delete(f.missing, digest)
+		}
+	}
+}
+
 // searchIn takes a file only if it has the digest that was measured, so the log cannot have any other sent.
 func (f *bootFiles) searchIn(dir string) {
 	root, err := os.OpenRoot(dir)

@@ -33,10 +33,13 @@ func (a *agent) quoter(ctx context.Context, t *tpm.TPM) (Quoter, error) {
 	log, err := a.eventLog(t)
 	files := newBootFiles(log)
 	return logged{t, log, a.host(), func() [][]byte {
-		if a.bootDir != "" {
+		if files.recall(a.run.path(keptBootFiles)); a.bootDir != "" {
 			files.searchIn(a.bootDir)
 		} else if t.Device {
 			files.searchDisks(ctx, a.initramfs)
+		}
+		if a.initramfs.running() && len(files.found) > 0 {
+			_ = writeJSON(a.run.path(keptBootFiles), files.found) // without it, they are looked for again
 		}
 		return files.found
 	}}, err

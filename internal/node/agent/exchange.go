@@ -88,7 +88,9 @@ func (c *Client) Auth(ctx context.Context) (*Session, error) {
 }
 
 // Answer has the TPM quote the challenge and this session's key.
-func (s *Session) Answer(t Quoter) (*kbs.AttestRequest, error) {
+func (s *Session) Answer(t Quoter) (*kbs.AttestRequest, error) { return s.answer(t, "") }
+
+func (s *Session) answer(t Quoter, additional string) (*kbs.AttestRequest, error) {
 	hash, err := s.challenge.Hash()
 	if err != nil {
 		return nil, err
@@ -98,7 +100,8 @@ func (s *Session) Answer(t Quoter) (*kbs.AttestRequest, error) {
 		return nil, err
 	}
 	req := &kbs.AttestRequest{RuntimeData: kbs.RuntimeData{Nonce: s.challenge.Nonce, Key: kbs.NewPublicKey(public)}}
-	req.Evidence.Primary, err = t.Quote(kbs.Fit(kbs.ReportData(hash, req.RuntimeData, ""), 32))
+	req.Evidence.Additional = additional
+	req.Evidence.Primary, err = t.Quote(kbs.Fit(kbs.ReportData(hash, req.RuntimeData, additional), 32))
 	return req, err
 }
 
@@ -164,6 +167,25 @@ func (c *Client) tell(ctx context.Context, t Quoter, settings pin.Settings, key 
 		_, err = send(ctx, c, http.MethodPost, route+settings.Path, new(key.Prove(purpose, s.challenge.Nonce, body)))
 	}
 	return err
+}
+
+// Running attests as a node that has left its initramfs.
+func (c *Client) Running(ctx context.Context, t Quoter, request kbs.NodeRequest) (answer kbs.NodeAnswer, _ error) {
+	s, err := c.Auth(ctx)
+	if err != nil {
+		return answer, err
+	}
+	covered, _ := json.Marshal(request) //nolint:errchkjson // our own plain struct
+	quoted, err := s.answer(t, string(covered))
+	if err != nil {
+		return answer, err
+	}
+	body, err := send(ctx, c, http.MethodPost, kbs.NodePath, quoted)
+	if err != nil {
+		return answer, err
+	}
+	err = json.Unmarshal(body, &answer)
+	return answer, err
 }
 
 func refusedWith(err error, status int) bool {

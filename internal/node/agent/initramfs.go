@@ -15,6 +15,7 @@ import (
 	"github.com/tecoperator/tec-operator/internal/node/volumes"
 	"github.com/tecoperator/tec-operator/internal/wire/cmdline"
 	"github.com/tecoperator/tec-operator/internal/wire/kbs"
+	"github.com/tecoperator/tec-operator/internal/wire/pin"
 )
 
 // initramfs is a directory that the dracut module makes, and that goes with the initramfs. It has the
@@ -42,7 +43,7 @@ var errTwoKeys = errors.New("a volume needs another disk key than the one that t
 
 // giveOut notes a passphrase that the pin is about to give out. In one boot they must all be under one key:
 // a token can name any broker, so a second key may be that of whoever attached the volume.
-func (i initramfs) giveOut(path string, key kbs.DiskKey, passphrase []byte) error {
+func (i initramfs) giveOut(settings pin.Settings, key kbs.DiskKey, passphrase []byte) error {
 	if !i.running() {
 		return nil
 	}
@@ -53,8 +54,11 @@ func (i initramfs) giveOut(path string, key kbs.DiskKey, passphrase []byte) erro
 		// Nothing says which of the two is the node's, so the first must not pass either.
 		return errors.Join(errTwoKeys, err, os.WriteFile(i.path("two-keys"), nil, 0o600))
 	}
-	id, _, _ := kbs.ParseKeyPath(path)
+	id, _, _ := kbs.ParseKeyPath(settings.Path)
 	_ = os.Symlink(cmp.Or(id, "unknown"), i.path("machine")) // the first stands
+	if err := writeJSON(i.settingsFile(passphrase), settings); err != nil {
+		return err
+	}
 	// clevis asks again and again for a volume that its answer does not open, so the name must repeat.
 	return os.WriteFile(i.path(fmt.Sprintf("passphrase-%x", sha256.Sum256(passphrase))), passphrase, 0o600)
 }
@@ -92,6 +96,11 @@ func (i initramfs) checkRoot(ctx context.Context, root string, early bool) (*vol
 // identityFile has the identity of the volume that the passphrase opens, if that is the one that was measured.
 func (i initramfs) identityFile(passphrase []byte) string {
 	return i.path(fmt.Sprintf("identity-%x", sha256.Sum256(passphrase)))
+}
+
+// settingsFile has those of the token that held the passphrase. The disk key has proven them.
+func (i initramfs) settingsFile(passphrase []byte) string {
+	return i.path(fmt.Sprintf("settings-%x", sha256.Sum256(passphrase)))
 }
 
 // echo gives the console, if messages would not reach it otherwise: Ignition and clevis hide a pin's

@@ -1,4 +1,4 @@
-// Package agent is the node's side: the clevis pin "trustee". It imports nothing
+// Package agent is the node's side: the clevis pin "trustee", and the kubelet's credential plug-in. It imports nothing
 // of Kubernetes, and never prints a key.
 package agent
 
@@ -40,6 +40,9 @@ Usage:
   tec-agent check-root DIRECTORY               in the initramfs, check that the root and every open volume are this node's
   tec-agent measure-root DIRECTORY             check that for the last time, and extend PCR 15 with the volume's identity
   tec-agent leave-initrd                       end this boot's right to its key, by extending PCR 11
+  tec-agent heartbeat                          attest again every few minutes, for as long as the node runs
+  tec-agent kubeconfig [--node NAME] DIRECTORY write the kubelet's kubelet.conf, ca.crt and node.env there
+  tec-agent kubelet-credential [--node NAME]   the kubelet's credential plug-in, which kubelet.conf names
   tec-agent version
 
 FILE is the output of "tec ignition" (default: enrol.ign on a boot partition). VOLUME is NAME=DEVICE[,FORMAT], as
@@ -53,7 +56,8 @@ Environment:
   TEC_EVENTLOG   the event log to send (default: the kernel's, if the TPM is a device); an empty file sends none
   TEC_BOOT_DIR   a directory with the files that GRUB has read (default: search the disks)
   TEC_INITRD     the directory that marks an initramfs, and has this boot's state (default /etc/tec-agent-initrd)
-  TEC_HOST_ROOT  where to find sys and proc, for the hostname, serial number and MAC addresses (default /)
+  TEC_RUN        the directory in memory that the initramfs hands over to the running system (default /run/tec-agent)
+  TEC_HOST_ROOT  where to find sys, proc and run, for the node's claims and systemd's measurements (default /)
   TEC_EK_CHAIN   a PEM file with intermediate certificates for the endorsement key
   TEC_ROUNDS     how many times to try the servers, in place of the token's num_retries;
                  without it a first boot never gives up
@@ -69,7 +73,7 @@ func Main(ctx context.Context, argv []string, getenv func(string) string, stdin 
 	}
 	a := &agent{tpmPath: cmp.Or(getenv("TEC_TPM"), tpm.DefaultDevice), logPath: getenv("TEC_EVENTLOG"), chainPath: getenv("TEC_EK_CHAIN"), console: stderr}
 	a.bootDir, a.initramfs = getenv("TEC_BOOT_DIR"), initramfs(cmp.Or(getenv("TEC_INITRD"), defaultInitramfs))
-	a.hostRoot = cmp.Or(getenv("TEC_HOST_ROOT"), "/")
+	a.hostRoot, a.run = cmp.Or(getenv("TEC_HOST_ROOT"), "/"), runDir(cmp.Or(getenv("TEC_RUN"), defaultRunDir))
 	if given := getenv("TEC_ROUNDS"); given != "" {
 		var err error
 		if a.rounds, err = pin.ParseRounds(strings.TrimSpace(given)); err != nil {
@@ -109,6 +113,12 @@ func Main(ctx context.Context, argv []string, getenv func(string) string, stdin 
 		err = a.enrol(ctx, args[1:])
 	case verb == "open" && len(args) > 1:
 		err = a.open(ctx, args[1:])
+	case verb == "heartbeat" && len(args) == 1:
+		err = a.heartbeat(ctx)
+	case verb == "kubeconfig":
+		err = a.kubeconfig(ctx, args[1:])
+	case verb == "kubelet-credential":
+		out, err = a.kubeletCredential(ctx, args[1:])
 	case verb == leaveInitrd && len(args) == 1:
 		err = a.leaveInitrd()
 	case (verb == "version" || verb == "--version") && len(args) == 1:

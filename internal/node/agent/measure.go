@@ -37,7 +37,7 @@ func (a *agent) measureVolume(identity [sha256.Size]byte) error {
 	return os.WriteFile(a.initramfs.path("measured"), nil, 0o600)
 }
 
-// measureRoot is the last check of the root. It leaves the volume's identity for rotate to report.
+// measureRoot is the last check of the root. It leaves the volume's identity for rotate to report, and the Handover for the running system.
 func (a *agent) measureRoot(ctx context.Context, root string) error {
 	own, err := a.initramfs.checkRoot(ctx, root, false)
 	if err != nil {
@@ -46,6 +46,9 @@ func (a *agent) measureRoot(ctx context.Context, root string) error {
 		return a.measureVolume(noVolume)
 	} else if err := a.measureVolume(own.Identity); err != nil {
 		return err
+	}
+	if err := a.handOver(own); err != nil {
+		a.say("this boot cannot join the cluster: %v", err)
 	}
 	return os.WriteFile(a.initramfs.identityFile(own.Passphrase), hex.AppendEncode(nil, own.Identity[:]), 0o600)
 }

@@ -36,6 +36,7 @@ type agent struct {
 	// bootDir, unless empty, has GRUB's files, in place of the disks.
 	bootDir   string
 	initramfs initramfs
+	run       runDir
 	// rounds, unless zero, overrides the config and the token.
 	rounds  pin.Rounds
 	console io.Writer
@@ -77,7 +78,7 @@ func (a *agent) encrypt(ctx context.Context, rawConfig []byte, stdin io.Reader) 
 		return nil, err
 	}
 	token, err := pin.Seal(settings, key, plaintext)
-	if err = cmp.Or(err, a.initramfs.giveOut(settings.Path, key, plaintext)); err != nil {
+	if err = cmp.Or(err, a.initramfs.giveOut(settings, key, plaintext)); err != nil {
 		return nil, err
 	}
 	return []byte(token), nil
@@ -143,7 +144,7 @@ func (a *agent) passphrase(ctx context.Context, token *pin.Token) ([]byte, error
 	}
 	passphrase, err := token.Open(key)
 	if err == nil {
-		err = a.initramfs.giveOut(token.Path, key, passphrase)
+		err = a.initramfs.giveOut(token.Settings, key, passphrase)
 	}
 	if err != nil {
 		return nil, err

@@ -59,8 +59,9 @@ type Broker struct {
 	change func(ctx context.Context, before, after *v1alpha1.Machine) error
 	// spend counts a use of the Machine's join token.
 	spend func(context.Context, *v1alpha1.Machine) error
-	// recorder is nil if there is no Kubernetes. So is enrolment, which lists the brokers for a new token.
+	// recorder is nil if there is no Kubernetes. So are nodes, and enrolment, which lists the brokers for a new token.
 	recorder   *recorder
+	nodes      *nodes
 	enrolment  *enroll.Server
 	collateral *collateral.Cache
 	// id tells this replica from the others. boots holds the sighting of each quote that it has judged, and nil
@@ -90,6 +91,10 @@ func Start(ctx context.Context, target kube.Target, options Options) (*Broker, e
 	b.Handle("GET "+kbs.RotationPath+"{path...}", b.step("rotation", b.planRotation))
 	b.Handle("POST "+kbs.RotationPath+"{path...}", b.step("rotation", b.confirmRotation))
 	b.Handle("POST "+kbs.VolumePath+"{path...}", b.step("volume", b.reportVolume))
+	if b.nodes, err = startNodes(ctx, c, b.index, options.Log); err != nil {
+		return nil, err
+	}
+	b.Handle("POST "+kbs.NodePath, b.step("node", b.hear))
 	b.Handle("POST "+pin.ReferralPath, b.enrolment.ReferralHandler(b.index))
 	return b, nil
 }
@@ -150,6 +155,8 @@ type exchange struct {
 	ak      v1alpha1.Fingerprint
 	// seen is nil unless this replica has verified the quote.
 	seen *sighting
+	// running is set once a node that has left its initramfs has shown its Machine's TPM.
+	running *v1alpha1.Machine
 	// status, unless zero, replaces the one that goes with a refusal's kind.
 	status int
 }
@@ -189,12 +196,15 @@ func (b *Broker) step(name string, handle func(*exchange) *refusal) http.Handler
 func (b *Broker) refuse(x *exchange, refused *refusal) {
 	reason := cmp.Or(string(refused.Reason), string(refused.Kind))
 	metrics.Attestations.WithLabelValues("refused", reason).Inc()
-	names := make([]string, len(refused.About))
+	var names []string
 	o := x.outcome(b.options.Now())
 	o.reason, o.message = refused.Reason, refused.Message
-	var about *v1alpha1.Machine
-	for i, m := range refused.About {
-		names[i], about = m.Name, m
+	about := x.running
+	if about != nil {
+		names = []string{about.Name}
+	}
+	for _, m := range refused.About {
+		names, about = append(names, m.Name), m
 		b.recorder.record(m, o)
 	}
 	defer httpd.WriteJSON(x.w, cmp.Or(x.status, statuses[refused.Kind], http.StatusUnauthorized), kbs.NewProblem(refused.Kind, refused.Message))

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
@@ -29,6 +30,8 @@ type outcome struct {
 	boot   *v1alpha1.BootRecord
 	bootID v1alpha1.BootID
 	host   v1alpha1.Host
+	// heartbeat is set if the node is running. A boot then comes only if it is news.
+	heartbeat *v1alpha1.Heartbeat
 }
 
 func (o outcome) released(g *release.Grant) outcome {
@@ -52,7 +55,7 @@ func (o outcome) after(earlier outcome) outcome {
 	if o.reason == "" {
 		o.at, o.reason, o.message, o.booted, o.bootID = earlier.at, earlier.reason, earlier.message, earlier.booted, earlier.bootID
 	}
-	o.boot, o.host = cmp.Or(o.boot, earlier.boot), updated(earlier.host, o.host)
+	o.boot, o.host, o.heartbeat = cmp.Or(o.boot, earlier.boot), updated(earlier.host, o.host), cmp.Or(o.heartbeat, earlier.heartbeat)
 	return o
 }
 
@@ -62,12 +65,18 @@ func (o outcome) changes(m *v1alpha1.Machine) bool {
 	switch {
 	case o.boot != nil && !sameBoot(o.boot, m.Status.LastBoot):
 		return true
+	case o.heartbeat != nil && !equality.Semantic.DeepEqual(seenRunning(want), seenRunning(m.Status)):
+		return true
 	case o.reason == v1alpha1.ReasonKeyReleased && (last == nil || o.at.Sub(last.Time) >= v1alpha1.RefreshInterval):
 		return true
 	case o.reason != v1alpha1.ReasonKeyReleased && o.reason != "" && m.RequestIsNews(o.at):
 		return true
 	}
 	return !slices.Equal(m.Status.Conditions, want.Conditions) || !slices.Equal(m.Status.RecentBoots, want.RecentBoots) || !reflect.DeepEqual(m.Status.Host, want.Host)
+}
+
+func seenRunning(s v1alpha1.MachineStatus) v1alpha1.MachineStatus {
+	return v1alpha1.MachineStatus{Heartbeat: s.Heartbeat, LastBoot: s.LastBoot}
 }
 
 // sameBoot compares the registers, which cover all else that a log gives. last may be nil.
@@ -91,7 +100,7 @@ func (o outcome) status(m *v1alpha1.Machine) v1alpha1.MachineStatus {
 	if !m.Migrated() { // the CRD of format 1 would refuse the rest
 		return want
 	}
-	if want.Host = updated(m.Status.Host, o.host); !ok && m.Pending() {
+	if want.Host, want.Heartbeat = updated(m.Status.Host, o.host), cmp.Or(o.heartbeat, m.Status.Heartbeat); !ok && m.Pending() {
 		want.LastRequestTime = &metav1.Time{Time: o.at}
 	}
 	// A new TPM numbers its boots afresh.

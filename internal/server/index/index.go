@@ -14,6 +14,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
 	"github.com/tecoperator/tec-operator/internal/attest/evidence"
@@ -23,6 +24,7 @@ import (
 	"github.com/tecoperator/tec-operator/internal/kube"
 	"github.com/tecoperator/tec-operator/internal/policy/binding"
 	bootpolicy "github.com/tecoperator/tec-operator/internal/policy/boot"
+	"github.com/tecoperator/tec-operator/internal/policy/membership"
 	"github.com/tecoperator/tec-operator/internal/policy/release"
 	"github.com/tecoperator/tec-operator/internal/wire/kbs"
 )
@@ -57,8 +59,9 @@ type Index struct {
 	events         fleet.SharedEvents
 
 	// active is the cluster object that counts, or nil.
-	active *kube.Cluster
-	banned binding.List
+	active   *kube.Cluster
+	banned   binding.List
+	vouchers membership.Vouchers
 	// policy and stamped are built on first use after each change.
 	policy  func() *bootpolicy.Policy
 	stamped func() bootpolicy.Stamped
@@ -99,7 +102,7 @@ func (ix *Index) machineRow(whole *v1alpha1.Machine) (*v1alpha1.Machine, bool) {
 		m.Status.Conditions = []metav1.Condition{*c}
 	}
 	if b := m.Status.Binding; b != nil {
-		m.Status.Binding = &v1alpha1.Binding{Fingerprint: b.Fingerprint, EK: b.EK, Time: b.Time}
+		m.Status.Binding = &v1alpha1.Binding{Fingerprint: b.Fingerprint, EK: b.EK, Instance: b.Instance, Time: b.Time}
 	}
 	m.Status.LastBoot = ix.events.Share(m.Status.LastBoot)
 	return &m, m.DeletionTimestamp == nil
@@ -160,6 +163,21 @@ func (ix *Index) Spec() v1alpha1.TrustedExecutionClusterSpec {
 	ix.mu.RLock()
 	defer ix.mu.RUnlock()
 	return cmp.Or(ix.active, &kube.Cluster{}).Spec
+}
+
+// Vouchers are the active cluster object's.
+func (ix *Index) Vouchers() membership.Vouchers {
+	ix.mu.RLock()
+	defer ix.mu.RUnlock()
+	return ix.vouchers
+}
+
+// Owner names the active cluster object.
+func (ix *Index) Owner() (name string, uid types.UID) {
+	ix.mu.RLock()
+	defer ix.mu.RUnlock()
+	active := cmp.Or(ix.active, &kube.Cluster{})
+	return active.Name, active.UID
 }
 
 // machinesBy groups Machines.
@@ -252,7 +270,7 @@ func (ix *Index) resetPolicy() {
 	// With no cluster object there are no rules to judge by, so nothing is approved.
 	if ix.active = fleet.Active(ix.clusters.all()); ix.active != nil {
 		approvals, rules = maps.Clone(ix.images.rows), ix.active.Spec.BootPolicy
-		ix.banned = binding.ListOf(ix.active.Enrollment().BannedEKs)
+		ix.banned, ix.vouchers = binding.ListOf(ix.active.Enrollment().BannedEKs), membership.VouchersOf(ix.active.Spec.Enrollment)
 	}
 	if ix.policy == nil || !reflect.DeepEqual(approvals, ix.approvals) || !reflect.DeepEqual(rules, ix.rules) {
 		ix.approvals, ix.rules = approvals, rules

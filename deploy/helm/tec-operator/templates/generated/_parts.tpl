@@ -143,6 +143,13 @@ groups:
     annotations:
       summary: '{{ "{{" }} $value }} nodes in {{ "{{" }} $labels.namespace }} were refused their key.'
       description: '"tec status" gives the reason for each, and what to do.'
+  - alert: TECNodesNotAttested
+    expr: max by (namespace, state) (tec_nodes{state="failing"} or tec_nodes{state="silent"} or tec_nodes{state="unlinked"}) > 0
+    for: 5m
+    labels: {severity: warning}
+    annotations:
+      summary: '{{ "{{" }} $value }} Nodes are {{ "{{" }} $labels.state }}.'
+      description: Run "tec nodes -n {{ "{{" }} $labels.namespace }}" for the reason, and for whether each is tainted.
   - alert: TECImageFailed
     expr: max by (namespace) (tec_images{state="failed"}) > 0
     for: 15m
