@@ -11,8 +11,6 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
-	"k8s.io/apimachinery/pkg/types"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
 	"github.com/tecoperator/tec-operator/internal/node/agent"
@@ -22,7 +20,7 @@ import (
 	"github.com/tecoperator/tec-operator/test/harness"
 )
 
-// BenchmarkPolicy strands every node but one, which keeps unlocking, and then lets them back.
+// BenchmarkPolicy strands every node but one, which keeps unlocking, and then lets them back. Then they become Nodes.
 func BenchmarkPolicy(b *testing.B) {
 	debian, s := fixture.Debian(), newSite(b, "policy").backingUp().install(manyImages, v1alpha1.BuiltinBroker)
 	s.log = debian.Log(debian.Kernel, fixture.Initramfs(debian.Kernel))
@@ -60,8 +58,8 @@ func BenchmarkPolicy(b *testing.B) {
 	})
 	counted := s.audit()
 	for _, stranded := range []int{len(s.nodes) - 1, 0} {
-		start, patch := time.Now(), fmt.Appendf(nil, `{"spec":{"bootPolicy":{"omitDefaultKernelArguments":%t}}}`, stranded > 0)
-		check(s.b, cp.Client.Patch(ctx, s.cluster, client.RawPatch(types.MergePatchType, patch)))
+		start, ours := time.Now(), cpu(s.processes()...)
+		check(s.b, s.patch(s.cluster, `{"spec":{"bootPolicy":{"omitDefaultKernelArguments":%t}}}`, stranded > 0))
 		want := fmt.Sprintf("tec_machines_stranded{namespace=%q} %d\n", s.namespace, stranded)
 		for !strings.Contains(string(must(harness.Get(ctx, s.operatorMetrics))), want) {
 			if time.Sleep(time.Second); time.Since(start) > 10*time.Minute {
@@ -69,6 +67,7 @@ func BenchmarkPolicy(b *testing.B) {
 			}
 		}
 		atMost(fmt.Sprintf("Until %d Machines say that they are stranded", stranded), time.Since(start).Seconds(), "s", 60)
+		show("Our programs' CPU meanwhile", (cpu(s.processes()...) - ours).Seconds(), "s")
 	}
 	stop()
 	check(s.b, unlocking.Wait())
@@ -78,4 +77,5 @@ func BenchmarkPolicy(b *testing.B) {
 	show(fmt.Sprintf("The slowest of %d unlocks meanwhile, of which none failed", len(times)), percentile(times, 100), "ms")
 	show("The operator's peak memory", peakMiB(s.operator), "MiB")
 	show("The broker's", peakMiB(s.broker.Process), "MiB")
+	heartbeats(s)
 }

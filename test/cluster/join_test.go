@@ -146,7 +146,7 @@ operator: {args: [--measure=job]}
 	})
 	s.check("a kubelet cannot register again untainted", func() {
 		stop()
-		s.shell(`kubectl -n workloads delete pod second --force; kubectl delete node worker`)
+		s.shell(`kubectl delete node worker; kubectl delete pods -A --field-selector spec.nodeName=worker --force`)
 		s.asWorkerFails(worker, `create -f - <<<'{"apiVersion":"v1","kind":"Node","metadata":{"name":"worker"}}'`, "must start with the taint")
 	})
 	s.step("full uninstall", func() {
