@@ -4,6 +4,7 @@
 #
 #   setup.sh          control plane, system packages and boot files
 #   setup.sh s3       SeaweedFS, which make test needs as well
+#   setup.sh cosign   cosign, which make test needs too
 #   setup.sh vm       QEMU and the guests' packages, which make test-vm needs as well
 #   setup.sh arm64    the same for its arm64 guest
 #   setup.sh image    what builds and boots the reference node; prints the kubelet's path
@@ -114,6 +115,13 @@ seaweedfs() {
 	echo "$dir/bin/weed"
 }
 
+find_cosign() {
+	local dir=$cache/conda-cosign-3.0.4
+	given cosign && return
+	conda_forge "$dir" cosign=3.0.4 || die "the tests of signatures need cosign 3: install micromamba or conda, or put it on PATH"
+	echo "$dir/bin/cosign"
+}
+
 golangci_lint() {
 	local version=2.12.2
 	if conda_forge "$cache/conda-lint-$version" "golangci-lint=$version"; then
@@ -142,6 +150,9 @@ lint)
 	;;
 s3)
 	report WEED seaweedfs
+	;;
+cosign)
+	report COSIGN find_cosign
 	;;
 vm)
 	system_packages "${qemu[@]}" swtpm_setup:swtpm-tools mkfs.vfat:dosfstools objcopy:binutils gcc:gcc /usr/include/blkid/blkid.h:libblkid-dev
@@ -176,6 +187,6 @@ node)
 	report BOOT_FILES boot_files
 	;;
 *)
-	die "usage: setup.sh [s3|vm|arm64|image|cluster|node|bench|lint]"
+	die "usage: setup.sh [s3|cosign|vm|arm64|image|cluster|node|bench|lint]"
 	;;
 esac

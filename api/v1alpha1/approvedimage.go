@@ -11,6 +11,7 @@ import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 // +kubebuilder:printcolumn:name="Status",type=string,JSONPath=`.status.conditions[?(@.type=="Ready")].reason`
 // +kubebuilder:printcolumn:name="Age",type=date,JSONPath=`.metadata.creationTimestamp`
 // +kubebuilder:printcolumn:name="Approved by",type=string,JSONPath=`.spec.approvedBy`,priority=1
+// +kubebuilder:printcolumn:name="Signed by",type=string,JSONPath=`.status.signature.signer`,priority=1
 // +kubebuilder:printcolumn:name="Source",type=string,JSONPath=`.status.source`,priority=1
 // +kubebuilder:printcolumn:name="Image",type=string,JSONPath=`.spec.image`,priority=1
 // +kubebuilder:printcolumn:name="Message",type=string,JSONPath=`.status.conditions[?(@.type=="Ready")].message`,priority=1
@@ -118,6 +119,10 @@ type ApprovedImageStatus struct {
 	// +optional
 	Measurements *Measurements `json:"measurements,omitempty"`
 
+	// Who has signed it, if the cluster object has a signature policy.
+	// +optional
+	Signature *ImageSignature `json:"signature,omitempty"`
+
 	// Where the measurements came from: Label, Layers, LabelAndLayers or Inherited.
 	// +optional
 	Source MeasurementSource `json:"source,omitempty"`
@@ -152,5 +157,5 @@ type Progress struct {
 
 // Approves reports whether nodes may boot the image now.
 func (a *ApprovedImage) Approves() bool {
-	return a.DeletionTimestamp == nil && a.Status.Measurements != nil && a.Status.Standing != ImageWithheld
+	return a.DeletionTimestamp == nil && a.Status.Measurements != nil && a.Status.Standing != ImageWithheld && !a.Status.Signature.Refuses()
 }

@@ -172,6 +172,10 @@ type TrustedExecutionClusterSpec struct {
 	// +optional
 	BootPolicy BootPolicy `json:"bootPolicy,omitzero"`
 
+	// Whose signature an image needs. Unset, whoever may create an ApprovedImage decides.
+	// +optional
+	Signatures Signatures `json:"signatures,omitzero"`
+
 	// Whether only attested nodes join the cluster, and stay in it.
 	// +optional
 	Nodes Nodes `json:"nodes,omitzero"`

@@ -256,6 +256,11 @@ type MachineStatus struct {
 	// +listType=atomic
 	PossibleImages []string `json:"possibleImages,omitempty"`
 
+	// The image, or the possible images, of the kernel that it ran before that. It would roll back to those.
+	// +optional
+	// +listType=atomic
+	PreviousImages []string `json:"previousImages,omitempty"`
+
 	// What that boot held its root to, if anything.
 	// +optional
 	VerifiedRoot VerifiedRoot `json:"verifiedRoot,omitempty"`
@@ -400,6 +405,14 @@ func (m *Machine) JustEnrolled() bool {
 // and not found by it.
 func (m *Machine) KeyIsItsOwn() bool {
 	return m.Status.Key != nil && m.Status.Key.GeneratedFor == m.UID
+}
+
+// KernelImages are those whose kernel the node may have run when it last got its key.
+func (s *MachineStatus) KernelImages() []string {
+	if s.Image != "" {
+		return []string{s.Image}
+	}
+	return s.PossibleImages
 }
 
 // BoundTo reports whether the Machine is bound to the given key.

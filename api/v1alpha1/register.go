@@ -1,4 +1,4 @@
-// Package v1alpha1 holds the four kinds of the trusted-execution-clusters.io
+// Package v1alpha1 holds the kinds of the trusted-execution-clusters.io
 // API. Everything beyond the upstream operator's fields is optional.
 //
 // +kubebuilder:object:generate=true
@@ -18,6 +18,7 @@ const Group = "trusted-execution-clusters.io"
 const (
 	ClusterKind        = "TrustedExecutionCluster"
 	ApprovedImageKind  = "ApprovedImage"
+	ImageSourceKind    = "ImageSource"
 	MachineKind        = "Machine"
 	AttestationKeyKind = "AttestationKey"
 )
@@ -25,11 +26,12 @@ const (
 // GroupVersion identifies this API.
 var GroupVersion = schema.GroupVersion{Group: Group, Version: "v1alpha1"}
 
-// AddToScheme registers the four kinds.
+// AddToScheme registers the kinds.
 func AddToScheme(s *runtime.Scheme) error {
 	s.AddKnownTypes(GroupVersion,
 		&TrustedExecutionCluster{}, &TrustedExecutionClusterList{},
 		&ApprovedImage{}, &ApprovedImageList{},
+		&ImageSource{}, &ImageSourceList{},
 		&Machine{}, &MachineList{},
 		&AttestationKey{}, &AttestationKeyList{},
 	)

@@ -41,8 +41,19 @@ rules:
 - apiGroups:
   - trusted-execution-clusters.io
   resources:
+  - imagesources
+  verbs:
+  - get
+  - list
+  - watch
+  - patch
+  - delete
+- apiGroups:
+  - trusted-execution-clusters.io
+  resources:
   - trustedexecutionclusters/status
   - approvedimages/status
+  - imagesources/status
   - machines/status
   - attestationkeys/status
   verbs:
@@ -52,6 +63,7 @@ rules:
   resources:
   - trustedexecutionclusters/finalizers
   - approvedimages/finalizers
+  - imagesources/finalizers
   - machines/finalizers
   - attestationkeys/finalizers
   verbs:
@@ -381,6 +393,7 @@ rules:
   resources:
   - trustedexecutionclusters
   - approvedimages
+  - imagesources
   - machines
   - attestationkeys
   verbs:
@@ -451,6 +464,7 @@ rules:
   - trusted-execution-clusters.io
   resources:
   - approvedimages
+  - imagesources
   verbs:
   - get
   - list
@@ -472,6 +486,7 @@ rules:
   resources:
   - trustedexecutionclusters
   - approvedimages
+  - imagesources
   - machines
   - attestationkeys
   verbs:
@@ -524,6 +539,7 @@ rules:
   resources:
   - trustedexecutionclusters
   - approvedimages
+  - imagesources
   - machines
   - attestationkeys
   verbs:
@@ -536,6 +552,7 @@ rules:
   resources:
   - trustedexecutionclusters/status
   - approvedimages/status
+  - imagesources/status
   - machines/status
   - attestationkeys/status
   verbs:
@@ -546,6 +563,7 @@ rules:
   resources:
   - trustedexecutionclusters/finalizers
   - approvedimages/finalizers
+  - imagesources/finalizers
   - machines/finalizers
   - attestationkeys/finalizers
   verbs:

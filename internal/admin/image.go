@@ -80,6 +80,8 @@ func AwaitImage(ctx context.Context, c *kube.Client, img *v1alpha1.ApprovedImage
 		case condition == nil:
 		case img.Approves() && status.Layers != v1alpha1.LayersReading:
 			return true, nil
+		case status.Signature.Refuses():
+			return false, fmt.Errorf("%s The operator goes on looking; \"tec revoke %s\" ends that", condition.Message, img.Name)
 		case status.Layers == v1alpha1.LayersRead && condition.ObservedGeneration == img.Generation:
 			return false, fmt.Errorf("%s Remove it with \"tec revoke %s\"", strings.TrimSuffix(condition.Message, ".")+".", img.Name)
 		case status.Progress != nil:

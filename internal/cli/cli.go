@@ -81,7 +81,7 @@ func Root() *cobra.Command {
 			root.AddCommand(command)
 		}
 	}
-	group("Daily work", statusCommand(), nodesCommand(), approveCommand(), revokeCommand(), resetCommand(), ignitionCommand(), tokenCommand(), explainCommand(), auditCommand(), pcrsCommand())
+	group("Daily work", statusCommand(), nodesCommand(), approveCommand(), revokeCommand(), resetCommand(), ignitionCommand(), tokenCommand(), explainCommand(), auditCommand(), verifyCommand(), pcrsCommand())
 	group("Keys", backupCommand(), restoreCommand(), rotateCommand(), rescueCommand(), eraseCommand(), pruneCommand())
 	group("Installing and running", initCommand(), manifestsCommand(), preflightCommand(), operatorCommand(),
 		serverCommand(component.Broker), serverCommand(component.Register), serverCommand(component.AKRegister), measureJobCommand())

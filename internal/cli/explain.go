@@ -27,7 +27,7 @@ func explainCommand() *cobra.Command {
 			"an event log against one image, with no cluster. It exits 0 if the boot is\n" +
 			"approved, and 1 if not. An event log alone proves nothing: no quote vouches for it.\n\n" +
 			"With --policy alone, judge every Machine by that manifest before you apply it. It\n" +
-			"exits 1 if the change would strand any.\n\n" +
+			"exits 1 if the change would strand any, or if a signature that it needs cannot be read.\n\n" +
 			"With --suggest, print the boot policy with the least added that admits the boot, and\n" +
 			"what each addition gives up. It exits 1, and prints none, if no addition is enough.",
 		Example: "  tec explain machine-7f6eca33-1a12-4efe-862b-268207a25b59\n" +
@@ -54,7 +54,7 @@ func explainCommand() *cobra.Command {
 		case source.name() != "":
 			return errors.New("--image and --rootfs go with --eventlog")
 		}
-		return nil
+		return source.registryFlags.check()
 	}
 	cmd.RunE = work(func(cmd *cobra.Command, args []string) error {
 		proposed, err := report.ReadCluster(policyFile)
@@ -66,7 +66,7 @@ func explainCommand() *cobra.Command {
 		if logFile != "" {
 			judged, err = caseOfLog(cmd, logFile, proposed, &source, *trustLabel)
 		} else if c, err = where.client(); err == nil && len(args) == 0 {
-			return preview(cmd, c, format, proposed)
+			return preview(cmd, c, format, proposed, &source.registryFlags)
 		} else if err == nil {
 			if judged, err = report.CaseOf(cmd.Context(), c, args[0]); err == nil && policyFile != "" {
 				judged.Cluster = report.WithPolicyOf(judged.Cluster, proposed)
@@ -98,19 +98,25 @@ func caseOfLog(cmd *cobra.Command, logFile string, cluster *kube.Cluster, source
 	return c, err
 }
 
-func preview(cmd *cobra.Command, c *kube.Client, format *choice, proposed *kube.Cluster) error {
+func preview(cmd *cobra.Command, c *kube.Client, format *choice, proposed *kube.Cluster, flags *registryFlags) error {
 	const shown = 20
-	p, err := report.PreviewPolicy(cmd.Context(), c, proposed)
+	registry, err := flags.load()
+	if err != nil {
+		return err
+	}
+	p, err := report.PreviewPolicy(cmd.Context(), c, proposed, registry)
 	if err != nil {
 		return err
 	}
 	err = printResult(cmd, format, p, func(w io.Writer) {
 		fmt.Fprintf(w, "This policy would strand %s and admit %d. For %d nothing changes, and %d have no boot on record.\n",
 			text.Count(len(p.Stranded), "node"), len(p.Admitted), p.Unchanged, p.Unknown)
+		printFindings(w, "Images that would be withdrawn", p.Withdrawn, shown)
+		printFindings(w, "Images whose signatures cannot be read from here, and which may be withdrawn too", p.Unchecked, shown)
 		printFindings(w, "Would be refused at their next boot", p.Stranded, shown)
 		printFindings(w, "Would no longer be refused for", p.Admitted, shown)
 	})
-	if err == nil && len(p.Stranded) > 0 {
+	if err == nil && len(p.Stranded)+len(p.Unchecked) > 0 {
 		return errRefused
 	}
 	return err

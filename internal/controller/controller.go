@@ -33,10 +33,12 @@ import (
 	"github.com/tecoperator/tec-operator/internal/controller/autobackup"
 	"github.com/tecoperator/tec-operator/internal/controller/cluster"
 	"github.com/tecoperator/tec-operator/internal/controller/guard"
+	"github.com/tecoperator/tec-operator/internal/controller/imagesource"
 	"github.com/tecoperator/tec-operator/internal/controller/machine"
 	"github.com/tecoperator/tec-operator/internal/controller/nodes"
 	"github.com/tecoperator/tec-operator/internal/controller/retention"
 	"github.com/tecoperator/tec-operator/internal/fleet"
+	"github.com/tecoperator/tec-operator/internal/image"
 	"github.com/tecoperator/tec-operator/internal/install/component"
 	"github.com/tecoperator/tec-operator/internal/kube"
 	"github.com/tecoperator/tec-operator/internal/server"
@@ -65,7 +67,7 @@ type Options struct {
 	PendingTTL time.Duration
 	MaxStale   time.Duration
 	Limits     server.Limits
-	Registry   approvedimage.Registry
+	Registry   fleet.Registry
 	Measure    approvedimage.Mode
 }
 
@@ -84,6 +86,7 @@ func Run(ctx context.Context, o Options) error {
 		return err
 	}
 	store, rules := kube.NewStore(mgr.GetCache(), live), &fleet.Rules{Cache: mgr.GetCache()}
+	o.Registry.Pauses = image.NewPauses()
 	imageOf := func(s *component.Server) string { return cmp.Or(o.Getenv(s.ImageVariable), version.Image()) }
 	err = errors.Join(
 		fleet.AddIndexes(ctx, mgr.GetFieldIndexer()),
@@ -95,6 +98,7 @@ func Run(ctx context.Context, o Options) error {
 		approvedimage.Add(mgr, store, approvedimage.Options{
 			Registry: o.Registry, Mode: o.Measure, JobImage: cmp.Or(o.Getenv(component.MeasureImageVariable), version.Image()),
 		}),
+		imagesource.Add(mgr, store, rules, o.Registry),
 		machine.Add(mgr, store, rules, o.PendingTTL),
 		nodes.Add(mgr, store, rules, o.Embedded),
 		attestationkey.Add(mgr, store, o.PendingTTL),

@@ -27,6 +27,7 @@ var (
 	backupDesc   = prometheus.NewDesc("tec_backup_last_success_timestamp_seconds", "When the last automatic backup was taken, or 0.", []string{"namespace"}, nil)
 	failingDesc  = prometheus.NewDesc("tec_backup_failing", "1 while automatic backups fail.", []string{"namespace"}, nil)
 	nodesDesc    = prometheus.NewDesc("tec_nodes", "Nodes that are not exempt, by what attestation says of them.", []string{"namespace", "state"}, nil)
+	sourcesDesc  = prometheus.NewDesc("tec_sources_not_ready", "ImageSources whose latest image is not approved, or that cannot poll.", []string{"namespace"}, nil)
 	waitingDesc  = prometheus.NewDesc("tec_attestation_keys_waiting", "AttestationKeys that wait for an administrator.", []string{"namespace"}, nil)
 )
 
@@ -46,7 +47,7 @@ func (c *census) include(ctx context.Context, namespace string, cache client.Rea
 }
 
 func (*census) Describe(out chan<- *prometheus.Desc) {
-	for _, desc := range []*prometheus.Desc{machinesDesc, strandedDesc, imagesDesc, lostDesc, retainedDesc, fullDesc, backupDesc, failingDesc, nodesDesc, waitingDesc} {
+	for _, desc := range []*prometheus.Desc{machinesDesc, strandedDesc, imagesDesc, lostDesc, retainedDesc, fullDesc, backupDesc, failingDesc, nodesDesc, sourcesDesc, waitingDesc} {
 		out <- desc
 	}
 }
@@ -56,9 +57,10 @@ func (c *census) Collect(out chan<- prometheus.Metric) {
 	defer cancel()
 	for key, value := range c.caches.Range {
 		namespace, cache := key.(string), *value.(*client.Reader) //nolint:forcetypeassert // as include stored them
-		all, err := fleet.Read(ctx, func(ctx context.Context, list client.ObjectList, _ ...client.ListOption) error {
+		peek := func(ctx context.Context, list client.ObjectList, _ ...client.ListOption) error {
 			return cache.List(ctx, list, client.UnsafeDisableDeepCopy)
-		})
+		}
+		all, err := fleet.Read(ctx, peek)
 		if err != nil {
 			continue // no figure is better than a zero
 		}
@@ -71,6 +73,11 @@ func (c *census) Collect(out chan<- prometheus.Metric) {
 		out <- gauge(strandedDesc, all.Machines, report.Stranded, namespace)
 		out <- gauge(lostDesc, all.Machines, report.KeyLost, namespace)
 		out <- gauge(waitingDesc, all.AttestationKeys, (*v1alpha1.AttestationKey).Waits, namespace)
+		if sources, err := fleet.ReadSources(ctx, peek); err == nil {
+			out <- gauge(sourcesDesc, sources, func(s *v1alpha1.ImageSource) bool {
+				return meta.IsStatusConditionFalse(s.Status.Conditions, string(v1alpha1.Ready))
+			}, namespace)
+		}
 		if all.Cluster != nil {
 			collectRecovery(out, all.Cluster)
 			for _, state := range v1alpha1.NodeStates {

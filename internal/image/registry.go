@@ -121,13 +121,18 @@ func (r Registry) open(ctx context.Context, reference string) (*Remote, error) {
 }
 
 func (r Registry) get(ctx context.Context, ref name.Reference) (*remote.Descriptor, error) {
-	host := ref.Context().RegistryStr()
-	if err := r.Pauses.check(host); err != nil {
+	options, err := r.options(ctx, ref.Context().RegistryStr(), r.transport())
+	if err != nil {
 		return nil, err
 	}
+	top, err := remote.Get(ref, options...)
+	return top, describe(err)
+}
+
+func (r Registry) options(ctx context.Context, host string, transport http.RoundTripper) ([]remote.Option, error) {
 	options := []remote.Option{
 		remote.WithContext(ctx),
-		remote.WithTransport(pauseNoter{r.Pauses, host, &referrals{registry: r, host: host, next: r.transport()}}),
+		remote.WithTransport(pauseNoter{r.Pauses, host, &referrals{registry: r, host: host, next: transport}}),
 		// The caller retries, and shows each failure meanwhile.
 		remote.WithRetryStatusCodes(),
 		remote.WithRetryPredicate(func(error) bool { return false }),
@@ -135,8 +140,7 @@ func (r Registry) get(ctx context.Context, ref name.Reference) (*remote.Descript
 	if r.Keychain != nil {
 		options = append(options, remote.WithAuthFromKeychain(r.Keychain))
 	}
-	top, err := remote.Get(ref, options...)
-	return top, describe(err)
+	return options, r.Pauses.check(host)
 }
 
 // Resolve names an image by its digest. One that has a digest needs no registry.

@@ -161,3 +161,9 @@ func (c *Client) WhoAmI(ctx context.Context) (string, error) {
 	err := c.Create(ctx, review)
 	return review.Status.UserInfo.Username, err
 }
+
+// Knows reports whether the cluster has the CRD of one of our kinds.
+func (c *Client) Knows(kind string) bool {
+	_, err := c.RESTMapper().RESTMapping(v1alpha1.GroupVersion.WithKind(kind).GroupKind(), v1alpha1.GroupVersion.Version)
+	return err == nil
+}

@@ -81,7 +81,7 @@ func (b *bundle) addObjects(ctx context.Context, c *kube.Client) []corev1.Pod {
 	pods := &corev1.PodList{}
 	for name, list := range map[string]client.ObjectList{
 		"clusters": &v1alpha1.TrustedExecutionClusterList{}, "approvedimages": &v1alpha1.ApprovedImageList{},
-		"machines": &v1alpha1.MachineList{}, "attestationkeys": &v1alpha1.AttestationKeyList{},
+		"imagesources": &v1alpha1.ImageSourceList{}, "machines": &v1alpha1.MachineList{}, "attestationkeys": &v1alpha1.AttestationKeyList{},
 		"deployments": &appsv1.DeploymentList{}, "jobs": &batchv1.JobList{}, "pods": pods, "services": &corev1.ServiceList{},
 		"events": &corev1.EventList{}, "secret-names": names("Secret"), "configmap-names": names("ConfigMap"),
 	} {

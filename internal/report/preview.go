@@ -5,23 +5,28 @@ import (
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
 	"github.com/tecoperator/tec-operator/internal/fleet"
+	"github.com/tecoperator/tec-operator/internal/image"
+	"github.com/tecoperator/tec-operator/internal/image/signature"
 	"github.com/tecoperator/tec-operator/internal/kube"
 	bootpolicy "github.com/tecoperator/tec-operator/internal/policy/boot"
 	"github.com/tecoperator/tec-operator/internal/policy/release"
 )
 
-// Preview is what a change of the boot policy would do to the fleet.
+// Preview is what a change of the boot policy or the signature policy would do to the fleet.
 type Preview struct {
 	// Stranded would be refused at their next boot, and are not now. Admitted are the reverse.
 	Stranded []Finding `json:"stranded"`
 	Admitted []Finding `json:"admitted"`
+	// Withdrawn are the images that would fail the signature policy. Unchecked stay, for want of their registry's answer.
+	Withdrawn []Finding `json:"withdrawn,omitempty"`
+	Unchecked []Finding `json:"unchecked,omitempty"`
 	// Unchanged counts the rest, but for the Unknown, which have no boot on record.
 	Unchanged int `json:"unchanged"`
 	Unknown   int `json:"unknown"`
 }
 
-// PreviewPolicy judges each Machine's last boot by the spec of another cluster object.
-func PreviewPolicy(ctx context.Context, c *kube.Client, proposed *kube.Cluster) (Preview, error) {
+// PreviewPolicy judges each Machine's last boot by the spec of another cluster object. It asks the registry as the operator would.
+func PreviewPolicy(ctx context.Context, c *kube.Client, proposed *kube.Cluster, registry image.Registry) (Preview, error) {
 	p := Preview{Stranded: []Finding{}, Admitted: []Finding{}}
 	if _, err := fleet.FindCluster(ctx, c); err != nil {
 		return p, err
@@ -30,7 +35,7 @@ func PreviewPolicy(ctx context.Context, c *kube.Client, proposed *kube.Cluster) 
 	if err != nil || all.Cluster == nil {
 		return p, err
 	}
-	now, then := rulesOf(all.Cluster, all.Images), rulesOf(WithPolicyOf(all.Cluster, proposed), all.Images)
+	now, then := rulesOf(all.Cluster, all.Images), rulesOf(WithPolicyOf(all.Cluster, proposed), p.signed(ctx, all.Images, proposed, registry))
 	for _, m := range all.Machines {
 		switch before, after := fleet.Ready(m, fleet.KeyOf(m), now), fleet.Ready(m, fleet.KeyOf(m), then); {
 		case after.Unknown:
@@ -44,6 +49,21 @@ func PreviewPolicy(ctx context.Context, c *kube.Client, proposed *kube.Cluster) 
 		}
 	}
 	return p, nil
+}
+
+// signed gives the images as they would be under the proposed signature policy.
+func (p *Preview) signed(ctx context.Context, images []*v1alpha1.ApprovedImage, proposed *kube.Cluster, registry image.Registry) (then []*v1alpha1.ApprovedImage) {
+	for _, img := range images {
+		signers, after := signature.For(proposed.Spec.Signatures, img.Spec.Image), *img
+		var l signature.Lookup
+		after.Status.Signature = signers.Judge(img, func() *signature.Lookup { l = signers.Look(ctx, registry, img.Spec.Image); return &l })
+		if then = append(then, &after); img.Approves() && !after.Approves() {
+			p.Withdrawn = append(p.Withdrawn, Finding{Name: img.Name, Outcome: Outcome{string(v1alpha1.ReasonNotSigned), img.Name + " fails the policy: " + after.Status.Signature.Problem + "."}})
+		} else if img.Approves() && l.Err != nil {
+			p.Unchecked = append(p.Unchecked, Finding{Name: img.Name, Outcome: Outcome{string(v1alpha1.ReasonPollFailed), l.Err.Error()}})
+		}
+	}
+	return then
 }
 
 // WithPolicyOf is a cluster object with another's spec, and its own bans in the status.

@@ -103,6 +103,15 @@ func ReadStatus(ctx context.Context, c *kube.Client) (Status, error) {
 	}
 	s.addWorkloads(deployments.Items)
 	s.addFleet(all)
+	sources, err := fleet.ReadSources(ctx, c.ListHere)
+	if err != nil {
+		s.Problems = append(s.Problems, "The ImageSources cannot be read: "+err.Error())
+	}
+	for _, source := range sources {
+		if f, bad := findingOf(source.Name, source.Status.Conditions, v1alpha1.Ready); bad && f.Reason != string(v1alpha1.ReasonComputing) {
+			s.Problems = append(s.Problems, "The source "+f.Name+" is not ready. "+f.Message)
+		}
+	}
 	s.addStandbys(ctx, c, all)
 	s.addKeys(all)
 	s.addRetained(ctx, c, all)

@@ -52,6 +52,8 @@ var ImageStates = []ImageState{Committed, Computing, Failed}
 // StateOfImage gives an image's.
 func StateOfImage(a *v1alpha1.ApprovedImage) ImageState {
 	switch reason := kube.ReasonOf(a.Status.Conditions, v1alpha1.Committed); {
+	case a.Status.Signature.Refuses():
+		return Failed
 	case a.Status.Measurements != nil && a.Status.Standing != v1alpha1.ImageWithheld:
 		return Committed
 	case reason == v1alpha1.ReasonComputationFailed || reason == v1alpha1.ReasonNoDigestGiven || reason == v1alpha1.ReasonInitramfsUnproven:

@@ -81,7 +81,7 @@ func ExpireAtOnce(o *controller.Options) { o.PendingTTL = time.Nanosecond }
 func (e *Env) AwaitControllers(before int) {
 	e.Helper()
 	e.Await(func() error {
-		return Unless(e.Logs.Count("Starting workers") >= before+11, "the controllers have not all started")
+		return Unless(e.Logs.Count("Starting workers") >= before+12, "the controllers have not all started")
 	})
 }
 

@@ -29,7 +29,7 @@ func NameOf(obj client.Object) string { return kube.KindOf(obj) + "/" + obj.GetN
 func (e *Env) Inventory() map[string]client.Object {
 	all := map[string]client.Object{}
 	for _, l := range []client.ObjectList{
-		&v1alpha1.TrustedExecutionClusterList{}, &v1alpha1.ApprovedImageList{}, &v1alpha1.MachineList{}, &v1alpha1.AttestationKeyList{},
+		&v1alpha1.TrustedExecutionClusterList{}, &v1alpha1.ApprovedImageList{}, &v1alpha1.ImageSourceList{}, &v1alpha1.MachineList{}, &v1alpha1.AttestationKeyList{},
 		&corev1.SecretList{}, &corev1.ConfigMapList{}, &corev1.ServiceList{}, &appsv1.DeploymentList{},
 	} {
 		e.Must(meta.EachListItem(List(e, l), func(item runtime.Object) error {

@@ -29,6 +29,10 @@ spec:
       name: Approved by
       priority: 1
       type: string
+    - jsonPath: .status.signature.signer
+      name: Signed by
+      priority: 1
+      type: string
     - jsonPath: .status.source
       name: Source
       priority: 1
@@ -443,6 +447,30 @@ spec:
                 - readBytes
                 - totalBytes
                 type: object
+              signature:
+                description: Who has signed it, if the cluster object has a signature
+                  policy.
+                properties:
+                  form:
+                    description: Tag or Bundle.
+                    type: string
+                  issuer:
+                    description: A keyless signer's issuer.
+                    type: string
+                  problem:
+                    description: With no signer, what was found instead.
+                    type: string
+                  signer:
+                    description: The key's fingerprint, or a keyless signer's subject.
+                      Without one, the image is not committed.
+                    type: string
+                  trustedRoot:
+                    description: The SHA-256 of the trusted root that vouched for
+                      a keyless signer.
+                    pattern: ^[0-9a-f]{64}$
+                    type: string
+                type: object
+                x-kubernetes-map-type: atomic
               source:
                 description: 'Where the measurements came from: Label, Layers, LabelAndLayers
                   or Inherited.'

@@ -743,6 +743,13 @@ spec:
                   type: string
                 type: array
                 x-kubernetes-list-type: atomic
+              previousImages:
+                description: The image, or the possible images, of the kernel that
+                  it ran before that. It would roll back to those.
+                items:
+                  type: string
+                type: array
+                x-kubernetes-list-type: atomic
               recentBoots:
                 description: The outcomes of its last five boots, the latest last.
                 items:

@@ -11,6 +11,7 @@ rules:
   resources:
   - trustedexecutionclusters
   - approvedimages
+  - imagesources
   - machines
   - attestationkeys
   verbs:
@@ -63,6 +64,7 @@ rules:
   resources:
   - trustedexecutionclusters
   - approvedimages
+  - imagesources
   - machines
   - attestationkeys
   verbs:
@@ -75,6 +77,7 @@ rules:
   resources:
   - trustedexecutionclusters/status
   - approvedimages/status
+  - imagesources/status
   - machines/status
   - attestationkeys/status
   verbs:
@@ -85,6 +88,7 @@ rules:
   resources:
   - trustedexecutionclusters/finalizers
   - approvedimages/finalizers
+  - imagesources/finalizers
   - machines/finalizers
   - attestationkeys/finalizers
   verbs:

@@ -20,6 +20,7 @@ rules:
   - trusted-execution-clusters.io
   resources:
   - approvedimages
+  - imagesources
   verbs:
   - get
   - list

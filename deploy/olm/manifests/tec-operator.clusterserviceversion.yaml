@@ -31,6 +31,12 @@ metadata:
         },
         {
           "apiVersion": "trusted-execution-clusters.io/v1alpha1",
+          "kind": "ImageSource",
+          "metadata": {"name": "my-os"},
+          "spec": {"repository": "registry.example.com/my-os", "tag": "stable"}
+        },
+        {
+          "apiVersion": "trusted-execution-clusters.io/v1alpha1",
           "kind": "Machine",
           "metadata": {"name": "machine-0b9d3c5e-6f1a-4c27-9a48-2d7e5b8c1f03"},
           "spec": {"id": "0b9d3c5e-6f1a-4c27-9a48-2d7e5b8c1f03"}
@@ -87,6 +93,13 @@ spec:
       displayName: AttestationKey
       kind: AttestationKey
       name: attestationkeys.trusted-execution-clusters.io
+      version: v1alpha1
+    - description: ImageSource follows a repository, and approves each new image there
+        that meets the signature policy. It owns those ApprovedImages, so deleting it
+        withdraws them, unless --cascade=orphan is given.
+      displayName: ImageSource
+      kind: ImageSource
+      name: imagesources.trusted-execution-clusters.io
       version: v1alpha1
     - description: Machine is one node's encrypted disk. It owns the Secret that holds
         the disk key. Once the Machine is deleted, the key is retained for a time and
@@ -213,8 +226,19 @@ spec:
         - apiGroups:
           - trusted-execution-clusters.io
           resources:
+          - imagesources
+          verbs:
+          - get
+          - list
+          - watch
+          - patch
+          - delete
+        - apiGroups:
+          - trusted-execution-clusters.io
+          resources:
           - trustedexecutionclusters/status
           - approvedimages/status
+          - imagesources/status
           - machines/status
           - attestationkeys/status
           verbs:
@@ -224,6 +248,7 @@ spec:
           resources:
           - trustedexecutionclusters/finalizers
           - approvedimages/finalizers
+          - imagesources/finalizers
           - machines/finalizers
           - attestationkeys/finalizers
           verbs:

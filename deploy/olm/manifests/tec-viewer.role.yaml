@@ -11,6 +11,7 @@ rules:
   resources:
   - trustedexecutionclusters
   - approvedimages
+  - imagesources
   - machines
   - attestationkeys
   verbs:

@@ -1,6 +1,7 @@
 package azure_test
 
 import (
+	"reflect"
 	"testing"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
@@ -45,7 +46,7 @@ func fuzzPart(f *testing.F, kind v1alpha1.VMKind, form azuretest.TDForm, part fu
 		copy(b[int(at)%len(b):], patch)
 		*part(&e) = b[:len(b)-int(cut)%len(b)]
 		got, err := v.Verify(kind, e.JSON(), challenge)
-		if err == nil && (*got.Quote() != *want.Quote() || got.Launch().Measurement != want.Launch().Measurement || got.Launch().Debug) {
+		if err == nil && (!reflect.DeepEqual(got.Quote(), want.Quote()) || got.Launch().Measurement != want.Launch().Measurement || got.Launch().Debug) {
 			t.Errorf("changed evidence gives %+v", got.Launch())
 		}
 	})

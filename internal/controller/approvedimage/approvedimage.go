@@ -7,6 +7,7 @@ import (
 
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
@@ -14,10 +15,10 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/predicate"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
-	"sigs.k8s.io/controller-runtime/pkg/source"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
 	"github.com/tecoperator/tec-operator/internal/fleet"
+	"github.com/tecoperator/tec-operator/internal/image/signature"
 	"github.com/tecoperator/tec-operator/internal/kube"
 )
 
@@ -36,7 +37,7 @@ const (
 
 // Options say how images are measured.
 type Options struct {
-	Registry
+	fleet.Registry
 	Mode Mode
 	// JobImage is the container image of a measurement Job.
 	JobImage string
@@ -45,6 +46,7 @@ type Options struct {
 type reconciler struct {
 	Options
 	measurer *measurer
+	verifier *kube.Background[*signature.Lookup]
 	jobs     *jobs
 	pcrs     *imagePCRs
 }
@@ -52,13 +54,14 @@ type reconciler struct {
 // Add sets up the controllers.
 func Add(mgr manager.Manager, store *kube.Store, o Options) error {
 	r := &reconciler{Options: o, measurer: newMeasurer(store, o.Registry), jobs: &jobs{Options: o, failures: map[string]jobFailure{}}, pcrs: &imagePCRs{}}
+	r.verifier = &kube.Background[*signature.Lookup]{Store: store}
 	if err := r.pcrs.add(mgr, store); err != nil {
 		return err
 	}
 	b := builder.ControllerManagedBy(mgr).
 		For(&v1alpha1.ApprovedImage{}).
 		Watches(&kube.Cluster{}, kube.EnqueueAll[v1alpha1.ApprovedImageList](store), builder.WithPredicates(predicate.Or(fleet.AdoptionChanged, predicate.GenerationChangedPredicate{}))).
-		WatchesRawSource(source.Func(r.measurer.start)).
+		WatchesRawSource(r.measurer).WatchesRawSource(r.verifier).
 		WithOptions(kube.ControllerOptions(2))
 	if o.Mode != InOperator {
 		b = b.Owns(&batchv1.Job{}).Watches(&corev1.Pod{}, handler.EnqueueRequestsFromMapFunc(func(_ context.Context, pod client.Object) []reconcile.Request {
@@ -78,7 +81,8 @@ func (r *reconciler) reconcile(ctx context.Context, p *kube.Pass, name string) (
 		return 0, err
 	}
 	if !found || img.DeletionTimestamp != nil {
-		r.measurer.forget(name)
+		r.measurer.Forget(name)
+		r.verifier.Forget(name)
 		r.jobs.forget(name)
 		return r.release(ctx, p, img)
 	}
@@ -94,7 +98,8 @@ func (r *reconciler) reconcile(ctx context.Context, p *kube.Pass, name string) (
 	}
 	err = kube.Edit(ctx, p, img, func(img *v1alpha1.ApprovedImage) {
 		controllerutil.AddFinalizer(img, v1alpha1.ApprovedImageFinalizer)
-		if cluster != nil {
+		// A second owner would keep it from going with its source.
+		if cluster != nil && !kube.IsKind(metav1.GetControllerOf(img), v1alpha1.ImageSourceKind) {
 			kube.SetOwner(img, cluster)
 		}
 	})

@@ -16,6 +16,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
+	"github.com/tecoperator/tec-operator/internal/fleet"
 	"github.com/tecoperator/tec-operator/internal/image"
 	"github.com/tecoperator/tec-operator/internal/kube"
 )
@@ -81,7 +82,7 @@ func (j *jobs) look(ctx context.Context, p *kube.Pass, img *v1alpha1.ApprovedIma
 		// A kubelet may read each Secret that its pods name, so an approver must not get a disk key named there.
 		if live, err := p.Live(); err != nil {
 			return jobState{}, err
-		} else if _, err := (Registry{}).withCredentials(ctx, live, img.Spec.ImagePullSecrets); err != nil {
+		} else if _, err := (fleet.Registry{}).WithCredentials(ctx, live, img.Spec.ImagePullSecrets); err != nil {
 			return jobState{result: jobFailed("%w", err), again: jobRetry}, nil
 		}
 		return jobState{result: last.result}, kube.Apply(ctx, p, img, job, j.spec(img), batchv1ac.ExtractJob)

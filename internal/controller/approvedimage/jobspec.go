@@ -39,7 +39,7 @@ func (j *jobs) spec(img *v1alpha1.ApprovedImage) *batchv1ac.JobApplyConfiguratio
 		WithServiceAccountName(component.Measure).WithAutomountServiceAccountToken(false).WithEnableServiceLinks(false).
 		WithContainers(container).
 		WithVolumes(corev1ac.Volume().WithName("image").WithImage(corev1ac.ImageVolumeSource().WithReference(image.CleanReference(img.Spec.Image))))
-	for _, name := range j.secretNames(img.Spec.ImagePullSecrets) {
+	for _, name := range j.SecretNames(img.Spec.ImagePullSecrets) {
 		pod.WithImagePullSecrets(corev1ac.LocalObjectReference().WithName(name))
 	}
 	return batchv1ac.Job(jobName(img), img.Namespace).WithLabels(labels).

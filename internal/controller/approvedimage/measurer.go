@@ -3,14 +3,15 @@ package approvedimage
 import (
 	"context"
 	"errors"
+	"fmt"
 	"math"
 	"sync"
 	"time"
 
-	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
+	"github.com/tecoperator/tec-operator/internal/fleet"
 	"github.com/tecoperator/tec-operator/internal/image"
 	"github.com/tecoperator/tec-operator/internal/kube"
 )
@@ -26,74 +27,32 @@ const (
 	progressInterval = 2 * time.Second
 )
 
-type task struct {
-	uid        types.UID
-	generation int64
-	cancel     context.CancelFunc
-	latest     *result
-	progress   *v1alpha1.Progress
+// reading is how far the measurer has come with one image.
+type reading struct {
+	latest   *result
+	progress *v1alpha1.Progress
 }
 
-// measurer reads images in the background, so that a slow registry holds up no
-// reconcile, least of all a withdrawal. It writes nothing to the API.
+// measurer reads images in the background, so that a slow registry holds up no withdrawal.
 type measurer struct {
-	store    *kube.Store
-	registry Registry
-
-	// These are set by start, before any reconcile.
-	ctx   context.Context //nolint:containedctx // the controller's lifetime
-	queue kube.Queue
-
-	mu    sync.Mutex
-	tasks map[string]*task
+	kube.Background[reading]
+	registry fleet.Registry
 }
 
-func newMeasurer(store *kube.Store, registry Registry) *measurer {
-	registry.Downloads, registry.Cache, registry.Pauses = make(chan struct{}, concurrentDownloads), image.NewLayerCache(), image.NewPauses()
-	return &measurer{store: store, registry: registry, tasks: map[string]*task{}}
-}
-
-func (m *measurer) start(ctx context.Context, queue kube.Queue) error {
-	m.ctx, m.queue = ctx, queue
-	return nil
+func newMeasurer(store *kube.Store, registry fleet.Registry) *measurer {
+	registry.Downloads, registry.Cache = make(chan struct{}, concurrentDownloads), image.NewLayerCache()
+	return &measurer{kube.Background[reading]{Store: store}, registry}
 }
 
 // result returns the latest attempt's result, or nil during the first, which it
 // starts if need be. The image is reconciled again after each attempt.
 func (m *measurer) result(img *v1alpha1.ApprovedImage) (*result, *v1alpha1.Progress) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	t := m.tasks[img.Name]
-	if t != nil && t.uid == img.UID && t.generation == img.Generation {
-		return t.latest, t.progress
-	} else if t != nil {
-		t.cancel()
-	}
-	ctx, cancel := context.WithCancel(m.ctx)
-	t = &task{uid: img.UID, generation: img.Generation, cancel: cancel}
-	m.tasks[img.Name] = t
-	go m.run(ctx, t, img.Name, img.Spec)
-	return nil, nil
+	spec := img.Spec
+	found := m.Found(img.Name, fmt.Sprint(img.UID, img.Generation), func(ctx context.Context, update kube.Update[reading]) { m.run(ctx, spec, update) })
+	return found.latest, found.progress
 }
 
-func (m *measurer) forget(name string) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	if t := m.tasks[name]; t != nil {
-		t.cancel()
-		delete(m.tasks, name)
-	}
-}
-
-func (m *measurer) run(ctx context.Context, t *task, name string, spec v1alpha1.ApprovedImageSpec) {
-	update := func(change func(*task)) {
-		m.mu.Lock()
-		defer m.mu.Unlock()
-		if ctx.Err() == nil {
-			change(t)
-			m.queue.Add(m.store.Request(name))
-		}
-	}
+func (m *measurer) run(ctx context.Context, spec v1alpha1.ApprovedImageSpec, update kube.Update[reading]) {
 	backoff := wait.Backoff{Duration: 500 * time.Millisecond, Factor: 1.5, Jitter: 0.2, Cap: time.Minute, Steps: math.MaxInt}
 	for n := 0; ; n++ {
 		// A mirror may have the manifest and lack a layer, so every third attempt goes without.
@@ -105,22 +64,17 @@ func (m *measurer) run(ctx context.Context, t *task, name string, spec v1alpha1.
 		if r.Measured, r.err = m.attempt(ctx, registry, spec, update); r.err == nil || errors.Is(r.err, image.ErrUnusable) {
 			r.layers = v1alpha1.LayersRead
 		}
-		if update(func(t *task) { t.latest, t.progress = r, nil }); r.layers == v1alpha1.LayersRead {
-			return
-		}
-		select {
-		case <-time.After(backoff.Step()):
-		case <-ctx.Done():
+		if update(func(t *reading) { t.latest, t.progress = r, nil }); r.layers == v1alpha1.LayersRead || !kube.Sleep(ctx, backoff.Step()) {
 			return
 		}
 	}
 }
 
 // attempt reads the image once. If only its layers fail, it returns the label's part too.
-func (m *measurer) attempt(ctx context.Context, from Registry, spec v1alpha1.ApprovedImageSpec, update func(func(*task))) (*image.Measured, error) {
+func (m *measurer) attempt(ctx context.Context, from fleet.Registry, spec v1alpha1.ApprovedImageSpec, update kube.Update[reading]) (*image.Measured, error) {
 	ctx, cancel := context.WithTimeout(ctx, attemptTimeout)
 	defer cancel()
-	registry, err := from.withCredentials(ctx, m.store.Live, spec.ImagePullSecrets)
+	registry, err := from.WithCredentials(ctx, m.Store.Live, spec.ImagePullSecrets)
 	if err != nil {
 		return nil, err
 	}
@@ -141,14 +95,9 @@ func (m *measurer) attempt(ctx context.Context, from Registry, spec v1alpha1.App
 }
 
 // report passes on the label, which may be nil, and the progress, until ctx ends.
-func report(ctx context.Context, remote *image.Remote, label *image.Measured, update func(func(*task))) {
-	for delay := labelDelay; ; delay = progressInterval {
-		select {
-		case <-ctx.Done():
-			return
-		case <-time.After(delay):
-		}
-		update(func(t *task) {
+func report(ctx context.Context, remote *image.Remote, label *image.Measured, update kube.Update[reading]) {
+	for delay := labelDelay; kube.Sleep(ctx, delay); delay = progressInterval {
+		update(func(t *reading) {
 			// A label alone never replaces the outcome of an attempt.
 			if t.latest == nil && label != nil {
 				t.latest = &result{Measured: label, layers: v1alpha1.LayersReading}

@@ -46,6 +46,14 @@ func (r *reconciler) measure(ctx context.Context, p *kube.Pass, img *v1alpha1.Ap
 		finding.Message = "The image is not named by digest, so its content could change. Approve registry/name@sha256:HEX."
 		return status, finding, job, nil
 	}
+	var pending bool
+	if status.Signature, pending = r.signed(img, cluster); status.Signature.Refuses() || (pending && !img.Approves()) {
+		r.measurer.Forget(img.Name)
+		if status.Progress, finding.Reason, finding.Message = nil, v1alpha1.ReasonComputing, "Looking for its signature."; status.Signature.Refuses() {
+			finding.Reason, finding.Message = v1alpha1.ReasonNotSigned, "It does not meet the signature policy: "+status.Signature.Problem+"."
+		}
+		return status, finding, job, nil
+	}
 	if status.Measurements == nil {
 		inherited, err := upstream.ReadInherited(ctx, p)
 		if err != nil {
@@ -60,7 +68,7 @@ func (r *reconciler) measure(ctx context.Context, p *kube.Pass, img *v1alpha1.Ap
 
 	var latest *result
 	if status.Progress = nil; finished(status) {
-		r.measurer.forget(img.Name)
+		r.measurer.Forget(img.Name)
 	} else if r.Mode != InJob {
 		latest, status.Progress = r.measurer.result(img)
 		absorb(&status, latest)
@@ -87,7 +95,7 @@ func (r *reconciler) measure(ctx context.Context, p *kube.Pass, img *v1alpha1.Ap
 	}
 	finding.Reason, finding.Message = describe(status, cmp.Or(latest, &result{layers: status.Layers}))
 	// With no news the message stays, so a restart does not hide the last failure.
-	if old := kube.FindCondition(status.Conditions, v1alpha1.Committed); latest == nil && old != nil &&
+	if old := kube.FindCondition(status.Conditions, v1alpha1.Committed); latest == nil && old != nil && old.Reason != string(v1alpha1.ReasonNotSigned) &&
 		(old.Reason == string(v1alpha1.ReasonComputationFailed) || img.Status.Measurements != nil) && (old.Status == metav1.ConditionTrue) == finding.OK {
 		finding.Reason, finding.Message = v1alpha1.Reason(old.Reason), old.Message
 	}

@@ -76,6 +76,9 @@ func Add(mgr manager.Manager, objects *kube.Store) error {
 		DeleteFunc: func(_ context.Context, _ event.DeleteEvent, q kube.Queue) { later(q) },
 	}
 	b := builder.ControllerManagedBy(mgr).Named("backup")
+	if objects.Live.Knows(v1alpha1.ImageSourceKind) { // or else the next poll finds a change
+		b = b.Watches(&v1alpha1.ImageSource{}, soon)
+	}
 	for _, kind := range []client.Object{&kube.Cluster{}, &v1alpha1.ApprovedImage{}, &v1alpha1.Machine{}, &v1alpha1.AttestationKey{}, &corev1.Secret{}} {
 		b = b.Watches(kind, soon)
 	}

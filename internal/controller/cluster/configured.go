@@ -5,6 +5,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -13,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
+	"github.com/tecoperator/tec-operator/internal/image/signature"
 	"github.com/tecoperator/tec-operator/internal/install/component"
 	"github.com/tecoperator/tec-operator/internal/install/settings"
 	"github.com/tecoperator/tec-operator/internal/keys/backup"
@@ -30,7 +32,7 @@ const (
 // configured lists the settings that cannot work. It also says how soon to look again, or gives zero.
 func (r *reconciler) configured(ctx context.Context, spec v1alpha1.TrustedExecutionClusterSpec) (_ kube.Finding, again time.Duration, _ error) {
 	_, faults := settings.Usable(spec)
-	faults = append(faults, settings.Shared(spec, r.Embedded)...)
+	faults = slices.Concat(faults, settings.Shared(spec, r.Embedded), signature.Faults(spec.Signatures))
 	if _, err := backup.ParseRecipients(spec.Recovery.Recipients); err != nil && len(spec.Recovery.Recipients) > 0 {
 		faults = append(faults, "in spec.recovery.recipients, "+err.Error())
 	}

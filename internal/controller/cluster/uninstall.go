@@ -8,6 +8,7 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -27,6 +28,7 @@ type object = metav1.PartialObjectMetadata
 
 var (
 	adoptedKinds = []schema.GroupVersionKind{
+		v1alpha1.GroupVersion.WithKind(v1alpha1.ImageSourceKind),
 		v1alpha1.GroupVersion.WithKind(v1alpha1.ApprovedImageKind),
 		v1alpha1.GroupVersion.WithKind(v1alpha1.MachineKind),
 		v1alpha1.GroupVersion.WithKind(v1alpha1.AttestationKeyKind),
@@ -227,7 +229,7 @@ func listAll(ctx context.Context, c *kube.Client, kinds ...schema.GroupVersionKi
 	for _, kind := range kinds {
 		var list metav1.PartialObjectMetadataList
 		list.SetGroupVersionKind(kind.GroupVersion().WithKind(kind.Kind + "List"))
-		if err := c.ListHere(ctx, &list); err != nil {
+		if err := c.ListHere(ctx, &list); err != nil && !meta.IsNoMatchError(err) { // an upgrade may not have brought every CRD yet
 			return nil, fmt.Errorf("listing each %s: %w", kind.Kind, err)
 		}
 		for i := range list.Items {

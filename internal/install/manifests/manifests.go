@@ -32,7 +32,7 @@ const healthPort = 8081
 // Name is the chart's and the bundle's, and labels all that is installed in the namespace.
 const Name = "tec-operator"
 
-// CRDs returns the four CustomResourceDefinitions as a YAML stream.
+// CRDs returns the CustomResourceDefinitions as a YAML stream.
 func CRDs() ([]byte, error) {
 	var out bytes.Buffer
 	err := fs.WalkDir(crds, "crds", func(name string, entry fs.DirEntry, err error) error {

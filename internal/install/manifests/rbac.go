@@ -16,6 +16,7 @@ func allow(group string, verbs []string, resources ...string) *rule {
 const (
 	clusters = "trustedexecutionclusters"
 	images   = "approvedimages"
+	sources  = "imagesources"
 	machines = "machines"
 	keys     = "attestationkeys"
 )
@@ -46,8 +47,9 @@ func roles() []role {
 		{component.OperatorName, []*rule{
 			allow(tec, []string{"get", "list", "watch", "patch"}, clusters),
 			allow(tec, manage, images, machines, keys),
-			allow(tec, patch, clusters+"/status", images+"/status", machines+"/status", keys+"/status"),
-			allow(tec, block, clusters+"/finalizers", images+"/finalizers", machines+"/finalizers", keys+"/finalizers"),
+			allow(tec, []string{"get", "list", "watch", "patch", "delete"}, sources),
+			allow(tec, patch, clusters+"/status", images+"/status", sources+"/status", machines+"/status", keys+"/status"),
+			allow(tec, block, clusters+"/finalizers", images+"/finalizers", sources+"/finalizers", machines+"/finalizers", keys+"/finalizers"),
 			allow("", manage, "secrets", "configmaps", "services"),
 			allow("apps", manage, "deployments"),
 			allow("batch", manage, "jobs"),

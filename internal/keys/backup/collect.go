@@ -91,6 +91,8 @@ func list(ctx context.Context, from kube.Lister) (fleet.Objects, error) {
 	all, err := fleet.Read(ctx, from)
 	if err != nil {
 		return all, err
+	} else if all.Sources, err = fleet.ReadSources(ctx, from); err != nil {
+		return all, err
 	}
 	secrets, err := keys.List(ctx, from)
 	all.Secrets = slices.Collect(maps.Values(secrets))
@@ -104,7 +106,7 @@ func checksum(s *corev1.Secret) string { return keys.In(s).Checksum() }
 // again. What is being deleted is revoked, so of that it keeps only a Machine's keys, as departed.
 func Of(all fleet.Objects, namespace string) *Backup {
 	b := &Backup{Format: Format, Time: time.Now().UTC(), Namespace: namespace}
-	b.Objects = fleet.Objects{Cluster: all.Cluster, Images: alive(all.Images), Machines: alive(all.Machines), AttestationKeys: alive(all.AttestationKeys)}
+	b.Objects = fleet.Objects{Cluster: all.Cluster, Images: alive(all.Images), Sources: alive(all.Sources), Machines: alive(all.Machines), AttestationKeys: alive(all.AttestationKeys)}
 	named, owners, aks := namedSecrets(all), (&Backup{Objects: all}).owners(), keysByMachine(all.AttestationKeys)
 	for _, s := range slices.SortedFunc(slices.Values(all.Secrets), byName) {
 		// An inherited key may have no label yet, and a user's TLS Secret never has.
@@ -129,6 +131,11 @@ func namedSecrets(o fleet.Objects) sets.Set[string] {
 	named := sets.New[string]()
 	for _, image := range o.Images {
 		for _, ref := range image.Spec.ImagePullSecrets {
+			named.Insert(ref.Name)
+		}
+	}
+	for _, source := range o.Sources {
+		for _, ref := range source.Spec.ImagePullSecrets {
 			named.Insert(ref.Name)
 		}
 	}

@@ -57,7 +57,7 @@ func FleetDigest(o fleet.Objects) string {
 	return string(boot.Sum([]byte(strings.Join(parts, ""))))[:32]
 }
 
-// InputsDigest adds to that the other Secrets, such as a TLS certificate, and which keys are missing, retired or erased.
+// InputsDigest adds to that the other Secrets, such as a TLS certificate, the sources, each Machine's Node, and which keys are missing, retired or erased.
 func (b *Backup) InputsDigest() string {
 	digest := sha256.New()
 	fmt.Fprintln(digest, FleetDigest(b.Objects), b.Missing())
@@ -65,6 +65,14 @@ func (b *Backup) InputsDigest() string {
 		if generation := m.CurrentGeneration(); generation > 0 {
 			fmt.Fprintln(digest, m.Name, generation)
 		}
+	}
+	for _, m := range b.Machines {
+		if s := m.State(); s.MayJoin || s.Node != "" {
+			fmt.Fprintln(digest, m.Name, s.MayJoin, s.Node, s.Volume)
+		}
+	}
+	for _, source := range b.Sources {
+		fmt.Fprintln(digest, source.Name, source.Spec, source.Status.Approved)
 	}
 	for _, s := range b.Secrets {
 		// By version: a digest of a password would let whoever reads the status guess it.

@@ -150,6 +150,10 @@ func (b *Backup) plan(ctx context.Context, c *kube.Client) (*planner, error) {
 	for _, image := range b.Images {
 		p.image(image, images[image.Name])
 	}
+	sources := index(now.Sources)
+	for _, source := range b.Sources {
+		p.source(source, sources[source.Name])
+	}
 	aks := keysByMachine(b.AttestationKeys)
 	for _, m := range b.Machines {
 		p.node = m.Name
@@ -221,6 +225,26 @@ func (p *planner) image(image, have *v1alpha1.ApprovedImage) {
 		p.add(Complete, image, "its measurements", measure)
 	default:
 		p.add(Keep, image, "", nil)
+	}
+}
+
+// source restores the status too, which keeps it from approving an image that was older or revoked.
+func (p *planner) source(source, have *v1alpha1.ImageSource) {
+	remember := func(ctx context.Context) error {
+		return kube.ApplyStatus(ctx, p.client, kube.OperatorManager, &v1alpha1.ImageSource{ObjectMeta: p.meta(source.ObjectMeta)}, source.Status)
+	}
+	switch {
+	case have == nil:
+		p.add(Create, source, "", func(ctx context.Context) error {
+			if err := p.client.Create(ctx, &v1alpha1.ImageSource{ObjectMeta: p.meta(source.ObjectMeta), Spec: source.Spec}); err != nil {
+				return err
+			}
+			return remember(ctx)
+		})
+	case have.Status.Newest == nil && source.Status.Newest != nil:
+		p.add(Complete, source, "what it has approved", remember)
+	default:
+		p.add(Keep, source, "", nil)
 	}
 }
 

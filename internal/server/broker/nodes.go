@@ -60,9 +60,7 @@ func startNodes(ctx context.Context, c *kube.Client, ix *index.Index, log *slog.
 			} else {
 				spec.HeartbeatSeconds = 1
 			}
-			pause, cancel := context.WithTimeout(ctx, fleet.BrokersRenew(spec))
-			<-pause.Done()
-			cancel()
+			kube.Sleep(ctx, fleet.BrokersRenew(spec))
 		}
 	}()
 	return n, nil

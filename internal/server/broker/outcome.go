@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
 	"github.com/tecoperator/tec-operator/internal/kube"
@@ -102,6 +103,10 @@ func (o outcome) status(m *v1alpha1.Machine) v1alpha1.MachineStatus {
 	}
 	if want.Host, want.Heartbeat = updated(m.Status.Host, o.host), cmp.Or(o.heartbeat, m.Status.Heartbeat); !ok && m.Pending() {
 		want.LastRequestTime = &metav1.Time{Time: o.at}
+	}
+	want.PreviousImages = m.Status.PreviousImages
+	if before := m.Status.KernelImages(); len(before) > 0 && !sets.New(before...).HasAny(want.KernelImages()...) {
+		want.PreviousImages = before
 	}
 	// A new TPM numbers its boots afresh.
 	bound := cmp.Or(m.Status.Binding, &v1alpha1.Binding{}).Time

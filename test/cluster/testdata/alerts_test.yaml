@@ -14,6 +14,9 @@ tests:
   - {series: 'tec_backup_failing{namespace="a"}', values: 0x40}
   - {series: 'tec_backup_last_success_timestamp_seconds{namespace="a"}', values: 0x40}
   - {series: 'tec_retention_full{namespace="a"}', values: 0x40}
+  - {series: 'tec_sources_not_ready{namespace="a"}', values: 0x40}
+  - {series: 'tec_nodes{namespace="a",state="passing"}', values: 9x40}
+  - {series: 'tec_nodes{namespace="a",state="failing"}', values: 0x40}
   - {series: 'tec_enrolments_total{namespace="a",step="ignition",result="ok"}', values: 0+1x40}
   - {series: 'tec_broker_request_duration_seconds_bucket{namespace="a",step="attest",le="1.6"}', values: 0+9x40}
   - {series: 'tec_broker_request_duration_seconds_bucket{namespace="a",step="attest",le="+Inf"}', values: 0+9x40}
@@ -36,6 +39,8 @@ tests:
   - {series: 'tec_attestation_keys_waiting{namespace="b"}', values: 1x40}
   - {series: 'tec_backup_failing{namespace="b"}', values: 1x40}
   - {series: 'tec_retention_full{namespace="b"}', values: 1x40}
+  - {series: 'tec_sources_not_ready{namespace="b"}', values: 1x40}
+  - {series: 'tec_nodes{namespace="b",state="silent"}', values: 1x40}
   # The only broker is down.
   - {series: 'tec_broker_ready{namespace="c",pod="1"}', values: 0x40}
   - {series: 'tec_keys_lost{namespace="c"}', values: 0x40}
@@ -45,6 +50,8 @@ tests:
     exp_samples:
     - {value: 1, labels: '{namespace="a",alertname="TECBrokerNotReady"}'}
     - {value: 1, labels: '{namespace="a",alertname="TECOperatorDown"}'}
+    - {value: 1, labels: '{namespace="b",alertname="TECSourceNotReady"}'}
+    - {value: 1, labels: '{namespace="b",alertname="TECNodesNotAttested"}'}
     - {value: 1, labels: '{namespace="a",alertname="TECEnrolmentUnavailable"}'}
     - {value: 1, labels: '{namespace="a",alertname="TECBrokerSlow"}'}
     - {value: 1, labels: '{namespace="b",alertname="TECNoBrokerReady"}'}

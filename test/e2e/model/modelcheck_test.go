@@ -152,7 +152,20 @@ func (m *model) checkObject(s snapshot, obj client.Object) error {
 				reason(v1alpha1.Installed, v1alpha1.ReasonInstallationCompleted), reason(v1alpha1.UpToDate, v1alpha1.ReasonUpToDate))
 		}
 		return reason(v1alpha1.Installed, v1alpha1.ReasonNonUnique)
+	case *v1alpha1.ImageSource:
+		if s.active == nil || s.active.Spec.Signatures.Repositories == nil {
+			return errors.Join(adopted, reason(v1alpha1.Ready, v1alpha1.ReasonNoSignaturePolicy))
+		} else if newest := o.Status.Newest; newest == nil || s.all["ApprovedImage/source-"+string(newest.Digest[:12])] == nil {
+			return errors.Join(adopted, reason(v1alpha1.Ready, v1alpha1.ReasonImageRevoked))
+		}
+		return errors.Join(adopted, reason(v1alpha1.Ready, v1alpha1.ReasonReady))
 	case *v1alpha1.ApprovedImage:
+		if source := s.all["ImageSource/"+o.Labels[v1alpha1.ImageSourceLabel]]; source != nil {
+			adopted = e2e.Unless(e2e.Controls(source, o) && len(o.OwnerReferences) == 1, "its source is not its one owner")
+		}
+		if s.active != nil && (s.active.Spec.Signatures.Repositories == nil) != (o.Status.Signature == nil) {
+			return fmt.Errorf("its signature is %+v", o.Status.Signature)
+		}
 		return errors.Join(adopted, e2e.Unless(len(o.Finalizers) == 1, "it has no finalizer"), reason(v1alpha1.Committed, v1alpha1.ReasonImageCommitted))
 	case *v1alpha1.Machine:
 		secret := s.all["Secret/"+o.Spec.ID]

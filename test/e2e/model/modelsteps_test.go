@@ -2,6 +2,9 @@ package model_test
 
 import (
 	"fmt"
+	"os"
+	"strings"
+	"sync"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -19,15 +22,25 @@ import (
 // world is what one worker's sequences share. Each leaves the namespace empty.
 type world struct {
 	*e2e.Env
-	reference string
-	coOwner   metav1.OwnerReference
-	tpms      [2]*fixture.SoftTPM
+	reference  string
+	signatures v1alpha1.Signatures
+	coOwner    metav1.OwnerReference
+	tpms       [2]*fixture.SoftTPM
 }
+
+// signed signs the one image that every sequence approves, and gives a policy that it meets.
+var signed = sync.OnceValue(func() v1alpha1.Signatures {
+	dir := fixture.Must(os.MkdirTemp("", "cosign"))
+	defer os.RemoveAll(dir)
+	cosign := fixture.NewCosign(dir)
+	repository, _, _ := strings.Cut(cosign.Sign(e2e.Labelled(e2e.GoodBoot), fixture.AsBundle), "@")
+	return v1alpha1.Signatures{Repositories: []v1alpha1.SignedRepository{{Name: repository, Keys: []string{cosign.Public}}}}
+})
 
 func newWorld(e *e2e.Env) *world {
 	e.Cluster = e.NewCluster()
 	e.StartServers(e.Cluster)
-	w := &world{Env: e, reference: e2e.Labelled(e2e.GoodBoot), coOwner: e.OtherOwner("co-owner", false)}
+	w := &world{Env: e, reference: e2e.Labelled(e2e.GoodBoot), signatures: signed(), coOwner: e.OtherOwner("co-owner", false)}
 	for i := range w.tpms {
 		w.tpms[i] = fixture.NewSoftTPM(e2e.GoodBoot)
 	}
@@ -56,7 +69,7 @@ func (m *model) rollBack(rewind *harness.Rewind, steps int) {
 func (m *model) step() {
 	pick(m,
 		m.createCluster, m.createCluster, m.deleteCluster, m.deleteCluster,
-		m.createImage, m.createImage, m.createImage, m.deleteImage,
+		m.createImage, m.createImage, m.createImage, m.deleteImage, m.createSource, m.createSource, m.deleteSource,
 		m.createMachine, m.createMachine, m.createKey, m.createKey, m.enrolNode, m.enrolNode, m.deleteMachine, m.deleteKey,
 		m.deleteChild, m.kill, m.start, m.start, m.failSomeWrites, m.delayWatch, m.heal,
 		m.wait, m.wait, m.wait, m.wait, m.converge,
@@ -76,7 +89,7 @@ func (m *model) failSomeWrites() {
 }
 
 func (m *model) delayWatch() {
-	resource := pick(m, "trustedexecutionclusters", "approvedimages", "machines", "attestationkeys", "secrets", "configmaps")
+	resource := pick(m, "trustedexecutionclusters", "approvedimages", "imagesources", "machines", "attestationkeys", "secrets", "configmaps")
 	m.note("delay the operator's watch of %s", resource)
 	m.releases = append(m.releases, m.Operator.Hold(resource))
 }
@@ -124,7 +137,9 @@ func (m *model) anyCascade() client.PropagationPolicy {
 }
 
 func (m *model) anyCluster() *kube.Cluster {
-	return &kube.Cluster{ObjectMeta: m.Meta(pick(m, "one", "one", "one", "another")), Spec: m.Cluster.Spec}
+	c := &kube.Cluster{ObjectMeta: m.Meta(pick(m, "one", "one", "one", "another")), Spec: m.Cluster.Spec}
+	c.Spec.Signatures = pick(m, m.signatures, m.signatures, v1alpha1.Signatures{})
+	return c
 }
 
 func (m *model) createCluster() { m.add(m.anyCluster()) }
@@ -177,7 +192,18 @@ func (m *model) createImage() {
 	m.add(image)
 }
 
-func (m *model) deleteImage() { m.remove(m.anyImage(), m.anyCascade()) }
+func (m *model) deleteImage() {
+	_, digest, _ := strings.Cut(m.reference, "@sha256:")
+	m.remove(pick(m, m.anyImage(), m.Image("source-"+digest[:12], "")), m.anyCascade())
+}
+
+func (m *model) source() *v1alpha1.ImageSource {
+	return &v1alpha1.ImageSource{ObjectMeta: m.Meta("source"), Spec: v1alpha1.ImageSourceSpec{Repository: m.signatures.Repositories[0].Name, Tag: "latest"}}
+}
+
+func (m *model) createSource() { m.add(m.source()) }
+
+func (m *model) deleteSource() { m.remove(m.source(), m.anyCascade()) }
 
 func (m *model) anyID() string { return pick(m, "x", "y") }
 

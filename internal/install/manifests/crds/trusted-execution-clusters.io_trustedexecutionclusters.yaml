@@ -881,6 +881,86 @@ spec:
                 - NodePort
                 - LoadBalancer
                 type: string
+              signatures:
+                description: Whose signature an image needs. Unset, whoever may create
+                  an ApprovedImage decides.
+                properties:
+                  repositories:
+                    description: With any here, an image is committed only if it is
+                      in one of them, and one of that one's signers has signed it.
+                    items:
+                      description: SignedRepository names the signers of a repository.
+                        Any one of them is enough.
+                      properties:
+                        identities:
+                          description: Keyless signers.
+                          items:
+                            description: Identity is a keyless signer.
+                            properties:
+                              issuer:
+                                description: The OIDC issuer's URL, exactly.
+                                maxLength: 1024
+                                minLength: 1
+                                type: string
+                              subject:
+                                description: 'The certificate''s subject, exactly:
+                                  an address, or a workflow''s URL.'
+                                maxLength: 1024
+                                minLength: 1
+                                type: string
+                              subjectPattern:
+                                description: Or a regular expression that the whole
+                                  subject matches.
+                                maxLength: 1024
+                                minLength: 1
+                                type: string
+                            required:
+                            - issuer
+                            type: object
+                            x-kubernetes-validations:
+                            - message: Give either subject or subjectPattern
+                              rule: has(self.subject) != has(self.subjectPattern)
+                          maxItems: 16
+                          minItems: 1
+                          type: array
+                          x-kubernetes-list-type: atomic
+                        keys:
+                          description: 'Public keys, as PEM: the content of cosign.pub.'
+                          items:
+                            maxLength: 8192
+                            pattern: '-----BEGIN PUBLIC KEY-----'
+                            type: string
+                          maxItems: 16
+                          minItems: 1
+                          type: array
+                          x-kubernetes-list-type: atomic
+                        name:
+                          description: The repository, as registry/name. One that
+                            ends in /* stands for all below it.
+                          maxLength: 300
+                          pattern: ^[^\s/@*]+(/[a-z0-9._-]+)*/([a-z0-9._-]+|\*)$
+                          type: string
+                      required:
+                      - name
+                      type: object
+                      x-kubernetes-validations:
+                      - message: Give keys or identities
+                        rule: has(self.keys) || has(self.identities)
+                    maxItems: 64
+                    type: array
+                    x-kubernetes-list-map-keys:
+                    - name
+                    x-kubernetes-list-type: map
+                  trustedRoot:
+                    description: Sigstore's trusted_root.json, for keyless identities.
+                      Nothing is ever fetched from Sigstore.
+                    maxLength: 131072
+                    type: string
+                type: object
+                x-kubernetes-validations:
+                - message: Keyless identities need a trustedRoot
+                  rule: has(self.trustedRoot) || !has(self.repositories) || self.repositories.all(r,
+                    !has(r.identities))
               trusteeImage:
                 description: Ignored. RELATED_IMAGE_TRUSTEE on the operator chooses
                   that image.

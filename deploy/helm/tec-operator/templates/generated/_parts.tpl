@@ -155,8 +155,15 @@ groups:
     for: 15m
     labels: {severity: warning}
     annotations:
-      summary: An image in {{ "{{" }} $labels.namespace }} could not be measured.
+      summary: An image in {{ "{{" }} $labels.namespace }} could not be measured, or is not signed.
       description: Nodes that boot it are refused. Its ApprovedImage's Committed condition says why.
+  - alert: TECSourceNotReady
+    expr: max by (namespace) (tec_sources_not_ready) > 0
+    for: 15m
+    labels: {severity: warning}
+    annotations:
+      summary: The latest image of a source in {{ "{{" }} $labels.namespace }} is not approved.
+      description: It may be unsigned, or older than one before. Update no node to it. "tec status" says why.
   - alert: TECAttestationKeysWaiting
     expr: max by (namespace) (tec_attestation_keys_waiting) > 0
     for: 30m

@@ -44,8 +44,19 @@ rules:
 - apiGroups:
   - trusted-execution-clusters.io
   resources:
+  - imagesources
+  verbs:
+  - get
+  - list
+  - watch
+  - patch
+  - delete
+- apiGroups:
+  - trusted-execution-clusters.io
+  resources:
   - trustedexecutionclusters/status
   - approvedimages/status
+  - imagesources/status
   - machines/status
   - attestationkeys/status
   verbs:
@@ -55,6 +66,7 @@ rules:
   resources:
   - trustedexecutionclusters/finalizers
   - approvedimages/finalizers
+  - imagesources/finalizers
   - machines/finalizers
   - attestationkeys/finalizers
   verbs:
@@ -146,6 +158,7 @@ rules:
   resources:
   - trustedexecutionclusters
   - approvedimages
+  - imagesources
   - machines
   - attestationkeys
   verbs:
@@ -216,6 +229,7 @@ rules:
   - trusted-execution-clusters.io
   resources:
   - approvedimages
+  - imagesources
   verbs:
   - get
   - list
@@ -237,6 +251,7 @@ rules:
   resources:
   - trustedexecutionclusters
   - approvedimages
+  - imagesources
   - machines
   - attestationkeys
   verbs:
@@ -289,6 +304,7 @@ rules:
   resources:
   - trustedexecutionclusters
   - approvedimages
+  - imagesources
   - machines
   - attestationkeys
   verbs:
@@ -301,6 +317,7 @@ rules:
   resources:
   - trustedexecutionclusters/status
   - approvedimages/status
+  - imagesources/status
   - machines/status
   - attestationkeys/status
   verbs:
@@ -311,6 +328,7 @@ rules:
   resources:
   - trustedexecutionclusters/finalizers
   - approvedimages/finalizers
+  - imagesources/finalizers
   - machines/finalizers
   - attestationkeys/finalizers
   verbs:

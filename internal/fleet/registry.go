@@ -1,4 +1,4 @@
-package approvedimage
+package fleet
 
 import (
 	"context"
@@ -20,8 +20,8 @@ type Registry struct {
 	PullSecrets []string
 }
 
-// secretNames puts an image's own before those for all.
-func (r Registry) secretNames(own []v1alpha1.SecretReference) (names []string) {
+// SecretNames puts an image's own before those for all.
+func (r Registry) SecretNames(own []v1alpha1.SecretReference) (names []string) {
 	for _, reference := range own {
 		names = append(names, reference.Name)
 	}
@@ -33,11 +33,11 @@ func (r Registry) secretNames(own []v1alpha1.SecretReference) (names []string) {
 	return names
 }
 
-// withCredentials reads the Secrets afresh, so that one which is created or mended
+// WithCredentials reads the Secrets afresh, so that one which is created or mended
 // later is used on the next attempt.
-func (r Registry) withCredentials(ctx context.Context, c *kube.Client, own []v1alpha1.SecretReference) (image.Registry, error) {
+func (r Registry) WithCredentials(ctx context.Context, c *kube.Client, own []v1alpha1.SecretReference) (image.Registry, error) {
 	var secrets []corev1.Secret
-	for _, name := range r.secretNames(own) {
+	for _, name := range r.SecretNames(own) {
 		var secret corev1.Secret
 		if err := c.Get(ctx, c.Key(name), &secret); err != nil {
 			return image.Registry{}, fmt.Errorf("reading a pull secret: %w", err)
