@@ -115,9 +115,9 @@ type MachineState struct {
 	// +kubebuilder:validation:XValidation:rule="self == oldSelf",message="Value is fixed; use tec reset --node"
 	Node string `json:"node,omitempty"`
 
-	// An administrator's word that this Machine's TPM is a real one, and may join the cluster.
+	// The attestation key or vTPM of which an administrator says that it is in a real TPM, and may join the cluster.
 	// +optional
-	MayJoin bool `json:"mayJoin,omitempty"`
+	MayJoin Fingerprint `json:"mayJoin,omitempty"`
 
 	// True if Ignition fetched its config. That registers a key within minutes, unless it reboots and fetches another.
 	// +optional
@@ -372,6 +372,16 @@ type Instance struct {
 // which says that its key has never left the cluster.
 func (m *Machine) Pending() bool {
 	return m.Labels[PendingLabel] == "true"
+}
+
+// Holder is the key that has the Machine: its vTPM's, or else the one in its binding. It is "" if there is none.
+func (m *Machine) Holder() Fingerprint {
+	if vtpm := m.State().VTPM; vtpm == NoVTPM {
+		return ""
+	} else if vtpm != "" || m.Status.Binding == nil {
+		return Fingerprint(vtpm)
+	}
+	return m.Status.Binding.Fingerprint
 }
 
 // HadKey reports whether the disk key may have left the cluster, under this operator or an earlier one.

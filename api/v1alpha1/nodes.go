@@ -72,6 +72,15 @@ type Nodes struct {
 	// +kubebuilder:validation:items:MaxLength=64
 	// +kubebuilder:validation:items:Format=cidr
 	AddressRanges []string `json:"addressRanges,omitempty"`
+
+	// The DNS domains of the nodes' own names, such as nodes.example.com. A serving certificate's name
+	// has no dot, or is directly in one of these.
+	// +optional
+	// +listType=set
+	// +kubebuilder:validation:MaxItems=64
+	// +kubebuilder:validation:items:MaxLength=253
+	// +kubebuilder:validation:items:Pattern=`^[a-z0-9-]+(\.[a-z0-9-]+)*$`
+	Domains []string `json:"domains,omitempty"`
 }
 
 // ExemptLabels is never empty.

@@ -21,7 +21,7 @@ func ApproveJoin(ctx context.Context, c *kube.Client, machine, node string) (*Ch
 	m, err := fleet.FindMachine(ctx, c, machine)
 	if err != nil {
 		return nil, err
-	} else if m.Status.Binding == nil && m.State().VTPM == "" {
+	} else if m.Holder() == "" {
 		return nil, fmt.Errorf("%s has no attestation key yet, so there is no TPM to vouch for", m.Name)
 	}
 	as := "a Node under a name of its choice"
@@ -40,12 +40,12 @@ func ApproveJoin(ctx context.Context, c *kube.Client, machine, node string) (*Ch
 	}
 	bound := cmp.Or(m.Status.Binding, &v1alpha1.Binding{})
 	return &Change{
-		Details: []string{fmt.Sprintf("Its attestation key is %s, and its endorsement key %s.", cmp.Or(string(m.State().VTPM), string(bound.Fingerprint)), cmp.Or(bound.EK, "is not proven")),
+		Details: []string{fmt.Sprintf("Its attestation key is %s, and its endorsement key %s.", m.Holder(), cmp.Or(bound.EK, "is not proven")),
 			`Compare that with what "tec-agent ek" prints on the node. A key that is in no TPM can claim any boot, and any hostname.`},
 		Question: fmt.Sprintf("Let %s be %s, and read the Secrets of its pods?", m.Title(), as),
 		Result:   fmt.Sprintf("%s may be %s.", m.Name, as),
 		Apply: editMachine(c, m, func(_ *v1alpha1.MachineSpec, s *v1alpha1.MachineState) {
-			s.MayJoin, s.Node = true, cmp.Or(node, s.Node)
+			s.MayJoin, s.Node = m.Holder(), cmp.Or(node, s.Node)
 		}),
 	}, nil
 }
@@ -55,7 +55,7 @@ func ResetNode(c *kube.Client, m *v1alpha1.Machine) *Change {
 	return &Change{
 		Question: fmt.Sprintf("Unlink %s from its Node, which then does not pass?", m.Title()),
 		Result:   fmt.Sprintf("%s is no Node.", m.Name),
-		Apply:    editMachine(c, m, func(_ *v1alpha1.MachineSpec, s *v1alpha1.MachineState) { s.MayJoin, s.Node = false, "" }),
+		Apply:    editMachine(c, m, func(_ *v1alpha1.MachineSpec, s *v1alpha1.MachineState) { s.MayJoin, s.Node = "", "" }),
 	}
 }
 

@@ -171,10 +171,19 @@ func ResetVTPM(c *kube.Client, m *v1alpha1.Machine) *Change {
 	}
 }
 
+// untilReboot goes with a change that forgets the volume, which only an initramfs reports.
+func untilReboot(m *v1alpha1.Machine) []string {
+	if m.State().Node == "" {
+		return nil
+	}
+	return []string{"Its Node, " + m.State().Node + ", fails until it has rebooted."}
+}
+
 // ResetEventLog has a Machine forget all that its node has proven.
 func ResetEventLog(c *kube.Client, m *v1alpha1.Machine) *Change {
 	return &Change{
 		Question: fmt.Sprintf("Let %s boot with no event log, which hides its initramfs, its command line and Secure Boot, and run Ignition again?", m.Name),
+		Details:  untilReboot(m),
 		Result:   fmt.Sprintf("%s needs no event log until it next sends one, unless the boot policy asks for it.", m.Name),
 		Apply: editMachine(c, m, func(_ *v1alpha1.MachineSpec, s *v1alpha1.MachineState) {
 			s.EventLogSince, s.Proven, s.Volume = nil, &v1alpha1.Proven{}, ""
@@ -197,6 +206,7 @@ func ResetBoot(c *kube.Client, m *v1alpha1.Machine) *Change {
 func ResetVolume(c *kube.Client, m *v1alpha1.Machine) *Change {
 	return &Change{
 		Question: fmt.Sprintf("Take whichever volume %s next opens with its key for its own?", m.Name),
+		Details:  untilReboot(m),
 		Result:   fmt.Sprintf("%s reports its volume at its next boot.", m.Name),
 		Apply:    editMachine(c, m, func(_ *v1alpha1.MachineSpec, s *v1alpha1.MachineState) { s.Volume = "" }),
 	}

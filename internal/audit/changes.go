@@ -61,9 +61,9 @@ func OfMachine(before, after *v1alpha1.Machine) (records []Record) {
 			add(Approval, "The node is let back.")
 		}
 	}
-	if is.MayJoin && !was.MayJoin {
+	if is.MayJoin != "" && is.MayJoin != was.MayJoin {
 		add(Approval, "An administrator vouches that it may join the cluster.")
-	} else if was.MayJoin && !is.MayJoin {
+	} else if is.MayJoin != was.MayJoin {
 		add(Revocation, "An administrator's word that it may join the cluster is withdrawn.")
 	}
 	if is.Node != "" && is.Node != was.Node {

@@ -146,7 +146,7 @@ func approveCommand() *cobra.Command {
 }
 
 func approveBoot(ctx context.Context, c *kube.Client, machine string) (*admin.Change, error) {
-	refused, err := report.CaseOf(ctx, c, machine)
+	refused, err := report.CaseOf(ctx, c, machine, nil)
 	if err != nil {
 		return nil, err
 	}

@@ -61,16 +61,21 @@ func explainCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
+		var proposal *report.Proposal
+		if policyFile != "" {
+			proposal = &report.Proposal{Cluster: proposed}
+			if proposal.Registry, err = source.registryFlags.load(); err != nil {
+				return err
+			}
+		}
 		var judged report.Case
 		var c *kube.Client
 		if logFile != "" {
 			judged, err = caseOfLog(cmd, logFile, proposed, &source, *trustLabel)
 		} else if c, err = where.client(); err == nil && len(args) == 0 {
-			return preview(cmd, c, format, proposed, &source.registryFlags)
+			return preview(cmd, c, format, *proposal)
 		} else if err == nil {
-			if judged, err = report.CaseOf(cmd.Context(), c, args[0]); err == nil && policyFile != "" {
-				judged.Cluster = report.WithPolicyOf(judged.Cluster, proposed)
-			}
+			judged, err = report.CaseOf(cmd.Context(), c, args[0], proposal)
 		}
 		if err != nil {
 			return err
@@ -98,13 +103,9 @@ func caseOfLog(cmd *cobra.Command, logFile string, cluster *kube.Cluster, source
 	return c, err
 }
 
-func preview(cmd *cobra.Command, c *kube.Client, format *choice, proposed *kube.Cluster, flags *registryFlags) error {
+func preview(cmd *cobra.Command, c *kube.Client, format *choice, proposed report.Proposal) error {
 	const shown = 20
-	registry, err := flags.load()
-	if err != nil {
-		return err
-	}
-	p, err := report.PreviewPolicy(cmd.Context(), c, proposed, registry)
+	p, err := report.PreviewPolicy(cmd.Context(), c, proposed)
 	if err != nil {
 		return err
 	}

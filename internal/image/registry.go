@@ -5,6 +5,8 @@ import (
 	"crypto/x509"
 	"errors"
 	"fmt"
+	"io"
+	"net"
 	"net/http"
 	"net/url"
 	"strings"
@@ -273,4 +275,13 @@ func describe(err error) error {
 		return kindError{err, ErrUnreachable}
 	}
 	return err
+}
+
+// Outage reports whether an error may pass by itself: the registry gave no answer, failed, or asked us to wait.
+func Outage(err error) bool {
+	answer, answered := errors.AsType[*transport.Error](err)
+	_, silent := errors.AsType[net.Error](err)
+	_, paused := errors.AsType[pause](err)
+	return silent || paused || errors.Is(err, io.ErrUnexpectedEOF) ||
+		(answered && (answer.StatusCode >= http.StatusInternalServerError || answer.StatusCode == http.StatusTooManyRequests))
 }

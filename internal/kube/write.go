@@ -71,21 +71,35 @@ func (c *Client) Change(ctx context.Context, before, after client.Object) error 
 	return c.Patch(ctx, after, client.MergeFromWithOptions(before, client.MergeFromWithOptimisticLock{}))
 }
 
-// SetLabel sets one label, or with nil removes it, whatever else has changed. It fails on a later
-// object of the same name. obj is replaced by the result.
-func (c *Client) SetLabel(ctx context.Context, obj client.Object, name string, value *string) error {
+// LabelPatch sets labels, or with nil removes them, whatever else has changed. It fails on a later object of the same name.
+func LabelPatch(uid types.UID, labels map[string]*string) client.Patch {
 	var patch struct {
 		Metadata struct {
 			UID    types.UID          `json:"uid"`
 			Labels map[string]*string `json:"labels"`
 		} `json:"metadata"`
 	}
-	patch.Metadata.UID, patch.Metadata.Labels = obj.GetUID(), map[string]*string{name: value}
-	body, err := json.Marshal(patch)
-	if err != nil {
-		return err
-	}
-	return c.Patch(ctx, obj, client.RawPatch(types.MergePatchType, body))
+	patch.Metadata.UID, patch.Metadata.Labels = uid, labels
+	body, _ := json.Marshal(patch) //nolint:errchkjson // it holds only strings
+	return client.RawPatch(types.MergePatchType, body)
+}
+
+// SetLabel applies that for one label. obj is replaced by the result.
+func (c *Client) SetLabel(ctx context.Context, obj client.Object, name string, value *string) error {
+	return c.Patch(ctx, obj, LabelPatch(obj.GetUID(), map[string]*string{name: value}))
+}
+
+// Operation is one of a JSON patch. Its value is a field of an API type.
+type Operation struct {
+	Op    string `json:"op"`
+	Path  string `json:"path"`
+	Value any    `json:"value"`
+}
+
+// JSONPatch makes one.
+func JSONPatch(operations ...Operation) client.Patch {
+	body, _ := json.Marshal(operations) //nolint:errchkjson // as Operation says
+	return client.RawPatch(types.JSONPatchType, body)
 }
 
 // Delete deletes an object that the pass has read, and no later one of its name.
@@ -151,22 +165,11 @@ func ApplyStatus[S any](ctx context.Context, c *Client, manager Manager, obj cli
 // ReplaceCondition changes one of the conditions that obj has, if obj has not changed since it was read. That
 // costs the API server far less than an apply. obj is left as it is.
 func (c *Client) ReplaceCondition(ctx context.Context, obj client.Object, conditions []metav1.Condition, want metav1.Condition) error {
-	type replace[V any] struct {
-		Op    string `json:"op"`
-		Path  string `json:"path"`
-		Value V      `json:"value"`
-	}
 	at := slices.IndexFunc(conditions, func(have metav1.Condition) bool { return have.Type == want.Type })
-	body, err := json.Marshal([]any{
-		replace[string]{"replace", "/metadata/resourceVersion", obj.GetResourceVersion()},
-		replace[metav1.Condition]{"replace", fmt.Sprint("/status/conditions/", at), want},
-	})
-	if err != nil {
-		return err
-	}
 	target := &metav1.PartialObjectMetadata{ObjectMeta: metav1.ObjectMeta{Name: obj.GetName(), Namespace: obj.GetNamespace()}}
 	target.SetGroupVersionKind(v1alpha1.GroupVersion.WithKind(KindOf(obj)))
-	return c.Status().Patch(ctx, target, client.RawPatch(types.JSONPatchType, body))
+	return c.Status().Patch(ctx, target, JSONPatch(
+		Operation{"replace", "/metadata/resourceVersion", obj.GetResourceVersion()}, Operation{"replace", fmt.Sprint("/status/conditions/", at), want}))
 }
 
 // asYAML escapes what JSON may hold raw, and YAML refuses or takes for a line break. An apply patch is read as YAML.

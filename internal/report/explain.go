@@ -57,8 +57,8 @@ type Case struct {
 	Machine *v1alpha1.Machine
 }
 
-// CaseOf gives a Machine's last boot, with the images and the policy that hold now.
-func CaseOf(ctx context.Context, c *kube.Client, machine string) (_ Case, err error) {
+// CaseOf gives a Machine's last boot, with the images and the policy that hold now, or would under a proposal.
+func CaseOf(ctx context.Context, c *kube.Client, machine string, proposed *Proposal) (_ Case, err error) {
 	var found Case
 	if found.Machine, found.Booted, err = fleet.FindLastBoot(ctx, c, machine); err != nil {
 		return Case{}, err
@@ -67,7 +67,11 @@ func CaseOf(ctx context.Context, c *kube.Client, machine string) (_ Case, err er
 	}
 	var images v1alpha1.ApprovedImageList
 	err = c.ListHere(ctx, &images)
-	found.Images = bootpolicy.ImagesOf(kube.Pointers(images.Items))
+	all := kube.Pointers(images.Items)
+	if proposed != nil {
+		found.Cluster, all = withPolicyOf(found.Cluster, proposed.Cluster), new(Preview).signed(ctx, all, *proposed)
+	}
+	found.Images = bootpolicy.ImagesOf(all)
 	return found, err
 }
 

@@ -25,8 +25,14 @@ type Preview struct {
 	Unknown   int `json:"unknown"`
 }
 
-// PreviewPolicy judges each Machine's last boot by the spec of another cluster object. It asks the registry as the operator would.
-func PreviewPolicy(ctx context.Context, c *kube.Client, proposed *kube.Cluster, registry image.Registry) (Preview, error) {
+// Proposal is another cluster object, and how to ask for signatures as the operator would.
+type Proposal struct {
+	*kube.Cluster
+	Registry image.Registry
+}
+
+// PreviewPolicy judges each Machine's last boot by the spec of another cluster object.
+func PreviewPolicy(ctx context.Context, c *kube.Client, proposed Proposal) (Preview, error) {
 	p := Preview{Stranded: []Finding{}, Admitted: []Finding{}}
 	if _, err := fleet.FindCluster(ctx, c); err != nil {
 		return p, err
@@ -35,7 +41,7 @@ func PreviewPolicy(ctx context.Context, c *kube.Client, proposed *kube.Cluster, 
 	if err != nil || all.Cluster == nil {
 		return p, err
 	}
-	now, then := rulesOf(all.Cluster, all.Images), rulesOf(WithPolicyOf(all.Cluster, proposed), p.signed(ctx, all.Images, proposed, registry))
+	now, then := rulesOf(all.Cluster, all.Images), rulesOf(withPolicyOf(all.Cluster, proposed.Cluster), p.signed(ctx, all.Images, proposed))
 	for _, m := range all.Machines {
 		switch before, after := fleet.Ready(m, fleet.KeyOf(m), now), fleet.Ready(m, fleet.KeyOf(m), then); {
 		case after.Unknown:
@@ -52,11 +58,11 @@ func PreviewPolicy(ctx context.Context, c *kube.Client, proposed *kube.Cluster, 
 }
 
 // signed gives the images as they would be under the proposed signature policy.
-func (p *Preview) signed(ctx context.Context, images []*v1alpha1.ApprovedImage, proposed *kube.Cluster, registry image.Registry) (then []*v1alpha1.ApprovedImage) {
+func (p *Preview) signed(ctx context.Context, images []*v1alpha1.ApprovedImage, proposed Proposal) (then []*v1alpha1.ApprovedImage) {
 	for _, img := range images {
 		signers, after := signature.For(proposed.Spec.Signatures, img.Spec.Image), *img
 		var l signature.Lookup
-		after.Status.Signature = signers.Judge(img, func() *signature.Lookup { l = signers.Look(ctx, registry, img.Spec.Image); return &l })
+		after.Status.Signature = signers.Judge(img, func() *signature.Lookup { l = signers.Look(ctx, proposed.Registry, img.Spec.Image); return &l })
 		if then = append(then, &after); img.Approves() && !after.Approves() {
 			p.Withdrawn = append(p.Withdrawn, Finding{Name: img.Name, Outcome: Outcome{string(v1alpha1.ReasonNotSigned), img.Name + " fails the policy: " + after.Status.Signature.Problem + "."}})
 		} else if img.Approves() && l.Err != nil {
@@ -66,8 +72,8 @@ func (p *Preview) signed(ctx context.Context, images []*v1alpha1.ApprovedImage, 
 	return then
 }
 
-// WithPolicyOf is a cluster object with another's spec, and its own bans in the status.
-func WithPolicyOf(cluster, other *kube.Cluster) *kube.Cluster {
+// withPolicyOf is a cluster object with another's spec, and its own bans in the status.
+func withPolicyOf(cluster, other *kube.Cluster) *kube.Cluster {
 	changed := cluster.DeepCopy()
 	changed.Spec = other.Spec
 	return changed

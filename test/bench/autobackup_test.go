@@ -17,13 +17,6 @@ import (
 	"github.com/tecoperator/tec-operator/internal/kube"
 )
 
-// backingUp turns automatic backups on. It comes before install.
-func (s *site) backingUp() *site {
-	s.backupDir, s.identity = s.b.TempDir(), must(age.GenerateX25519Identity())
-	s.cluster.Spec.Recovery = v1alpha1.Recovery{Recipients: []string{s.identity.Recipient().String()}, URL: "file://" + s.backupDir}
-	return s
-}
-
 func (s *site) collect() *backup.Backup {
 	c := must(kube.Target{Config: cp.Config, Namespace: s.namespace}.NewClient(kube.AdminManager))
 	return must(backup.Collect(s.b.Context(), c))

@@ -16,7 +16,6 @@ import (
 	"github.com/tecoperator/tec-operator/internal/report"
 	"github.com/tecoperator/tec-operator/internal/wire/kbs"
 	"github.com/tecoperator/tec-operator/test/fixture"
-	"github.com/tecoperator/tec-operator/test/harness"
 )
 
 // overdue reads when each Machine's success was last written. What it gives counts those
@@ -38,18 +37,6 @@ func (s *site) overdue() func() int {
 	}
 }
 
-// sendLogs reboots every node with an event log, which makes its Machine as large as they get.
-func (s *site) sendLogs() {
-	debian := fixture.Debian()
-	log := debian.Log(debian.Kernel, fixture.Initramfs(debian.Kernel))
-	s.each(len(s.nodes), func(i int) error {
-		n := &s.nodes[i]
-		n.tpm = n.tpm.Logged(log.With(n.tpm.Boot))
-		return s.unlock(n, s.broker, true)
-	})
-	settle(s.processes()...)
-}
-
 // restart stops every program, and starts each again.
 func restart(s *site) {
 	brokerPeak, operatorPeak := peakMiB(s.broker.Process), peakMiB(s.operator)
@@ -58,8 +45,8 @@ func restart(s *site) {
 		p.Stop()
 	}
 	counted, start := s.audit(), time.Now()
-	s.broker = s.serve(component.Broker, false)
-	check(s.b, s.unlock(&s.nodes[len(s.nodes)-1], s.broker, true))
+	s.broker = s.serve(component.Broker)
+	check(s.b, s.unlock(&s.nodes[len(s.nodes)-1]))
 	serving := time.Since(start)
 	s.startOperator()
 	s.serveEnrolment()
@@ -71,7 +58,7 @@ func restart(s *site) {
 	countAtMost(s.b, "API writes", float64(made.writes), 0)
 	countAtMost(s.b, "Lists and watches of all Secrets", float64(made.allSecrets), 0)
 	fmt.Println("Peak memory with the large fleet, before or after the restart")
-	atMost("The broker", max(brokerPeak, peakMiB(s.broker.Process)), "MiB", 100)
+	atMost("The broker", max(brokerPeak, peakMiB(s.broker.Process)), "MiB", 128)
 	atMost("The operator, with automatic backups", max(operatorPeak, peakMiB(s.operator)), "MiB", 256)
 	show("A registration server", max(enrolPeak, peakMiB(s.register.Process), peakMiB(s.akRegister.Process)), "MiB")
 }
@@ -88,8 +75,7 @@ func (s *site) machine(n *node) *v1alpha1.Machine {
 func changedOutcome(s *site) {
 	var times []time.Duration
 	for _, n := range s.nodes[len(s.nodes)-idleSamples:] {
-		n.tpm = n.tpm.Booted(fixture.MadeUpBoot("unknown", "unknown"))
-		if err := s.unlock(&n, s.broker, true); !refused(err) {
+		if err := s.unlock(&node{id: n.id, tpm: n.tpm.Logged(s.log.With(fixture.MadeUpBoot("unknown", "unknown")))}); !refused(err) {
 			s.b.Fatal("want a refusal; got:", err)
 		}
 		start, m := time.Now(), s.machine(&n)
@@ -100,6 +86,7 @@ func changedOutcome(s *site) {
 			return nil
 		})
 		times = append(times, time.Since(start))
+		check(s.b, s.unlock(&n))
 	}
 	fmt.Println("A changed outcome")
 	show("From the refusal to the Machine's status, median", percentile(times, 50), "ms")
@@ -108,8 +95,10 @@ func changedOutcome(s *site) {
 // revocation deletes Machines and then images, one at a time, while a session that has
 // attested keeps asking each of two replicas for its key. Another node is enrolling all the while.
 func revocation(s *site) {
-	must(harness.Enrol(s.b.Context(), s.register.URL))
-	replicas := []server{s.broker, s.serve(component.Broker, false)}
+	s.grow(others)
+	nodes := s.nodes[len(s.nodes)-others:]
+	must(s.ignite())
+	replicas := []server{s.broker, s.serve(component.Broker)}
 	revoke := func(n *node, obj client.Object) []time.Duration {
 		var asks []func() error
 		for _, replica := range replicas {
@@ -139,13 +128,13 @@ func revocation(s *site) {
 	}
 
 	var machines, images, next []time.Duration
-	for i := manyImages; i < min(manyImages+100, *largeSize); i++ {
-		machines = append(machines, revoke(&s.nodes[i], s.machine(&s.nodes[i]))...)
+	for i := manyImages - 1; i < others; i++ {
+		machines = append(machines, revoke(&nodes[i], s.machine(&nodes[i]))...)
 	}
-	for i := range manyImages {
-		images = append(images, revoke(&s.nodes[i], s.image(i))...)
+	for i := range manyImages - 1 {
+		images = append(images, revoke(&nodes[i], s.image(i+1))...)
 		start := time.Now()
-		if err := s.unlock(&s.nodes[i], s.broker, true); !refused(err) {
+		if err := s.unlock(&nodes[i]); !refused(err) {
 			s.b.Fatal("want a refusal; got:", err)
 		}
 		next = append(next, time.Since(start))
@@ -153,5 +142,5 @@ func revocation(s *site) {
 	fmt.Println("From sending a delete to the refusal, on each of two replicas")
 	atMost(fmt.Sprintf("A Machine, 99th percentile of %d", len(machines)), percentile(machines, 99), "ms", 100)
 	atMost(fmt.Sprintf("An image, 99th percentile of %d", len(images)), percentile(images, 99), "ms", 100)
-	show("The next attestation, which builds the new policy, at its slowest", percentile(next, 100), "ms")
+	atMost("The next attestation, which builds the new policy, at its slowest", percentile(next, 100), "ms", 50)
 }

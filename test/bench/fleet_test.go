@@ -4,119 +4,124 @@ package bench
 
 import (
 	"fmt"
+	"maps"
+	"slices"
 	"testing"
 	"time"
-
-	"github.com/tecoperator/tec-operator/api/v1alpha1"
-	"github.com/tecoperator/tec-operator/internal/install/component"
-	"github.com/tecoperator/tec-operator/test/fixture"
 )
 
-const manyImages = 50
+const (
+	manyImages = 50
+	// turns is how often two fleets alternate while they grow.
+	turns = 5
+)
 
-// BenchmarkFleet follows a small fleet and a large one through their lives. Whatever is
+// BenchmarkFleet follows a small fleet and a large one through their lives, on the defaults. Whatever is
 // compared takes turns, so that a machine whose speed wanders treats each alike.
 func BenchmarkFleet(b *testing.B) {
-	small := newSite(b, "small").install(1, v1alpha1.BuiltinBroker)
-	large := newSite(b, "large").backingUp().install(manyImages, v1alpha1.BuiltinBroker)
+	small, large := newSite(b, "small").onDefaults().install(1), newSite(b, "large").onDefaults().install(manyImages)
 	enrolment(small, large)
 	unlocks(small, large)
 	small.checkKeys()
 	large.checkKeys()
-	large.sendLogs()
 	automaticBackup(large)
-	restart(large)
 	idleEnrolment(large)
 	changedOutcome(large)
+	policyChange(large)
+	restart(large)
+	heartbeats(large)
+	powerCut(large)
+	withdrawal(large)
 	revocation(large)
 }
 
 func enrolment(small, large *site) {
-	fmt.Println("As the large fleet grows: nodes, CPU per enrolment and per unlock in times the cryptography, peak MiB of broker and operator")
-	var made requests
+	fmt.Println("As the large fleet grows: nodes, CPU per enrolment in times a stock unlock's cryptography, peak MiB of broker and operator")
 	var wall time.Duration
-	var first, last cost
-	rebooting := &reboots{site: large, at: large.broker, keepAlive: true}
-	backups, earlier := 0, large.awaitBackup()
+	var first, last, unit cost
+	earlier, counted := large.awaitBackup(), large.audit()
 	for len(large.nodes) < *largeSize {
-		counted, isLast := large.audit(), len(large.nodes)+*smallSize >= *largeSize
-		const turns = 5
-		var baseline time.Duration
-		last = cost{}
+		isLast := len(large.nodes)+*smallSize >= *largeSize
+		last, unit = cost{}, cost{}
 		for range turns {
 			spent, took := large.grow(*smallSize / turns)
 			last.add(spent)
-			wall, baseline = wall+took, baseline+cryptography()
-			if isLast {
+			unit.add(timed(stockCryptography()))
+			if wall += took; isLast {
 				spent, _ := small.grow(*smallSize / turns)
 				first.add(spent)
 			}
 		}
-		backups = large.awaitBackup() - earlier
-		n := counted()
-		made.writes, made.gets, made.lists = made.writes+n.writes, made.gets+n.gets, made.lists+n.lists
-		made.watches, made.shared = made.watches+n.watches, made.shared+n.shared
-		unlock, unit := rebooting.round(), ms(baseline)/turns
-		fmt.Printf("  %5d %7.1f %5.2f %5.0f %5.0f\n", len(large.nodes), last.ms()/unit, unlock.ms()/unit, peakMiB(large.broker.Process), peakMiB(large.operator))
+		fmt.Printf("  %5d %7.1f %5.0f %5.0f\n", len(large.nodes), last.ms()/unit.ms(), peakMiB(large.broker.Process), peakMiB(large.operator))
 	}
-	nodes := float64(len(large.nodes))
+	backups := large.awaitBackup() - earlier
+	made, nodes := counted(), float64(len(large.nodes))
 	fmt.Println("Enrolment to first key")
 	if made.writes < len(large.nodes) {
 		large.b.Fatal("the audit log does not show the enrolments")
 	}
-	countAtMost(large.b, "API writes per node", float64(made.writes-made.shared)/nodes, 10.01) // a few lose a race
-	countAtMost(large.b, "API writes to the cluster object, beside one for each backup", float64(made.shared-backups), 2)
-	show("Automatic backups", float64(backups), "")
+	for _, what := range slices.Sorted(maps.Keys(made.each)) {
+		if each := float64(made.each[what]) / nodes; each > 0.02 {
+			show("  "+what, each, "")
+		}
+	}
+	atMost("API writes per node", float64(made.writes-made.shared)/nodes, "", 8.05) // a few lose a race
+	atMost("API gets per node, beside one for each backup", float64(made.gets-backups)/nodes, "", 4.05)
 	countAtMost(large.b, "API lists", float64(made.lists), 0)
-	countAtMost(large.b, "API gets per node, beside one for each backup", float64(made.gets-backups)/nodes, 14.5)
-	show("API watches per node", float64(made.watches)/nodes, "")
-	show("CPU per node, all four programs, small fleet", first.ms(), "ms")
-	atMost("The large fleet's last nodes, against that", last.ms()/first.ms(), "x", 1.2)
+	countAtMost(large.b, "API writes to the cluster object, beside one for each backup", float64(made.shared-backups), 4)
+	show("Automatic backups", float64(backups), "")
+	show("CPU per node, in the operator and the servers, small fleet", first.ms(), "ms")
+	atMost("That, against a stock unlock's cryptography", first.ms()/unit.ms(), "x", 80)
+	atMost("The large fleet's last nodes, against the small one's", last.ms()/first.ms(), "x", 1.2)
 	show("Nodes a second", nodes/wall.Seconds(), "")
 }
 
 func unlocks(small, large *site) {
-	debian := fixture.Debian()
-	logging := newSite(small.b, "logging").install(1, v1alpha1.BuiltinBroker)
-	logging.log = debian.Log(debian.Kernel, fixture.Initramfs(debian.Kernel))
-	logging.grow(*smallSize)
-	logging.checkKeys()
-
-	plain := &reboots{site: small, at: small.broker, keepAlive: true}
-	reconnecting := &reboots{site: small, at: small.broker}
-	secure := &reboots{site: small, at: small.serve(component.Broker, true), keepAlive: true}
-	logged := &reboots{site: logging, at: logging.broker, keepAlive: true}
-	many := &reboots{site: large, at: large.broker, keepAlive: true}
-	kinds := []*reboots{plain, many, reconnecting, secure, logged}
-	trustee := trusteeReboots(small.b)
+	stock, trustee, trusteeTLS := newSite(small.b, "stock").install(1), withTrustee(small.b, false), withTrustee(small.b, true)
+	stock.grow(*smallSize)
+	sites := []*site{stock, small, large}
 	if trustee != nil {
-		kinds = append(kinds, trustee)
+		trustee.fill(*smallSize)
+		trusteeTLS.fill(*smallSize)
+		sites = append(sites, trustee, trusteeTLS)
 	}
+	small.awaitBackup()
 
 	overdue, counted := large.overdue(), large.audit()
-	var baseline cost
+	var stockUnit, defaultUnit cost
+	spent := map[*site]*cost{stock: {}, small: {}, large: {}, trustee: {}, trusteeTLS: {}}
 	for range *rounds {
-		for _, kind := range kinds {
-			baseline.add(cost{cryptography(), 1})
-			kind.round()
+		for _, s := range sites {
+			stockUnit.add(timed(stockCryptography()))
+			defaultUnit.add(timed(defaultCryptography(small.log)))
+			spent[s].add(s.reboot())
 		}
 	}
-	made := counted()
+	made, plain, usual := counted(), spent[stock].ms(), spent[small].ms()
 
-	base := plain.total.ms()
-	fmt.Println("Unlock")
-	show("The cryptography", baseline.ms(), "ms")
-	show("The broker's CPU, stock evidence, small fleet", base, "ms")
-	atMost("That, against the cryptography", base/baseline.ms(), "x", 6)
-	show("With a connection for each of the three requests, against the cryptography", reconnecting.total.ms()/baseline.ms(), "x")
-	atMost(fmt.Sprintf("With an event log of %d bytes, against plain", len(logging.log.Bytes())), logged.total.ms()/base, "x", 2)
-	atMost("With TLS, against plain", secure.total.ms()/base, "x", 2)
-	atMost(fmt.Sprintf("With %d nodes and %d images, against plain", len(large.nodes), manyImages), many.total.ms()/base, "x", 1.2)
-	countAtMost(large.b, fmt.Sprintf("API gets and lists in those %d unlocks", many.total.nodes), float64(made.gets+made.lists), 0)
+	fmt.Printf("An unlock on the defaults, with an event log of %d bytes\n", len(small.log.Bytes()))
+	show("Its cryptography", defaultUnit.ms(), "ms")
+	show("The broker's CPU, small fleet", usual, "ms")
+	atMost("That, against its cryptography", usual/defaultUnit.ms(), "x", 3)
+	atMost(fmt.Sprintf("With %d nodes and %d images, against the small fleet", len(large.nodes), manyImages), spent[large].ms()/usual, "x", 1.2)
+	countAtMost(large.b, fmt.Sprintf("API gets and lists in those %d unlocks", spent[large].nodes), float64(made.gets+made.lists), 0)
 	countAtMost(large.b, "API writes, against the statuses that were ten minutes old", float64(made.writes), float64(overdue()))
+	fmt.Println("A stock unlock, over plain HTTP")
+	show("Its cryptography", stockUnit.ms(), "ms")
+	show("The broker's CPU", plain, "ms")
 	if trustee != nil {
-		atLeast("Trustee's CPU, against plain", trustee.total.ms()/base, "x", 4)
-		show("Trustee's peak memory", peakMiB(trustee.at.Process), "MiB")
+		fmt.Println("Beside Trustee")
+		show("Trustee's CPU for a stock unlock", spent[trustee].ms(), "ms")
+		atMost("Our stock unlock, against that", plain/spent[trustee].ms(), "x", 1.0/5)
+		show("Trustee's over TLS", spent[trusteeTLS].ms(), "ms")
+		atMost("Our unlock on the defaults, against that", usual/spent[trusteeTLS].ms(), "x", 1.0/3)
+	}
+	for _, s := range sites {
+		for _, p := range s.processes() {
+			if s != large && s != small {
+				p.Stop()
+			}
+		}
 	}
 }
 

@@ -5,8 +5,12 @@ package bench
 import (
 	"crypto"
 	"crypto/ecdh"
+	"crypto/ecdsa"
+	"crypto/elliptic"
+	"crypto/mlkem"
 	"crypto/rand"
 	"crypto/rsa"
+	"crypto/sha256"
 	"fmt"
 	"math"
 	"os"
@@ -67,7 +71,8 @@ func settle(processes ...*harness.Process) {
 	}
 }
 
-var cryptographyWork = sync.OnceValue(func() func() {
+// stockCryptography is what no unlock can do without: verifying the quote, and encrypting to the session's key.
+var stockCryptography = sync.OnceValue(func() func() {
 	key, digest := fixture.NewSoftTPM(nil).Key, fixture.Sum("a quote")
 	signature := must(rsa.SignPKCS1v15(nil, key, crypto.SHA256, digest[:]))
 	node := must(ecdh.P256().GenerateKey(rand.Reader)).PublicKey()
@@ -77,10 +82,26 @@ var cryptographyWork = sync.OnceValue(func() func() {
 	}
 })
 
-// cryptography measures the CPU time of the operations that no unlock can do without.
-func cryptography() time.Duration {
+// defaultCryptography adds the server's half of a TLS handshake with X25519MLKEM768, and the replay of the log.
+func defaultCryptography(log fixture.Log) func() {
+	stock, signer, digest := stockCryptography(), must(ecdsa.GenerateKey(elliptic.P256(), rand.Reader)), fixture.Sum("a handshake")
+	classic, lattice := must(ecdh.X25519().GenerateKey(rand.Reader)).PublicKey(), must(mlkem.GenerateKey768()).EncapsulationKey().Bytes()
+	return func() {
+		stock()
+		must(must(ecdh.X25519().GenerateKey(rand.Reader)).ECDH(classic))
+		must(mlkem.NewEncapsulationKey768(lattice)).Encapsulate()
+		must(ecdsa.SignASN1(rand.Reader, signer, digest[:]))
+		var extended [2 * sha256.Size]byte
+		for range log {
+			sum := sha256.Sum256(extended[:])
+			copy(extended[:], sum[:])
+		}
+	}
+}
+
+// timed measures the CPU time of such work.
+func timed(work func()) cost {
 	const times = 300
-	work := cryptographyWork()
 	runtime.GC() // or this thread would be made to help with it
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
@@ -88,7 +109,7 @@ func cryptography() time.Duration {
 	for range times {
 		work()
 	}
-	return (readClock(unix.CLOCK_THREAD_CPUTIME_ID) - start) / times
+	return cost{readClock(unix.CLOCK_THREAD_CPUTIME_ID) - start, times}
 }
 
 // cost is CPU time for a number of nodes.
@@ -127,9 +148,9 @@ func atLeast(what string, value float64, unit string, limit float64) {
 
 func verdict(met bool, bound string, limit float64) string {
 	if met {
-		return fmt.Sprint("met: ", bound, " ", limit)
+		return fmt.Sprintf("met: %s %.3g", bound, limit)
 	}
-	return fmt.Sprint("MISSED: ", bound, " ", limit)
+	return fmt.Sprintf("MISSED: %s %.3g", bound, limit)
 }
 
 func line(what string, value float64, unit, note string) {

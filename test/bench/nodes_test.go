@@ -5,7 +5,6 @@ package bench
 import (
 	"bytes"
 	"errors"
-	"fmt"
 	"net/http"
 	"sync"
 	"time"
@@ -24,7 +23,10 @@ import (
 // idleSamples is how many nodes enrol one at a time, on top of the large fleet.
 const idleSamples = 20
 
-var keys = sync.OnceValue(func() []*fixture.SoftTPM { return fixture.ManySoftTPMs(*largeSize+idleSamples, nil) })
+// others is how many come after those, to be revoked. They are spread over the further images, and all the rest boot the first.
+const others = manyImages - 1 + 100
+
+var keys = sync.OnceValue(func() []*fixture.SoftTPM { return fixture.ManySoftTPMs(*largeSize+idleSamples+others, nil) })
 
 // node runs tec-agent's code, and signs with a key in memory.
 type node struct {
@@ -48,8 +50,10 @@ func (s *site) each(n int, work func(i int) error) {
 func (s *site) grow(n int) (spent cost, took time.Duration) {
 	first := len(s.nodes)
 	for i := first; i < first+n; i++ {
-		tpm := keys()[i].Booted(s.boots[i%len(s.boots)])
-		if s.log != nil {
+		tpm := keys()[i].Booted(s.boots[0])
+		if other := i - *largeSize - idleSamples; other >= 0 {
+			tpm = tpm.Logged(s.log.With(s.boots[1+other%(len(s.boots)-1)]))
+		} else if s.log != nil {
 			tpm = tpm.Logged(s.log)
 		}
 		s.nodes = append(s.nodes, node{tpm: tpm})
@@ -61,10 +65,19 @@ func (s *site) grow(n int) (spent cost, took time.Duration) {
 	return cost{cpu(s.processes()...) - before, n}, took
 }
 
+func (s *site) ignite() (harness.Enrolment, error) {
+	if s.stub != nil {
+		return harness.EnrolWith(s.b.Context(), &http.Client{Transport: s.stub}, s.register.URL)
+	}
+	c := must(agent.NewClient(s.register.Server))
+	defer c.Close()
+	return harness.EnrolWith(s.b.Context(), c.HTTP, s.register.URL)
+}
+
 func (s *site) enrol(n *node) error {
 	c := must(agent.NewClient(s.akRegister.Server))
 	defer c.Close()
-	enrolment, err := harness.EnrolWith(s.b.Context(), c.HTTP, s.register.URL)
+	enrolment, err := s.ignite()
 	if err != nil {
 		return err
 	}
@@ -72,7 +85,7 @@ func (s *site) enrol(n *node) error {
 	if err := harness.Register(s.b.Context(), c, n.tpm.PEM(), n.id); err != nil || s.cluster.Spec.UsesTrustee() {
 		return err
 	}
-	return s.unlock(n, s.broker, true)
+	return s.unlock(n)
 }
 
 func (s *site) attest(n *node, c *agent.Client) (*agent.Session, error) {
@@ -83,11 +96,10 @@ func (s *site) attest(n *node, c *agent.Client) (*agent.Session, error) {
 	return session, session.Attest(s.b.Context(), must(session.Answer(n.tpm)))
 }
 
-// unlock makes the three requests, once each, on a new connection. Without keepAlive each has its own.
-func (s *site) unlock(n *node, at server, keepAlive bool) error {
-	c := must(agent.NewClient(at.Server))
+// unlock makes the three requests, once each, on a new connection.
+func (s *site) unlock(n *node) error {
+	c := must(agent.NewClient(s.broker.Server))
 	defer c.Close()
-	c.HTTP.Transport.(*http.Transport).DisableKeepAlives = !keepAlive
 	session, err := s.attest(n, c)
 	if err != nil {
 		return err
@@ -119,27 +131,12 @@ func (s *site) checkKeys() {
 	}
 }
 
-// reboots is one kind of unlock, which takes the site's nodes in turn.
-type reboots struct {
-	*site
-	at        server
-	keepAlive bool
-	total     cost
-}
-
-// round unlocks as many nodes as a small fleet has, twice over.
-func (r *reboots) round() cost {
+// reboot unlocks as many nodes as a small fleet has, twice over. It takes the nodes in turn.
+func (s *site) reboot() cost {
 	n := 2 * *smallSize
-	before := cpu(r.at.Process)
-	r.each(n, func(i int) error {
-		next := r.nodes[(r.total.nodes+i)%len(r.nodes)] // a copy, since a node may come up twice
-		if err := r.unlock(&next, r.at, r.keepAlive); err != nil {
-			return fmt.Errorf("unlocking at %s: %w", r.at.URL, err)
-		}
-		return nil
-	})
-	settle(r.at.Process)
-	spent := cost{cpu(r.at.Process) - before, n}
-	r.total.add(spent)
-	return spent
+	before := cpu(s.broker.Process)
+	s.each(n, func(i int) error { return s.unlock(new(s.nodes[(s.reboots+i)%len(s.nodes)])) }) // a copy, since a node may come up twice
+	s.reboots += n
+	settle(s.broker.Process)
+	return cost{cpu(s.broker.Process) - before, n}
 }

@@ -5,36 +5,28 @@ package bench
 import (
 	"context"
 	"fmt"
-	"path/filepath"
 	"strings"
-	"testing"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/tecoperator/tec-operator/api/v1alpha1"
 	"github.com/tecoperator/tec-operator/internal/node/agent"
 	"github.com/tecoperator/tec-operator/internal/wire/kbs"
 	"github.com/tecoperator/tec-operator/internal/wire/pin"
-	"github.com/tecoperator/tec-operator/test/fixture"
 	"github.com/tecoperator/tec-operator/test/harness"
 )
 
-// BenchmarkPolicy strands every node but one, which keeps unlocking, and then lets them back. Then they become Nodes.
-func BenchmarkPolicy(b *testing.B) {
-	debian, s := fixture.Debian(), newSite(b, "policy").backingUp().install(manyImages, v1alpha1.BuiltinBroker)
-	s.log = debian.Log(debian.Kernel, fixture.Initramfs(debian.Kernel))
-	s.grow(*largeSize)
-	s.awaitBackup()
+// policyChange strands every node but one, which keeps unlocking, and then lets them back.
+func policyChange(s *site) {
 	spared := s.nodes[0]
 	spared.tpm = spared.tpm.Logged(s.log.WithArguments(""))
-	check(s.b, s.unlock(&spared, s.broker, true))
+	check(s.b, s.unlock(&spared))
 	settle(s.processes()...)
 
 	fmt.Println("A policy change over the large fleet")
 	start := time.Now()
 	// It exits 1, since the servers are processes, and their Deployments have no pods.
-	status, _ := harness.Run(s.b.Context(), nil, nil, filepath.Join(workDir, "tec"), "status", "--kubeconfig", cp.Kubeconfig, "-n", s.namespace)
+	status, _ := s.command("status")
 	atMost(`"tec status"`, time.Since(start).Seconds(), "s", 3)
 	if !strings.Contains(string(status), fmt.Sprint(len(s.nodes), " attested, 0 refused")) {
 		s.b.Fatalf("%s", status)
@@ -75,7 +67,4 @@ func BenchmarkPolicy(b *testing.B) {
 	made := counted()
 	countAtMost(s.b, "API writes for each Machine and change", float64(made.writes-made.shared)/float64(2*len(s.nodes)), 1)
 	show(fmt.Sprintf("The slowest of %d unlocks meanwhile, of which none failed", len(times)), percentile(times, 100), "ms")
-	show("The operator's peak memory", peakMiB(s.operator), "MiB")
-	show("The broker's", peakMiB(s.broker.Process), "MiB")
-	heartbeats(s)
 }

@@ -39,7 +39,7 @@ var (
 
 // BenchmarkRecovery restores a backup of each size to an empty control plane, and backs that up.
 func BenchmarkRecovery(b *testing.B) {
-	s := newSite(b, "model").install(1, v1alpha1.BuiltinBroker)
+	s := newSite(b, "model").install(1)
 	debian := fixture.Debian()
 	s.log = debian.Log(debian.Kernel, fixture.Initramfs(debian.Kernel))
 	s.grow(1)

@@ -3,9 +3,12 @@
 package bench
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -16,7 +19,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
-	"github.com/tecoperator/tec-operator/internal/install/component"
 	"github.com/tecoperator/tec-operator/internal/install/manifests"
 	"github.com/tecoperator/tec-operator/internal/node/agent"
 	"github.com/tecoperator/tec-operator/internal/policy/membership"
@@ -47,13 +49,12 @@ func (s *site) adopt() {
 	}
 	s.each(len(s.nodes), func(i int) error {
 		id := s.nodes[i].id
-		return errors.Join(s.patch(s.machine(&s.nodes[i]), `{"spec":{"state":{"mayJoin":true,"node":%q,"volume":%q}}}`, id, fixture.Sum(id)),
+		return errors.Join(s.patch(s.machine(&s.nodes[i]), `{"spec":{"state":{"mayJoin":%q,"node":%q,"volume":%q}}}`, s.nodes[i].tpm.Fingerprint(), id, fixture.Sum(id)),
 			cp.Client.Create(s.b.Context(), &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: id}}))
 	})
-	s.broker.Stop()
-	check(s.b, s.patch(s.cluster, `{"spec":{"nodes":{"mode":"Enforce"}}}`))
 	s.operator.Stop() // or it would label each Node twice
-	s.broker = s.serve(component.Broker, true)
+	check(s.b, s.patch(s.cluster, `{"spec":{"nodes":{"mode":"Enforce"}}}`))
+	patience.Await(s.b, func() error { return s.beat(&s.nodes[len(s.nodes)-1]) })
 	s.each(len(s.nodes), func(i int) error { return s.beat(&s.nodes[i]) })
 	s.startOperator()
 	s.awaitNodes(v1alpha1.NodePassing)
@@ -70,21 +71,66 @@ func (s *site) awaitNodes(state v1alpha1.NodeState) {
 	})
 }
 
+// beating sends heartbeats at the fleet's rate, until what it gives is called.
+func (s *site) beating() (stop func() (sent, failed int)) {
+	var beats sync.WaitGroup
+	var sent, failed atomic.Int32
+	ctx, cancel := context.WithCancel(s.b.Context())
+	beats.Go(func() {
+		for tick := time.Tick(v1alpha1.Nodes{}.Heartbeat() / time.Duration(len(s.nodes))); ctx.Err() == nil; <-tick {
+			n := &s.nodes[int(sent.Add(1))%len(s.nodes)]
+			beats.Go(func() {
+				if s.beat(n) != nil {
+					failed.Add(1)
+				}
+			})
+		}
+	})
+	return func() (int, int) {
+		cancel()
+		beats.Wait()
+		return int(sent.Load()), int(failed.Load())
+	}
+}
+
+// powerCut has every node ask for its key at the same moment. Like the agent, one tries ten times, five seconds apart.
+func powerCut(s *site) {
+	var nodes errgroup.Group
+	var again atomic.Int32
+	stop, start := s.beating(), time.Now()
+	for i := range s.nodes {
+		nodes.Go(func() (err error) {
+			for range 10 {
+				if err = s.unlock(&s.nodes[i]); err == nil {
+					break
+				}
+				again.Add(1)
+				time.Sleep(5 * time.Second)
+			}
+			return err
+		})
+	}
+	check(s.b, nodes.Wait())
+	fmt.Println("The whole fleet boots at once, with heartbeats running")
+	show("Until the last key", time.Since(start).Seconds(), "s")
+	sent, failed := stop()
+	atMost("Tries that failed", float64(again.Load()), "", 0)
+	atMost(fmt.Sprintf("Heartbeats that failed, of %d", sent), float64(failed), "", 0)
+	show("The broker's peak memory", peakMiB(s.broker.Process), "MiB")
+	settle(s.processes()...)
+}
+
 func heartbeats(s *site) {
 	s.adopt()
 	s.awaitBackup()
 	settle(s.processes()...)
 	log, broker, operator, start := must(cp.Audit(s.namespace)), cpu(s.broker.Process), cpu(s.operator), time.Now()
-	var beats errgroup.Group
-	ticker := time.NewTicker(v1alpha1.Nodes{}.Heartbeat() / time.Duration(len(s.nodes)))
-	defer ticker.Stop()
-	sent := 0
-	for ; time.Since(start) < watched; sent++ {
-		<-ticker.C
-		n := &s.nodes[sent]
-		beats.Go(func() error { return s.beat(n) })
+	stop := s.beating()
+	time.Sleep(watched)
+	sent, failed := stop()
+	if failed > 0 {
+		s.b.Fatal(failed, "heartbeats have failed")
 	}
-	check(s.b, beats.Wait())
 	took := time.Since(start).Seconds()
 	writes := slices.DeleteFunc(must(log.Requests()), func(r harness.Request) bool { return !r.Write() })
 	others := slices.DeleteFunc(slices.Clone(writes), func(r harness.Request) bool { return r.Resource == "leases" })
@@ -96,7 +142,6 @@ func heartbeats(s *site) {
 	show("The operator's", 100*(cpu(s.operator)-operator).Seconds()/took, "%")
 	countAtMost(s.b, "API writes a second", float64(len(writes))/took, 20)
 	countAtMost(s.b, "Writes of anything but a Lease", float64(len(others)), 0)
-	withdrawal(s)
 }
 
 // withdrawal deletes the image that every node runs.
@@ -108,17 +153,19 @@ func withdrawal(s *site) {
 	start, limit, tainted := time.Now(), v1alpha1.Nodes{}.TaintLimit(len(s.nodes)), 0
 	check(s.b, cp.Client.Delete(s.b.Context(), s.image(0)))
 	fmt.Println("The image that all of them run is withdrawn")
-	for labelled := 0; labelled < len(s.nodes); labelled++ {
+	for labelled := 0; labelled < len(s.nodes); {
 		node, ok := (<-changes.ResultChan()).Object.(*corev1.Node)
-		if !ok || node.Labels[v1alpha1.NodeStateLabel] != string(v1alpha1.NodeFailing) {
-			s.b.Fatal("a change that is not a Node's failure:", node)
+		if !ok {
+			s.b.Fatal("the watch of Nodes has ended")
+		} else if node.Labels[v1alpha1.NodeStateLabel] == string(v1alpha1.NodeFailing) {
+			labelled++
 		} else if slices.ContainsFunc(node.Spec.Taints, membership.IsOurs) {
 			if tainted++; tainted == limit {
 				atMost(fmt.Sprintf("Until %d Nodes are tainted", limit), time.Since(start).Seconds(), "s", 10)
 			}
 		}
 	}
-	show("Until every Node is labelled", time.Since(start).Seconds(), "s")
+	show("Until each of them is labelled", time.Since(start).Seconds(), "s")
 	countAtMost(s.b, "Nodes that are tainted", float64(tainted), float64(limit))
 	show("The operator's peak memory", peakMiB(s.operator), "MiB")
 }

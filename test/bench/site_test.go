@@ -35,11 +35,14 @@ type site struct {
 	operator                     *harness.Process
 	operatorMetrics              string
 	register, akRegister, broker server
-	// boots are those of its approved images, which its nodes take in turn.
+	// boots are those of its approved images.
 	boots []fixture.Boot
-	// log, if set, is what every node boots and sends.
+	// log and stub are set on the defaults: the first image's event log, and a config with a join token.
 	log   fixture.Log
+	stub  *harness.Stub
 	nodes []node
+	// reboots counts those so far.
+	reboots int
 	// backupDir, if set, takes its automatic backups, which identity opens.
 	backupDir string
 	identity  *age.X25519Identity
@@ -63,9 +66,16 @@ func newSite(b *testing.B, name string) *site {
 	return s
 }
 
+// onDefaults takes the profile away, and turns automatic backups on. It comes before install.
+func (s *site) onDefaults() *site {
+	debian := fixture.Debian()
+	s.log, s.backupDir, s.identity = debian.Log(debian.Kernel, fixture.Initramfs(debian.Kernel)), s.b.TempDir(), must(age.GenerateX25519Identity())
+	s.cluster.Spec.Profile, s.cluster.Spec.Recovery = "", v1alpha1.Recovery{Recipients: []string{s.identity.Recipient().String()}, URL: "file://" + s.backupDir}
+	return s
+}
+
 // install adds the cluster object, the images, and the servers that are ours. The first image has real boot files.
-func (s *site) install(images int, broker v1alpha1.KeyBroker) *site {
-	s.cluster.Spec.KeyBroker = broker
+func (s *site) install(images int) *site {
 	check(s.b, cp.Client.Create(s.b.Context(), s.cluster))
 	patience.AwaitTrue(s.b, cp.Client, s.cluster, &s.cluster.Status.Conditions, v1alpha1.Installed)
 	debian := fixture.Debian()
@@ -74,11 +84,18 @@ func (s *site) install(images int, broker v1alpha1.KeyBroker) *site {
 		boot := fixture.MadeUpBoot(fmt.Sprint(i), fmt.Sprint(i))
 		s.approve(i, fixture.Labelled(fixture.Image(), boot.Label("events")), boot)
 	}
-	s.serveEnrolment()
-	if broker == v1alpha1.BuiltinBroker {
-		s.broker = s.serve(component.Broker, false)
+	if s.serveEnrolment(); !s.cluster.Spec.UsesTrustee() {
+		s.broker = s.serve(component.Broker)
+	}
+	if s.log != nil {
+		s.stub = new(must(harness.ParseStub(must(s.command("ignition")))))
 	}
 	return s
+}
+
+// command runs tec as an administrator.
+func (s *site) command(verb string) ([]byte, error) {
+	return harness.Run(s.b.Context(), nil, nil, filepath.Join(workDir, "tec"), verb, "--kubeconfig", cp.Kubeconfig, "-n", s.namespace)
 }
 
 func (s *site) meta(name string) metav1.ObjectMeta {
@@ -101,7 +118,7 @@ func (s *site) approve(number int, image v1.Image, boot fixture.Boot) {
 // measure approves an image, and returns once its layers have been read.
 func (s *site) measure(number int, reference string) *v1alpha1.ApprovedImage {
 	approved := s.image(number)
-	approved.Spec.Image = reference
+	approved.Spec.Image, approved.Spec.TrustLabel = reference, number > 0
 	check(s.b, cp.Client.Create(s.b.Context(), approved))
 	patience.Await(s.b, func() error {
 		if err := s.read(approved); err != nil || !approved.Approves() || approved.Status.Layers != v1alpha1.LayersRead {
@@ -158,18 +175,31 @@ func (s *site) startOperator() {
 	}
 }
 
-// serve starts a replica of a server, and returns once it is ready.
-func (s *site) serve(which *component.Server, withTLS bool) server {
+// reach is how a node reaches a server at that address.
+func (s *site) reach(which *component.Server, address string) (at pin.Server, secret *corev1.Secret) {
+	if secret = (&corev1.Secret{ObjectMeta: s.meta(which.TLSSecret(s.cluster.Spec))}); secret.Name == "" {
+		return pin.Server{URL: "http://" + address}, nil
+	}
+	check(s.b, s.read(secret))
+	return pin.Server{URL: "https://" + address, Cert: string(secret.Data["ca.crt"])}, secret
+}
+
+// serve starts a replica of a server, with its Secrets as a pod has them, and returns once it is ready.
+func (s *site) serve(which *component.Server) server {
 	port := freePort()
 	args := []string{which.Command, "--listen-host", host, "--port", fmt.Sprint(port)}
-	at := pin.Server{URL: "http://" + harness.Address(host, port)}
-	if withTLS {
-		cert, key := fixture.Certificate(host)
-		certPath, keyPath := filepath.Join(s.b.TempDir(), "crt"), filepath.Join(s.b.TempDir(), "key")
-		check(s.b, os.WriteFile(certPath, cert, 0o600))
-		check(s.b, os.WriteFile(keyPath, key, 0o600))
-		args = append(args, "--cert-path", certPath, "--key-path", keyPath)
-		at = pin.Server{URL: "https://" + harness.Address(host, port), Cert: string(cert)}
+	at, secret := s.reach(which, harness.Address(host, port))
+	if dir := s.b.TempDir(); secret != nil {
+		mount := func(folder, name string) string {
+			path := filepath.Join(dir, folder, name)
+			check(s.b, errors.Join(os.MkdirAll(filepath.Dir(path), 0o700), os.WriteFile(path, secret.Data[name], 0o600)))
+			return path
+		}
+		if args = append(args, "--cert-path", mount("", corev1.TLSCertKey), "--key-path", mount("", corev1.TLSPrivateKeyKey)); which == component.Register {
+			mount(component.Broker.ManagedSecret(), "ca.crt")
+			mount(component.AKRegister.ManagedSecret(), "ca.crt")
+			args = append(args, "--ca-dir", dir)
+		}
 	}
 	p := s.tec(which.ServiceAccount, harness.Address(host, freePort()), args...)
 	c := must(agent.NewClient(at))
@@ -179,7 +209,7 @@ func (s *site) serve(which *component.Server, withTLS bool) server {
 }
 
 func (s *site) serveEnrolment() {
-	s.register, s.akRegister = s.serve(component.Register, false), s.serve(component.AKRegister, false)
+	s.register, s.akRegister = s.serve(component.Register), s.serve(component.AKRegister)
 	s.akRegister.URL += "/register-ak"
 }
 
@@ -192,6 +222,8 @@ type requests struct {
 	writes, gets, lists, watches int
 	// shared counts the writes that are to the cluster object, and so no node's.
 	shared int
+	// each counts them by who made them, and of what.
+	each map[string]int
 	// allSecrets counts the lists and watches of Secrets that have no selector.
 	allSecrets int
 }
@@ -200,13 +232,14 @@ type requests struct {
 func (s *site) audit() func() requests {
 	log := must(cp.Audit(s.namespace))
 	return func() (n requests) {
+		n.each = map[string]int{}
 		for _, r := range must(log.Requests()) {
 			if r.Verb == "list" && r.Name == kube.ProbeName {
 				continue // one for each watch that is renewed, whatever the nodes do
 			} else if r.Resource == "secrets" && (r.Verb == "list" || r.Verb == "watch") && !r.Selective {
 				n.allSecrets++
 			}
-			switch r.Verb {
+			switch n.each[fmt.Sprintf("%s: %s %s", r.Account, r.Verb, r.Resource)]++; r.Verb {
 			case "get":
 				n.gets++
 			case "list":

@@ -700,6 +700,17 @@ spec:
                     format: int32
                     minimum: 600
                     type: integer
+                  domains:
+                    description: |-
+                      The DNS domains of the nodes' own names, such as nodes.example.com. A serving certificate's name
+                      has no dot, or is directly in one of these.
+                    items:
+                      maxLength: 253
+                      pattern: ^[a-z0-9-]+(\.[a-z0-9-]+)*$
+                      type: string
+                    maxItems: 64
+                    type: array
+                    x-kubernetes-list-type: set
                   evict:
                     description: Evict the pods of a failing node. A silent node's
                       never are.

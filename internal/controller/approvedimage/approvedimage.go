@@ -7,7 +7,6 @@ import (
 
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
@@ -99,7 +98,7 @@ func (r *reconciler) reconcile(ctx context.Context, p *kube.Pass, name string) (
 	err = kube.Edit(ctx, p, img, func(img *v1alpha1.ApprovedImage) {
 		controllerutil.AddFinalizer(img, v1alpha1.ApprovedImageFinalizer)
 		// A second owner would keep it from going with its source.
-		if cluster != nil && !kube.IsKind(metav1.GetControllerOf(img), v1alpha1.ImageSourceKind) {
+		if cluster != nil && !sourced(img) && !unvetted(img, cluster) {
 			kube.SetOwner(img, cluster)
 		}
 	})

@@ -6,12 +6,23 @@ import (
 	"math"
 	"time"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
 	"github.com/tecoperator/tec-operator/internal/image/signature"
 	"github.com/tecoperator/tec-operator/internal/kube"
 )
+
+// unvetted is true of an image that was committed while there was no cluster object, and meets a policy now.
+// It is refused until it is verified, and that is written before it is adopted.
+func unvetted(img *v1alpha1.ApprovedImage, cluster *kube.Cluster) bool {
+	return len(cluster.Spec.Signatures.Repositories) > 0 && img.Approves() && img.Status.Signature == nil && !sourced(img) && !kube.OwnedBy(img, cluster.UID)
+}
+
+func sourced(img *v1alpha1.ApprovedImage) bool {
+	return kube.IsKind(metav1.GetControllerOf(img), v1alpha1.ImageSourceKind)
+}
 
 // signed gives the image's status.signature as it should be now. pending is true until the registry has been asked,
 // if it must be. It never waits for that. cluster may be nil.
@@ -21,6 +32,9 @@ func (r *reconciler) signed(img *v1alpha1.ApprovedImage, cluster *kube.Cluster) 
 		return img.Status.Signature, false
 	}
 	signers, spec := signature.For(cluster.Spec.Signatures, img.Spec.Image), img.Spec
+	if unvetted(img, cluster) {
+		return signers.Arriving(nil), false
+	}
 	asked := false
 	defer func() {
 		if !asked {

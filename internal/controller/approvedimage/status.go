@@ -46,14 +46,6 @@ func (r *reconciler) measure(ctx context.Context, p *kube.Pass, img *v1alpha1.Ap
 		finding.Message = "The image is not named by digest, so its content could change. Approve registry/name@sha256:HEX."
 		return status, finding, job, nil
 	}
-	var pending bool
-	if status.Signature, pending = r.signed(img, cluster); status.Signature.Refuses() || (pending && !img.Approves()) {
-		r.measurer.Forget(img.Name)
-		if status.Progress, finding.Reason, finding.Message = nil, v1alpha1.ReasonComputing, "Looking for its signature."; status.Signature.Refuses() {
-			finding.Reason, finding.Message = v1alpha1.ReasonNotSigned, "It does not meet the signature policy: "+status.Signature.Problem+"."
-		}
-		return status, finding, job, nil
-	}
 	if status.Measurements == nil {
 		inherited, err := upstream.ReadInherited(ctx, p)
 		if err != nil {
@@ -66,6 +58,16 @@ func (r *reconciler) measure(ctx context.Context, p *kube.Pass, img *v1alpha1.Ap
 		}
 	}
 
+	var pending bool
+	judged := *img
+	judged.Status = status
+	if status.Signature, pending = r.signed(&judged, cluster); status.Signature.Refuses() || (pending && !judged.Approves()) {
+		r.measurer.Forget(img.Name)
+		if status.Progress, finding.Reason, finding.Message = nil, v1alpha1.ReasonComputing, "Looking for its signature."; status.Signature.Refuses() {
+			finding.Reason, finding.Message = v1alpha1.ReasonNotSigned, "It does not meet the signature policy: "+status.Signature.Problem+"."
+		}
+		return status, finding, job, nil
+	}
 	var latest *result
 	if status.Progress = nil; finished(status) {
 		r.measurer.Forget(img.Name)

@@ -79,7 +79,7 @@ func (r *reconciler) reconcile(ctx context.Context, p *kube.Pass, name string) (
 		}
 		signers = signature.For(cluster.Spec.Signatures, source.Spec.Repository)
 	}
-	own, err := adopt(ctx, p, source)
+	images, err := adopt(ctx, p, source)
 	if err != nil {
 		return 0, err
 	}
@@ -98,20 +98,20 @@ func (r *reconciler) reconcile(ctx context.Context, p *kube.Pass, name string) (
 		return 0, report(ctx, p, source, want, ready)
 	}
 	if want.LastSeen = &last.Top; last.Next != nil {
-		if want.Newest == nil || want.Newest.Digest != last.Next.Digest {
-			made, err := approve(ctx, p, source, *last.Next, own)
+		if want.Newest == nil || want.Newest.Digest != last.Next.Digest || want.Following != source.Spec.Following() {
+			made, err := approve(ctx, p, source, *last.Next, images)
 			if err != nil {
 				return 0, err
 			}
 			had := append(slices.DeleteFunc(want.Approved, func(d v1alpha1.Digest) bool { return d == last.Next.Digest }), last.Next.Digest)
-			want.Approved, own = had[max(len(had)-maxRemembered, 0):], made
+			want.Approved, images = had[max(len(had)-maxRemembered, 0):], made
 		}
 		want.Newest, want.Following = last.Next, source.Spec.Following()
 	}
 	if ready.Reason, ready.Message = last.Reason, last.Message; last.Reason == "" {
-		ready = readiness(want.Newest, own)
+		ready = readiness(want.Newest, find(images, source, want.Newest.Digest))
 	}
-	spared, err := r.prune(ctx, p, source, want.Approved, own)
+	spared, err := r.prune(ctx, p, source, want.Approved, images)
 	if ready.Message += spared; err != nil {
 		return 0, err
 	}
@@ -137,16 +137,15 @@ func (r *reconciler) lastPoll(source *v1alpha1.ImageSource, signers signature.Si
 	})
 }
 
-// readiness is that of the newest image.
-func readiness(newest *v1alpha1.TaggedImage, own []*v1alpha1.ApprovedImage) kube.Finding {
-	f, what := kube.Finding{Type: v1alpha1.Ready, Reason: v1alpha1.ReasonComputing}, fmt.Sprintf("%s is sha256:%.12s…", newest.Tag, newest.Digest)
-	at := slices.IndexFunc(own, func(img *v1alpha1.ApprovedImage) bool { return digestOf(img) == newest.Digest })
-	if at < 0 {
+// readiness is that of the newest image, whose object may be nil.
+func readiness(newest *v1alpha1.TaggedImage, img *v1alpha1.ApprovedImage) kube.Finding {
+	f, what := kube.Finding{Type: v1alpha1.Ready}, fmt.Sprintf("%s is sha256:%.12s…", newest.Tag, newest.Digest)
+	if img == nil {
 		f.Reason, f.Message = v1alpha1.ReasonImageRevoked, what+", whose ApprovedImage has been deleted. This source does not make it again, and waits for a newer image."
-	} else if img := own[at]; img.Approves() {
+	} else if img.Approves() {
 		f.OK, f.Reason, f.Message = true, v1alpha1.ReasonReady, what+", which is signed, and approved as "+img.Name+"."
 	} else {
-		c := cmp.Or(meta.FindStatusCondition(img.Status.Conditions, string(v1alpha1.Committed)), &metav1.Condition{Reason: string(f.Reason)})
+		c := cmp.Or(meta.FindStatusCondition(img.Status.Conditions, string(v1alpha1.Committed)), &metav1.Condition{Reason: string(v1alpha1.ReasonComputing)})
 		f.Reason, f.Message = v1alpha1.Reason(c.Reason), what+", which is signed, but "+img.Name+" is not committed. "+c.Message
 	}
 	return f

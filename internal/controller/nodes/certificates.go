@@ -88,7 +88,7 @@ func (r *reconciler) approveServing(ctx context.Context, all view, csr *request,
 	}
 	name, parsed, invalid := membership.Subject(asked.Bytes)
 	m := all.Holders[name]
-	if invalid != nil || csr.Spec.Username != kbs.NodeUserPrefix+name || !all.Of(m).Passes() {
+	if invalid != nil || csr.Spec.Username != kbs.NodeUserPrefix+name || all.Of(m).State != v1alpha1.NodePassing {
 		return nil //nolint:nilerr // it is not ours to decide
 	}
 	var others []string

@@ -3,66 +3,95 @@ package nodes
 import (
 	"cmp"
 	"context"
-	"maps"
 	"slices"
 
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
+	"github.com/tecoperator/tec-operator/internal/kube"
 	"github.com/tecoperator/tec-operator/internal/policy/membership"
 )
 
 // A pass writes so many Nodes, so many at a time. The next plans anew, and approves whatever has come meanwhile.
 const batch, writers = 500, 16
 
-// marked is the Node with these labels and taints in place of those of ours that it has, or nil if they are the same.
-func marked(node *corev1.Node, want labels.Set, taints []corev1.Taint) *corev1.Node {
+// A kubelet changes its Node at will, but neither its taints nor our labels. So no write here depends on
+// the Node's resourceVersion, or a failing kubelet could keep it from ever succeeding.
+
+// change is a patch of a Node.
+type change struct {
+	node  string
+	patch client.Patch
+}
+
+// relabel gives the Node these labels in place of those of ours that it has. It is nil if they are the same.
+func relabel(node *corev1.Node, want labels.Set) *change {
 	ours := []string{v1alpha1.AttestedLabel, v1alpha1.NodeStateLabel, v1alpha1.NodeImageLabel}
-	if sameTaints(node, taints) && !slices.ContainsFunc(ours, func(key string) bool { return node.Labels[key] != want[key] }) {
+	if !slices.ContainsFunc(ours, func(key string) bool { return node.Labels[key] != want[key] }) {
 		return nil
 	}
-	node = node.DeepCopy()
-	maps.DeleteFunc(node.Labels, func(key, _ string) bool { return slices.Contains(ours, key) })
-	node.Labels, node.Spec.Taints = labels.Merge(node.Labels, want), append(slices.DeleteFunc(node.Spec.Taints, membership.IsOurs), taints...)
-	return node
+	set := map[string]*string{}
+	for _, key := range ours {
+		if set[key] = nil; want.Has(key) {
+			set[key] = new(want[key])
+		}
+	}
+	return &change{node.Name, kube.LabelPatch(node.UID, set)}
 }
 
-func ourTaints(node *corev1.Node) []corev1.Taint {
-	return slices.DeleteFunc(slices.Clone(node.Spec.Taints), func(t corev1.Taint) bool { return !membership.IsOurs(t) })
+// retaint does the same for taints, on the condition that no other has come or gone.
+func retaint(node *corev1.Node, want []corev1.Taint) *change {
+	have := slices.DeleteFunc(slices.Clone(node.Spec.Taints), func(t corev1.Taint) bool { return !membership.IsOurs(t) })
+	if slices.EqualFunc(have, want, func(a, b corev1.Taint) bool { return a.Value == b.Value && a.Effect == b.Effect }) {
+		return nil
+	}
+	return &change{node.Name, kube.JSONPatch(
+		kube.Operation{Op: "test", Path: "/metadata/uid", Value: node.UID}, kube.Operation{Op: "test", Path: "/spec/taints", Value: node.Spec.Taints},
+		kube.Operation{Op: "add", Path: "/spec/taints", Value: append(slices.DeleteFunc(slices.Clone(node.Spec.Taints), membership.IsOurs), want...)})}
 }
 
-func sameTaints(node *corev1.Node, want []corev1.Taint) bool {
-	return slices.EqualFunc(ourTaints(node), want, func(a, b corev1.Taint) bool { return a.Value == b.Value && a.Effect == b.Effect })
+// send gives the Node's new version. A patch whose condition fails is Invalid.
+func (r *reconciler) send(ctx context.Context, c *change) (*corev1.Node, error) {
+	node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: c.node}}
+	err := r.Live.Patch(ctx, node, c.patch)
+	if apierrors.IsInvalid(err) {
+		err = apierrors.NewConflict(corev1.Resource("nodes"), c.node, err)
+	}
+	return node, err
 }
 
-// mark writes a batch of the Nodes that differ from the plan. Taints go before others come, so that
-// the cap holds at every moment, and both before what changes only a label.
+// mark writes a batch of what differs from the plan. Taints go before others come, so that
+// the cap holds at every moment, and both before the labels.
 func (r *reconciler) mark(ctx context.Context, nodes []*corev1.Node, plan []membership.Standing) (more bool, _ error) {
-	type change struct{ before, after *corev1.Node }
-	var lifted, tainted, labelled []change
+	var lifted, tainted, labelled []*change
 	for i, node := range nodes {
-		switch after := marked(node, plan[i].Labels(), plan[i].Taints); {
-		case after == nil:
-		case sameTaints(node, plan[i].Taints):
-			labelled = append(labelled, change{node, after})
-		case plan[i].Taints == nil:
-			lifted = append(lifted, change{node, after})
-		default:
-			tainted = append(tainted, change{node, after})
+		if c := retaint(node, plan[i].Taints); c != nil && plan[i].Taints == nil {
+			lifted = append(lifted, c)
+		} else if c != nil {
+			tainted = append(tainted, c)
+		}
+		if c := relabel(node, plan[i].Labels()); c != nil {
+			labelled = append(labelled, c)
 		}
 	}
 	left := batch
-	for _, changes := range [][]change{lifted, tainted, labelled} {
+	for _, changes := range [][]*change{lifted, tainted, labelled} {
 		var group errgroup.Group
 		group.SetLimit(writers)
-		for _, c := range changes[:min(len(changes), left)] {
-			group.Go(func() error { return r.Live.Change(ctx, c.before, c.after) })
+		written := make([]*corev1.Node, min(len(changes), left))
+		for i := range written {
+			group.Go(func() (err error) { written[i], err = r.send(ctx, changes[i]); return err })
 		}
 		failed := group.Wait()
-		for _, c := range changes[:min(len(changes), left)] {
-			failed = cmp.Or(failed, r.AwaitCached(ctx, c.after))
+		for _, node := range written {
+			if node.ResourceVersion != "" {
+				failed = cmp.Or(failed, r.AwaitCached(ctx, node))
+			}
 		}
 		if left -= len(changes); failed != nil || left < 0 {
 			return true, failed

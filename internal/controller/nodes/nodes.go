@@ -113,13 +113,21 @@ func watched() []client.Object {
 	return []client.Object{&corev1.Node{}, &certificatesv1.CertificateSigningRequest{}, &coordinationv1.Lease{}}
 }
 
-// watch starts to follow the kinds that need further roles, if it finds those and the policies that come with them.
-func (r *reconciler) watch(ctx context.Context) error {
+// findPolicies fails with Forbidden if the roles that come with them are missing.
+func (r *reconciler) findPolicies(ctx context.Context) error {
 	if r.approver != "" && time.Since(r.checked) < policiesPoll {
 		return nil
-	} else if err := manifests.FindNodePolicies(ctx, r.Live); err != nil {
-		return err
-	} else if r.checked = time.Now(); r.approver != "" {
+	}
+	err := manifests.FindNodePolicies(ctx, r.Live)
+	if err == nil {
+		r.checked = time.Now()
+	}
+	return err
+}
+
+// watch starts to follow the kinds that need those roles.
+func (r *reconciler) watch(ctx context.Context) error {
+	if r.approver != "" {
 		return nil
 	}
 	name, err := r.Live.WhoAmI(ctx)
@@ -166,17 +174,21 @@ func (r *reconciler) pass(ctx context.Context) (again time.Duration, _ error) {
 	if err != nil {
 		return 0, err
 	} else if c == nil || c.DeletionTimestamp != nil || c.Spec.Nodes.Mode == "" {
-		return 0, r.stop(ctx, c)
+		return r.stop(ctx, c)
 	}
 	spec := c.Spec.Nodes
 	r.on.Store(true)
 	r.silence.Store(int64(spec.Silence()))
-	if err := r.watch(ctx); apierrors.IsForbidden(err) || apierrors.IsNotFound(err) {
-		return rolesPoll, errors.Join(r.unwatch(ctx), r.report(ctx, c, c.Status.Nodes, kube.Finding{Type: v1alpha1.NodesAttested, Reason: v1alpha1.ReasonRolesNeeded,
-			Message: fmt.Sprintf("spec.nodes.mode needs roles and admission policies outside this namespace. Run: tec manifests --nodes -n %s | kubectl apply -f -", c.Namespace)}))
-	} else if err != nil {
+	// If only the policies have gone, as in an emergency, kubelets still need their certificates.
+	missing := r.findPolicies(ctx)
+	if apierrors.IsForbidden(missing) || (apierrors.IsNotFound(missing) && c.Status.Nodes == nil) {
+		return rolesPoll, errors.Join(r.unwatch(ctx), r.report(ctx, c, c.Status.Nodes, rolesNeeded(c, "spec.nodes.mode")))
+	} else if err := client.IgnoreNotFound(missing); err != nil {
+		return 0, err
+	} else if err := r.watch(ctx); err != nil {
 		return 0, err
 	}
+
 	var nodes corev1.NodeList
 	var machines v1alpha1.MachineList
 	rules, err := r.rules.Current(ctx)
@@ -191,16 +203,21 @@ func (r *reconciler) pass(ctx context.Context) (again time.Duration, _ error) {
 	}
 	plan := all.Plan(all.nodes)
 	status, finding := r.sumUp(spec, plan)
+	if again = untilSilence(all.Facts, plan); missing != nil {
+		finding, again = rolesNeeded(c, "spec.nodes.mode"), min(again, rolesPoll)
+	}
 	// The status goes first, since it is what has an uninstall clean up.
 	if err := r.report(ctx, c, status, finding); err != nil {
 		return 0, err
 	}
 	unapproved := r.approve(ctx, all)
 	more, err := r.mark(ctx, all.nodes, plan)
-	if again = untilSilence(all.Facts, plan); more {
+	if more {
 		again = time.Millisecond
 	}
-	return again, errors.Join(unapproved, err, r.place(ctx, spec, spec.Mode == v1alpha1.NodesEnforce && len(status.Exempt) > 0))
+	// In an audit too, a kubelet that has the plug-in depends on us.
+	needed := spec.Mode == v1alpha1.NodesEnforce || slices.ContainsFunc(all.machines, func(m *v1alpha1.Machine) bool { return m.Status.Heartbeat != nil })
+	return again, errors.Join(unapproved, err, r.place(ctx, spec, needed && len(status.Exempt) > 0))
 }
 
 // view is the cluster as one pass sees it.
@@ -226,27 +243,35 @@ func untilSilence(f membership.Facts, plan []membership.Standing) time.Duration 
 }
 
 // stop takes all that is ours off the Nodes. c may be nil.
-func (r *reconciler) stop(ctx context.Context, c *kube.Cluster) error {
-	if c != nil && c.Status.Nodes != nil {
+func (r *reconciler) stop(ctx context.Context, c *kube.Cluster) (again time.Duration, _ error) {
+	if err := r.unwatch(ctx); err != nil || c == nil {
+		return 0, err
+	} else if c.Status.Nodes != nil {
 		var nodes corev1.NodeList
-		if err := r.Live.List(ctx, &nodes); err != nil && !apierrors.IsForbidden(err) { // without the roles, nothing more can be done
-			return err
+		if err := r.Live.List(ctx, &nodes); apierrors.IsForbidden(err) && c.DeletionTimestamp == nil {
+			return rolesPoll, r.report(ctx, c, c.Status.Nodes, rolesNeeded(c, "Taking our labels and taints off the Nodes"))
+		} else if err != nil && !apierrors.IsForbidden(err) { // an uninstall does not wait for the roles
+			return 0, err
 		}
 		for _, node := range kube.Pointers(nodes.Items) {
-			if want := marked(node, nil, nil); want != nil {
-				if err := r.Live.Change(ctx, node, want); err != nil {
-					return err
+			for _, undo := range []*change{retaint(node, nil), relabel(node, nil)} {
+				if undo == nil {
+					continue
+				} else if _, err := r.send(ctx, undo); err != nil {
+					return 0, err
 				}
 			}
 		}
 		if err := r.place(ctx, c.Spec.Nodes, false); err != nil {
-			return err
+			return 0, err
 		}
 	}
-	if err := r.unwatch(ctx); err != nil || c == nil {
-		return err
-	}
-	return r.report(ctx, c, nil)
+	return 0, r.report(ctx, c, nil)
+}
+
+func rolesNeeded(c *kube.Cluster, what string) kube.Finding {
+	return kube.Finding{Type: v1alpha1.NodesAttested, Reason: v1alpha1.ReasonRolesNeeded,
+		Message: fmt.Sprintf("%s needs roles and admission policies outside this namespace. Run: tec manifests --nodes -n %s | kubectl apply -f -", what, c.Namespace)}
 }
 
 func (r *reconciler) sumUp(spec v1alpha1.Nodes, plan []membership.Standing) (*v1alpha1.NodesStatus, kube.Finding) {
@@ -262,7 +287,11 @@ func (r *reconciler) sumUp(spec v1alpha1.Nodes, plan []membership.Standing) (*v1
 		}
 	}
 	if len(named) == 0 {
-		return status, kube.Finding{Type: v1alpha1.NodesAttested, OK: true, Reason: v1alpha1.ReasonAllPass, Message: "Every Node that is not exempt passes."}
+		message := "Every Node that is not exempt passes."
+		if len(plan) > 0 && status.Exempt == nil && !r.embedded {
+			message += " None is exempt, so after a power cut no kubelet could start the broker. Name a group in spec.nodes.exempt."
+		}
+		return status, kube.Finding{Type: v1alpha1.NodesAttested, OK: true, Reason: v1alpha1.ReasonAllPass, Message: message}
 	}
 	message := "Some Nodes do not pass."
 	if spec.Mode == v1alpha1.NodesAudit {

@@ -71,6 +71,8 @@ func Poll(ctx context.Context, registry image.Registry, source *v1alpha1.ImageSo
 		if found.Digest == newest.Digest {
 			if seen.Next = newest; floor != newest {
 				seen.Next = &v1alpha1.TaggedImage{Tag: tag, Digest: newest.Digest, Built: newest.Built}
+			} else if tag != newest.Tag { // a higher tag on it must hide no later image
+				continue
 			}
 			return seen, nil
 		} else if was, is := version(floor.Tag), version(tag); source.Spec.Semver != "" && was != nil && is.LessThan(was) {
@@ -93,7 +95,7 @@ func Poll(ctx context.Context, registry image.Registry, source *v1alpha1.ImageSo
 			found.Built = new(metav1.Unix(built.Unix(), 0))
 		}
 		if floor.Built != nil && (found.Built == nil || found.Built.Before(floor.Built)) {
-			refuse(v1alpha1.ReasonOlderImage, "it was built before "+floor.Tag+", which is approved")
+			refuse(v1alpha1.ReasonOlderImage, "it was built before "+floor.Tag+", which is approved, or does not say when")
 			continue
 		}
 		seen.Next = &found

@@ -70,6 +70,8 @@ func TestARangeNeverStepsBack(t *testing.T) {
 		s.Push("os:"+tag, build(tag, 99))
 	}
 	s.takes(ten, "", "")
+	s.Push("os:1.11.5", ten)
+	s.takes(ten, "", "")
 	s.Push("os:1.12.0", build("12", 12))
 	s.takes(ten, v1alpha1.ReasonNotSigned, "1.12.0 is sha256:")
 	s.signed("1.11.0", eleven)

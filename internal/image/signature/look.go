@@ -121,7 +121,9 @@ func (x *search) try(ctx context.Context, layer v1.Descriptor, check func(conten
 		return
 	}
 	content, err := x.repository.Blob(ctx, layer.Digest, layer.Size)
-	if !x.goOn(err) {
+	if err != nil && !image.Outage(err) { // one broken referrer must hide no other
+		x.others = append(x.others, "something that cannot be read ("+err.Error()+")")
+	} else if !x.goOn(err) {
 		return
 	} else if x.found, err = check(content); err != nil {
 		x.found, x.others = nil, append(x.others, err.Error())

@@ -141,8 +141,22 @@ func TestLimitsAndOutages(t *testing.T) {
 			}
 			return strings.Contains(req.URL.Path, failing)
 		})
-		if l := signers.Look(t.Context(), image.Registry{}, good); l.Err == nil {
+		if l := signers.Look(t.Context(), image.Registry{}, good); !image.Outage(l.Err) {
 			t.Errorf("a failure of %s is taken for an answer: %+v", failing, l)
 		}
 	}
+
+	broken := []byte("its blob has been lost")
+	r.Intercept(func(w http.ResponseWriter, req *http.Request) bool {
+		lost := req.Method == http.MethodGet && strings.HasSuffix(req.URL.Path, fixture.Sum(string(broken)).String())
+		if lost {
+			w.WriteHeader(http.StatusNotFound)
+		}
+		return lost
+	})
+	unsigned := r.another()
+	refer(unsigned, broken)
+	refer(good, broken)
+	expect(t, signers, unsigned, "", "cannot be read")
+	expect(t, signers, good, v1alpha1.SignatureBundle, "")
 }

@@ -176,7 +176,8 @@ type Lookup struct {
 // Judge gives an image's status.signature under these signers. It calls look only if what is stored does not
 // settle that, and look gives nil while the answer is on its way. Until it has come, an image stays as it is.
 //
-// A registry's outage withdraws no image. Taking its signer off the policy does, unless another is found.
+// A registry's outage withdraws no image. Taking its signer off the policy does, unless another is found. So does
+// any other failure to verify it, since whoever made the image could bring that about.
 func (s Signers) Judge(img *v1alpha1.ApprovedImage, look func() *Lookup) *v1alpha1.ImageSignature {
 	stored := img.Status.Signature
 	verified := stored != nil && !stored.Refuses()
@@ -193,9 +194,16 @@ func (s Signers) Judge(img *v1alpha1.ApprovedImage, look func() *Lookup) *v1alph
 		return stored
 	case l.Err == nil:
 		return &l.Found
-	case img.Approves() && (!verified || s.lists(stored)):
+	case image.Outage(l.Err) && img.Approves() && (!verified || s.lists(stored)):
 		return stored
 	default:
 		return &v1alpha1.ImageSignature{Problem: text.Line("its signatures cannot be read yet: "+l.Err.Error(), 1000)}
 	}
+}
+
+// Arriving is Judge for an image that this cluster object has never served, as in a restore. It counts only with a signer on record.
+func (s Signers) Arriving(stored *v1alpha1.ImageSignature) *v1alpha1.ImageSignature {
+	return s.Judge(&v1alpha1.ApprovedImage{Status: v1alpha1.ApprovedImageStatus{Signature: stored}}, func() *Lookup {
+		return &Lookup{Found: v1alpha1.ImageSignature{Problem: "it has not been verified yet"}}
+	})
 }

@@ -3,10 +3,12 @@ package signature
 import (
 	"encoding/base64"
 	"errors"
+	"net/http"
 	"strings"
 	"testing"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
+	"github.com/google/go-containerregistry/pkg/v1/remote/transport"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
 	"github.com/tecoperator/tec-operator/test/fixture"
@@ -43,7 +45,7 @@ func TestJudge(t *testing.T) {
 		listed, removed  stored = &v1alpha1.ImageSignature{Signer: key.Fingerprint()}, &v1alpha1.ImageSignature{Signer: "sha256:old"}
 		oldRoot, refused stored = &v1alpha1.ImageSignature{Signer: "s", Issuer: "i", TrustedRoot: "old"}, &v1alpha1.ImageSignature{Problem: "none"}
 		signed, unsigned        = &Lookup{Found: *listed}, &Lookup{Found: *refused}
-		outage                  = &Lookup{Err: errors.New("down")}
+		outage                  = &Lookup{Err: &transport.Error{StatusCode: http.StatusBadGateway}}
 	)
 	for name, c := range map[string]struct {
 		signers  Signers
@@ -52,21 +54,23 @@ func TestJudge(t *testing.T) {
 		lookup   *Lookup
 		refused  bool
 	}{
-		"no policy":                                   {Signers{}, true, refused, unsigned, false},
-		"a repository that is not named":              {Signers{Required: true}, true, listed, signed, true},
-		"a stored result, whatever the registry says": {signers, true, listed, unsigned, false},
-		"a new image":                                 {signers, false, nil, signed, false},
-		"a new image in an outage":                    {signers, false, nil, outage, true},
-		"a signature that comes late":                 {signers, false, refused, signed, false},
-		"a refused image in an outage":                {signers, true, refused, outage, true},
-		"a refused image after a restart":             {signers, true, refused, nil, true},
-		"a new policy, and an unsigned image":         {signers, true, nil, unsigned, true},
-		"a new policy in an outage":                   {signers, true, nil, outage, false},
-		"a new root in an outage":                     {signers, true, oldRoot, outage, false},
-		"a new root that does not vouch":              {signers, true, oldRoot, unsigned, true},
-		"a key that is replaced, while we ask":        {signers, true, removed, nil, false},
-		"a key that is replaced by another signer's":  {signers, true, removed, signed, false},
-		"a key that is removed in an outage":          {signers, true, removed, outage, true},
+		"no policy":                                       {Signers{}, true, refused, unsigned, false},
+		"a repository that is not named":                  {Signers{Required: true}, true, listed, signed, true},
+		"a stored result, whatever the registry says":     {signers, true, listed, unsigned, false},
+		"a new image":                                     {signers, false, nil, signed, false},
+		"a new image in an outage":                        {signers, false, nil, outage, true},
+		"a signature that comes late":                     {signers, false, refused, signed, false},
+		"a refused image in an outage":                    {signers, true, refused, outage, true},
+		"a refused image after a restart":                 {signers, true, refused, nil, true},
+		"a new policy, and an unsigned image":             {signers, true, nil, unsigned, true},
+		"a new policy in an outage":                       {signers, true, nil, outage, false},
+		"a new policy, and a pull secret that is missing": {signers, true, nil, &Lookup{Err: errors.New("no such Secret")}, true},
+		"a new policy, and a registry that refuses":       {signers, true, nil, &Lookup{Err: &transport.Error{StatusCode: http.StatusForbidden}}, true},
+		"a new root in an outage":                         {signers, true, oldRoot, outage, false},
+		"a new root that does not vouch":                  {signers, true, oldRoot, unsigned, true},
+		"a key that is replaced, while we ask":            {signers, true, removed, nil, false},
+		"a key that is replaced by another signer's":      {signers, true, removed, signed, false},
+		"a key that is removed in an outage":              {signers, true, removed, outage, true},
 	} {
 		img := &v1alpha1.ApprovedImage{Status: v1alpha1.ApprovedImageStatus{Signature: c.stored}}
 		if c.measured {

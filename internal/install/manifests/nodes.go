@@ -75,7 +75,7 @@ func nodes(namespace string) (objects []runtime.ApplyConfiguration) {
 		"Only tec-operator approves a kubelet's certificate, once its node has attested. In an emergency, act as the group "+v1alpha1.ExemptGroup+".")
 	policy(taintPolicy, matching(admissionv1.Create, "", "nodes"),
 		fmt.Sprintf(`%q in request.userInfo.?groups.orValue([])`, kbs.NodesGroup),
-		fmt.Sprintf(`object.?spec.?taints.orValue([]).exists(t, t.key == %q && t.effect == "NoSchedule")`, v1alpha1.UnattestedTaint),
+		fmt.Sprintf(`object.?spec.?taints.orValue([]).exists(t, t.key == %q && t.effect == "NoSchedule" && t.?value.orValue("") == "")`, v1alpha1.UnattestedTaint),
 		"A new Node must start with the taint "+v1alpha1.UnattestedTaint+":NoSchedule. Add it to registerWithTaints in the kubelet's configuration.")
 	return objects
 }

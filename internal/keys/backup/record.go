@@ -57,7 +57,7 @@ func FleetDigest(o fleet.Objects) string {
 	return string(boot.Sum([]byte(strings.Join(parts, ""))))[:32]
 }
 
-// InputsDigest adds to that the other Secrets, such as a TLS certificate, the sources, each Machine's Node, and which keys are missing, retired or erased.
+// InputsDigest adds to that the other Secrets, such as a TLS certificate, the signers, the sources, each Machine's Node, and which keys are missing, retired or erased.
 func (b *Backup) InputsDigest() string {
 	digest := sha256.New()
 	fmt.Fprintln(digest, FleetDigest(b.Objects), b.Missing())
@@ -67,8 +67,13 @@ func (b *Backup) InputsDigest() string {
 		}
 	}
 	for _, m := range b.Machines {
-		if s := m.State(); s.MayJoin || s.Node != "" {
+		if s := m.State(); s.MayJoin != "" || s.Node != "" {
 			fmt.Fprintln(digest, m.Name, s.MayJoin, s.Node, s.Volume)
+		}
+	}
+	for _, image := range b.Images {
+		if s := image.Status.Signature; s != nil {
+			fmt.Fprintln(digest, image.Name, s.Signer, s.Issuer, s.TrustedRoot)
 		}
 	}
 	for _, source := range b.Sources {

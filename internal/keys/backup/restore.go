@@ -18,6 +18,7 @@ import (
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
 	"github.com/tecoperator/tec-operator/internal/fleet"
+	"github.com/tecoperator/tec-operator/internal/image/signature"
 	"github.com/tecoperator/tec-operator/internal/install/component"
 	"github.com/tecoperator/tec-operator/internal/install/settings"
 	"github.com/tecoperator/tec-operator/internal/kube"
@@ -146,14 +147,6 @@ func (b *Backup) plan(ctx context.Context, c *kube.Client) (*planner, error) {
 			p.secret(s)
 		}
 	}
-	images := index(now.Images)
-	for _, image := range b.Images {
-		p.image(image, images[image.Name])
-	}
-	sources := index(now.Sources)
-	for _, source := range b.Sources {
-		p.source(source, sources[source.Name])
-	}
 	aks := keysByMachine(b.AttestationKeys)
 	for _, m := range b.Machines {
 		p.node = m.Name
@@ -163,6 +156,15 @@ func (b *Backup) plan(ctx context.Context, c *kube.Client) (*planner, error) {
 	p.node = ""
 	for _, id := range slices.Sorted(maps.Keys(aks)) {
 		p.attestationKeys(aks[id])
+	}
+	// After the Machines, since a source deletes the images that none of those needs.
+	images := index(now.Images)
+	for _, image := range b.Images {
+		p.image(image, images[image.Name], now.Cluster)
+	}
+	sources := index(now.Sources)
+	for _, source := range b.Sources {
+		p.source(source, sources[source.Name])
 	}
 	p.cluster(b, now)
 	return p, nil
@@ -202,10 +204,13 @@ func (p *planner) secret(s *corev1.Secret) {
 	}
 }
 
-// image restores the measurements too, so that no registry is needed.
-func (p *planner) image(image, have *v1alpha1.ApprovedImage) {
+// image restores the measurements too, so that no registry is needed. cluster is the one that is there, or nil.
+func (p *planner) image(image, have *v1alpha1.ApprovedImage, cluster *kube.Cluster) {
+	if image = image.DeepCopy(); cluster != nil {
+		image.Status.Signature = signature.For(cluster.Spec.Signatures, image.Spec.Image).Arriving(image.Status.Signature)
+	}
 	measure := func(ctx context.Context) error {
-		if image.Status.Measurements == nil {
+		if image.Status.Measurements == nil && image.Status.Signature == nil {
 			return nil
 		}
 		return kube.ApplyStatus(ctx, p.client, kube.OperatorManager, &v1alpha1.ApprovedImage{ObjectMeta: p.meta(image.ObjectMeta)}, image.Status)
@@ -241,7 +246,7 @@ func (p *planner) source(source, have *v1alpha1.ImageSource) {
 			}
 			return remember(ctx)
 		})
-	case have.Status.Newest == nil && source.Status.Newest != nil:
+	case !sets.New(have.Status.Approved...).HasAll(source.Status.Approved...) && len(have.Status.Approved) <= 1: // it has been made anew, as from git
 		p.add(Complete, source, "what it has approved", remember)
 	default:
 		p.add(Keep, source, "", nil)

@@ -38,7 +38,7 @@ func VouchersOf(e v1alpha1.Enrollment) Vouchers {
 // Refuse says why the Machine may not be a Node, or is nil.
 func (v Vouchers) Refuse(m *v1alpha1.Machine) *release.Refusal {
 	b := m.Status.Binding
-	if m.State().MayJoin || (b != nil && (v.eks[b.EK] || slices.Contains(v.projects, b.Instance.Project) || slices.Contains(v.projects, b.Instance.ProjectNumber))) {
+	if word := m.State().MayJoin; (word != "" && word == m.Holder()) || (b != nil && (v.eks[b.EK] || slices.Contains(v.projects, b.Instance.Project) || slices.Contains(v.projects, b.Instance.ProjectNumber))) {
 		return nil
 	}
 	return deny(v1alpha1.ReasonNotVouched, "Nobody vouches that the TPM of %s is real. List its endorsement key in spec.enrollment.allowedEKs, or run: tec approve --join %[1]s", m.Name)
@@ -107,9 +107,10 @@ func RefuseServing(node string, csr *x509.CertificateRequest, spec v1alpha1.Node
 	for _, name := range csr.DNSNames {
 		if name != node {
 			return fmt.Errorf("%.80q is not this Node's name", name)
-		} else if parts := strings.Split(name, "."); parts[0] == "kubernetes" || parts[0] == "localhost" || slices.Contains(parts[1:], "svc") ||
-			strings.EqualFold(name, api.Hostname()) || slices.Contains(others, name) {
-			return fmt.Errorf("%s may name a Service, the API server or another Node", name)
+		} else if host, domain, _ := strings.Cut(name, "."); domain != "" && !slices.Contains(spec.Domains, domain) {
+			return fmt.Errorf("%s is not in spec.nodes.domains", domain)
+		} else if host == "kubernetes" || host == "localhost" || strings.EqualFold(name, api.Hostname()) || slices.Contains(others, name) {
+			return fmt.Errorf("%s may name the API server or another Node", name)
 		}
 	}
 	for _, ip := range csr.IPAddresses {

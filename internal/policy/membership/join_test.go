@@ -35,14 +35,16 @@ func TestWhoVouches(t *testing.T) {
 		state   v1alpha1.MachineState
 		want    bool
 	}{
-		"a listed EK":             {binding: &v1alpha1.Binding{EK: v1alpha1.Fingerprint(listed)}, want: true},
-		"a listed project":        {binding: &v1alpha1.Binding{Instance: v1alpha1.Instance{Project: "ours"}}, want: true},
-		"a project by its number": {binding: &v1alpha1.Binding{Instance: v1alpha1.Instance{Project: "x", ProjectNumber: "42"}}, want: true},
-		"an administrator":        {binding: &v1alpha1.Binding{}, state: v1alpha1.MachineState{MayJoin: true}, want: true},
-		"a token":                 {binding: &v1alpha1.Binding{}, state: v1alpha1.MachineState{Token: "abcdefgh"}},
-		"a maker's CA":            {binding: &v1alpha1.Binding{EK: v1alpha1.Fingerprint("sha256:" + fixture.Sum("other").String())}},
-		"another project":         {binding: &v1alpha1.Binding{Instance: v1alpha1.Instance{Project: "theirs", ProjectNumber: "7"}}},
-		"no binding":              {},
+		"a listed EK":                      {binding: &v1alpha1.Binding{EK: v1alpha1.Fingerprint(listed)}, want: true},
+		"a listed project":                 {binding: &v1alpha1.Binding{Instance: v1alpha1.Instance{Project: "ours"}}, want: true},
+		"a project by its number":          {binding: &v1alpha1.Binding{Instance: v1alpha1.Instance{Project: "x", ProjectNumber: "42"}}, want: true},
+		"an administrator":                 {binding: &v1alpha1.Binding{Fingerprint: "a"}, state: v1alpha1.MachineState{MayJoin: "a"}, want: true},
+		"a word for the TPM before":        {binding: &v1alpha1.Binding{Fingerprint: "b"}, state: v1alpha1.MachineState{MayJoin: "a"}},
+		"a word for the key beside a vTPM": {binding: &v1alpha1.Binding{Fingerprint: "a"}, state: v1alpha1.MachineState{MayJoin: "a", VTPM: "b"}},
+		"a token":                          {binding: &v1alpha1.Binding{}, state: v1alpha1.MachineState{Token: "abcdefgh"}},
+		"a maker's CA":                     {binding: &v1alpha1.Binding{EK: v1alpha1.Fingerprint("sha256:" + fixture.Sum("other").String())}},
+		"another project":                  {binding: &v1alpha1.Binding{Instance: v1alpha1.Instance{Project: "theirs", ProjectNumber: "7"}}},
+		"no binding":                       {},
 	} {
 		m := machine("m", "")
 		if m.Status.Binding, m.Spec.State = c.binding, &c.state; (vouchers.Refuse(m) == nil) != c.want {
@@ -108,7 +110,7 @@ func FuzzSubject(f *testing.F) {
 }
 
 func TestServingNames(t *testing.T) {
-	spec := v1alpha1.Nodes{APIServer: "https://192.0.2.9:6443", AddressRanges: []string{"192.0.2.0/24", "2001:db8::/64"}}
+	spec := v1alpha1.Nodes{Domains: []string{"example.com"}, APIServer: "https://192.0.2.9:6443", AddressRanges: []string{"192.0.2.0/24", "2001:db8::/64"}}
 	for _, c := range []struct{ node, name, address, want string }{
 		{"a", "a", "192.0.2.1", ""},
 		{"a", "a", "2001:db8::1", ""},
@@ -119,8 +121,9 @@ func TestServingNames(t *testing.T) {
 		{"a", "a", "2001:db8::2", "another Node's"},
 		{"alias", "alias", "192.0.2.1", "another Node"},
 		{"kubernetes", "kubernetes", "192.0.2.1", "the API server"},
-		{"kubernetes.default", "kubernetes.default", "192.0.2.1", "the API server"},
-		{"vault.prod.svc.cluster.local", "vault.prod.svc.cluster.local", "192.0.2.1", "a Service"},
+		{"a.example.com", "a.example.com", "192.0.2.1", ""},
+		{"vault.prod", "vault.prod", "192.0.2.1", "spec.nodes.domains"},
+		{"vault.prod.svc.cluster.local", "vault.prod.svc.cluster.local", "192.0.2.1", "spec.nodes.domains"},
 	} {
 		csr := &x509.CertificateRequest{DNSNames: []string{c.name}, IPAddresses: []net.IP{net.ParseIP(c.address)}}
 		err := membership.RefuseServing(c.node, csr, spec, []string{"192.0.2.2", "2001:DB8:0::2", "alias"})

@@ -35,6 +35,8 @@ type Standing struct {
 	Reason  v1alpha1.Reason `json:"reason,omitempty"`
 	Message string          `json:"message,omitempty"`
 	Exempt  bool            `json:"exempt,omitempty"`
+	// Attested is its label: it passed when it last attested. Silence leaves that, since a DaemonSet that selects on it would lose its pod.
+	Attested bool `json:"attested,omitempty"`
 	// Taints are those of ours that it is to have.
 	Taints []corev1.Taint `json:"taints,omitempty"`
 }
@@ -61,13 +63,14 @@ func (f Facts) Of(m *v1alpha1.Machine) Standing {
 	case f.Now.Sub(f.Heard[m.Name]) >= f.Spec.Silence():
 		s.State, s.Reason, s.Message = v1alpha1.NodeSilent, v1alpha1.ReasonSilent, "It has missed three heartbeats. Check that it runs \"tec-agent heartbeat\", and reaches the broker."
 	}
+	s.Attested = refused == nil && m.Status.Heartbeat != nil
 	return s
 }
 
-// Labels are those of ours that the Node is to have. Silence leaves AttestedLabel, since a DaemonSet that selects on it would lose its pod.
+// Labels are those of ours that the Node is to have.
 func (s Standing) Labels() map[string]string {
 	labels := map[string]string{v1alpha1.NodeStateLabel: string(s.State)}
-	if s.State == v1alpha1.NodePassing || s.Reason == v1alpha1.ReasonSilent {
+	if s.Attested {
 		labels[v1alpha1.AttestedLabel] = "true"
 	}
 	if s.Image != "" && len(validation.IsValidLabelValue(s.Image)) == 0 {
@@ -93,7 +96,9 @@ func (f Facts) Plan(nodes []*corev1.Node) []Standing {
 	plan, candidates := make([]Standing, len(nodes)), []candidate{}
 	for i, node := range nodes {
 		s := &plan[i]
-		*s = f.Of(f.Holders[node.Name])
+		if *s = f.Of(f.Holders[node.Name]); s.Reason == v1alpha1.ReasonNoBootOnRecord { // as after a restore
+			s.Attested = node.Labels[v1alpha1.AttestedLabel] == "true"
+		}
 		if s.Node, s.Exempt = node.Name, IsExempt(node, f.Spec); s.Exempt || s.Passes() || f.Spec.Mode != v1alpha1.NodesEnforce {
 			continue
 		}

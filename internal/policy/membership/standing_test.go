@@ -37,7 +37,7 @@ func cluster(t *testing.T, words string) (membership.Facts, []*corev1.Node) {
 	for i, word := range strings.Fields(words) {
 		parts, name := strings.Split(word, "+"), string(rune('a'+i))
 		node, m := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name}}, machine(name, name)
-		m.Spec.State.MayJoin, m.Spec.State.Revoked, m.Status.LastBoot, m.Status.Heartbeat = true, parts[0] == "failing", record, &v1alpha1.Heartbeat{}
+		m.Spec.State.MayJoin, m.Spec.State.Revoked, m.Status.LastBoot, m.Status.Heartbeat = m.Holder(), parts[0] == "failing", record, &v1alpha1.Heartbeat{}
 		switch f.Holders[name], f.Heard[name] = m, now.Add(-14*time.Minute); parts[0] {
 		case "silent":
 			f.Heard[name] = now.Add(-15 * time.Minute)
@@ -79,7 +79,7 @@ func TestPlan(t *testing.T) {
 		"nor does an outage, or clear them": {"failing silent failing+NoSchedule", "failing silent failing+NoSchedule", func(f *membership.Facts) { evict(f); f.BrokersSince = time.Time{} }},
 		"after it, the silent have time":    {"failing silent", "failing+NoSchedule silent", func(f *membership.Facts) { f.BrokersSince = f.Now.Add(-time.Minute) }},
 		"a lost Lease is silence":           {"passing", "silent+NoSchedule", func(f *membership.Facts) { clear(f.Heard) }},
-		"a word that is withdrawn":          {"passing", "failing+NoSchedule", func(f *membership.Facts) { f.Holders["a"].Spec.State.MayJoin = false }},
+		"a word that is withdrawn":          {"passing", "failing+NoSchedule", func(f *membership.Facts) { f.Holders["a"].Spec.State.MayJoin = "" }},
 	} {
 		f, nodes := cluster(t, c.have)
 		if c.change != nil {
@@ -99,5 +99,16 @@ func TestPlan(t *testing.T) {
 		if strings.Join(got, " ") != c.want {
 			t.Errorf("%s: got %s, want %s", name, got, c.want)
 		}
+	}
+}
+
+func TestARestoreLeavesTheLabelAsItIs(t *testing.T) {
+	f, nodes := cluster(t, "passing passing")
+	nodes[0].Labels = map[string]string{v1alpha1.AttestedLabel: "true"}
+	for _, m := range f.Holders {
+		m.Status.LastBoot, m.Status.Heartbeat = nil, nil
+	}
+	if plan := f.Plan(nodes); plan[0].Labels()[v1alpha1.AttestedLabel] != "true" || plan[1].Attested {
+		t.Fatal(plan)
 	}
 }

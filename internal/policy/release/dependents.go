@@ -30,7 +30,7 @@ func Dependents(going []string, images []*v1alpha1.ApprovedImage, spec v1alpha1.
 }
 
 // InUse names the images that some Machine boots, or would roll back to. unseen, unless empty, is a Machine
-// that may have a disk, and of which that is not known.
+// that may have a disk, and of which that is not known. A Trustee tells us of no boot.
 func (r *Rules) InUse(machines []*v1alpha1.Machine) (images sets.Set[string], unseen string) {
 	images = sets.New[string]()
 	for _, m := range machines {
@@ -49,7 +49,7 @@ func (r *Rules) InUse(machines []*v1alpha1.Machine) (images sets.Set[string], un
 		if named := m.Status.KernelImages(); !v.Allowed() || !slices.Contains(named, v.Kernel.Name) {
 			images.Insert(named...).Insert(m.Status.LoaderImage)
 		}
-		if images.Insert(m.Status.PreviousImages...); !v.Allowed() && len(m.Status.KernelImages()) == 0 && m.HadKey() && (unseen == "" || m.Name < unseen) {
+		if images.Insert(m.Status.PreviousImages...); (r.spec.UsesTrustee() || (!v.Allowed() && len(m.Status.KernelImages()) == 0)) && m.HadKey() && (unseen == "" || m.Name < unseen) {
 			unseen = m.Name
 		}
 	}

@@ -57,11 +57,20 @@ func Hear(in Input, proof *attest.Proof, running attest.Running, policy *bootpol
 	if !sameStart(m.Status.LastBoot, started) {
 		h.Started = started
 	}
-	refused = refusal(HoldTo(m, in.OfNew, policy.Judge(started)).Differences, m)
+	refused = refusal(holdRunning(m, in.OfNew, policy.Judge(started)).Differences, m)
 	if refused != nil {
 		refused.About = nil
 	}
 	return h, refused
+}
+
+// holdRunning also wants the initramfs proven, whatever the key needs. Any other could put the volume's identity in PCR 15, and start another root.
+func holdRunning(m *v1alpha1.Machine, ofNew v1alpha1.Required, v bootpolicy.Verdict) bootpolicy.Verdict {
+	if v = HoldTo(m, ofNew, v); v.Allowed() && (!v.Traits.Initramfs || len(v.Traits.UnknownFiles) > 0) {
+		v.Differences = append(v.Differences, bootpolicy.Differs(v1alpha1.ReasonInitramfsNotApproved,
+			"This boot does not prove its initramfs, so nothing shows which root it runs. Boot an image that has its initramfs, with this release's tec-agent."))
+	}
+	return v
 }
 
 // sameStart reports whether the boot on record, which may be nil, began with the same registers.
@@ -87,7 +96,11 @@ func (r *Rules) Running(m *v1alpha1.Machine) (image string, _ *Refusal) {
 		return "", deny(v1alpha1.ReasonNoBootOnRecord, nil, "No broker of ours has seen this node boot.")
 	}
 	started, _ := boot.Rewound(m.Status.LastBoot)
-	v := HoldTo(m, r.spec.OfNewMachines(), r.policy.Judge(started))
+	hold := holdRunning
+	if m.Status.Heartbeat == nil { // it has no agent, and claims no volume
+		hold = HoldTo
+	}
+	v := hold(m, r.spec.OfNewMachines(), r.policy.Judge(started))
 	if v.Allowed() && len(v.Traits.Alike) == 0 {
 		image = v.Kernel.Name
 	}

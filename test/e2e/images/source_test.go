@@ -9,6 +9,7 @@ import (
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
 	"github.com/tecoperator/tec-operator/internal/controller"
+	"github.com/tecoperator/tec-operator/internal/kube"
 	"github.com/tecoperator/tec-operator/test/e2e"
 	"github.com/tecoperator/tec-operator/test/fixture"
 	"github.com/tecoperator/tec-operator/test/harness"
@@ -164,4 +165,37 @@ func TestTheSignaturePolicyHoldsForEveryImage(t *testing.T) {
 	p.AwaitRefusal(a.Booted(version(1)), http.StatusUnauthorized)
 	p.SetSpec(`"signatures":null`)
 	p.AwaitReason(signed, v1alpha1.Committed, v1alpha1.ReasonImageCommitted)
+}
+
+func TestAnImageThatComesFromElsewhereGetsNoGrace(t *testing.T) {
+	p := newPipeline(t)
+	unsigned := p.Approve("unsigned", p.push(1))
+	p.Shell(`age-keygen -o key.txt; tec backup --recipient "$(age-keygen -y key.txt)" fleet.age`)
+	p.Delete(p.Cluster, e2e.Orphan)
+	p.AwaitGone(p.Cluster)
+	p.down(true)
+	p.Install(func(c *kube.Cluster) {
+		c.Spec.Signatures.Repositories = []v1alpha1.SignedRepository{{Name: p.registry.Host() + "/os", Keys: []string{p.cosign.Public}}}
+	})
+	p.AwaitReason(unsigned, v1alpha1.Committed, v1alpha1.ReasonNotSigned)
+	p.AwaitControlled(p.Cluster, unsigned)
+
+	p.Operator.Kill()
+	p.Shell("tec restore --any-signer --identity key.txt fleet.age")
+	if e2e.Get(p.Env, unsigned).Approves() {
+		t.Fatal("a restore has committed an image that fails the policy")
+	}
+}
+
+func TestASourceTakesWhatIsApprovedAndCanMove(t *testing.T) {
+	p := newPipeline(t)
+	first := p.release(1)
+	p.Shell("tec approve " + first.Spec.Image)
+	p.SetSpec(`"signatures":{"repositories":[{"name":"%s/*","keys":[%q]}]}`, p.registry.Host(), p.cosign.Public)
+	source := p.source(1)
+	p.AwaitReason(source, v1alpha1.Ready, v1alpha1.ReasonReady, first.Name)
+
+	moved := p.cosign.Sign(p.registry.Push("moved:1.0.0", fixture.Labelled(fixture.Image(), version(1).Label("events"))), fixture.AsTag)
+	p.Patch(source, `{"spec":{"repository":"`+p.registry.Host()+`/moved"}}`)
+	p.AwaitReason(source, v1alpha1.Ready, v1alpha1.ReasonReady, "os-"+fixture.Sum(moved).String()[:12])
 }

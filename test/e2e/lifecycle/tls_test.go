@@ -73,7 +73,7 @@ func TestADeletedCAComesBackAndALostOneIsNeverMadeAgain(t *testing.T) {
 	e.Install(e2e.ManagedTLS)
 	m := e.Machine("m")
 	e.Create(m, e.AttestationKey("key", "m", fixture.NewSoftTPM(nil)))
-	e.Until(m, "bound, with its key", func() bool { return m.Status.Binding != nil && m.Status.Key != nil })
+	e.Until(m, "bound, with its key", func() bool { return m.Status.Binding != nil && m.Status.Key != nil && m.Migrated() })
 	e.Patch(m, `{"spec":{"state":{"new":false}}}`) // as its first unlock does
 	saved, fingerprint := e2e.Get(e, e.Secret(component.CASecret)).DeepCopy(), e.Cluster.Status.CAFingerprint
 	e.Delete(saved)

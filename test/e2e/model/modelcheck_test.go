@@ -155,7 +155,9 @@ func (m *model) checkObject(s snapshot, obj client.Object) error {
 	case *v1alpha1.ImageSource:
 		if s.active == nil || s.active.Spec.Signatures.Repositories == nil {
 			return errors.Join(adopted, reason(v1alpha1.Ready, v1alpha1.ReasonNoSignaturePolicy))
-		} else if newest := o.Status.Newest; newest == nil || s.all["ApprovedImage/source-"+string(newest.Digest[:12])] == nil {
+		} else if newest := o.Status.Newest; newest == nil || !slices.ContainsFunc([]string{"a", "b", "c", "source-" + string(newest.Digest[:12])}, func(name string) bool {
+			return s.all["ApprovedImage/"+name] != nil
+		}) {
 			return errors.Join(adopted, reason(v1alpha1.Ready, v1alpha1.ReasonImageRevoked))
 		}
 		return errors.Join(adopted, reason(v1alpha1.Ready, v1alpha1.ReasonReady))

@@ -27,7 +27,7 @@ func TestInstalledBinariesServeTheWholeFlow(t *testing.T) {
 	e := e2e.NewEnv(t)
 	tec := filepath.Join(e2e.Installed(), "tec")
 	crds := e2e.DecodeAll(e, fixture.Must(harness.Run(e.Context(), nil, nil, tec, "manifests", "--crds")))
-	if len(crds) != 4 {
+	if len(crds) != 5 {
 		t.Fatalf("%d CRDs", len(crds))
 	}
 	for _, crd := range crds {

@@ -155,9 +155,10 @@ spec:
                     - fingerprint
                     type: object
                   mayJoin:
-                    description: An administrator's word that this Machine's TPM is
-                      a real one, and may join the cluster.
-                    type: boolean
+                    description: The attestation key or vTPM of which an administrator
+                      says that it is in a real TPM, and may join the cluster.
+                    pattern: ^sha256:[0-9a-f]{64}$
+                    type: string
                   new:
                     description: True until the disk key first leaves the cluster.
                       The defaults of the boot policy apply until then.

@@ -1111,9 +1111,10 @@ spec:
                     - fingerprint
                     type: object
                   mayJoin:
-                    description: An administrator's word that this Machine's TPM is
-                      a real one, and may join the cluster.
-                    type: boolean
+                    description: The attestation key or vTPM of which an administrator
+                      says that it is in a real TPM, and may join the cluster.
+                    pattern: ^sha256:[0-9a-f]{64}$
+                    type: string
                   new:
                     description: True until the disk key first leaves the cluster.
                       The defaults of the boot policy apply until then.
@@ -2459,6 +2460,17 @@ spec:
                     format: int32
                     minimum: 600
                     type: integer
+                  domains:
+                    description: |-
+                      The DNS domains of the nodes' own names, such as nodes.example.com. A serving certificate's name
+                      has no dot, or is directly in one of these.
+                    items:
+                      maxLength: 253
+                      pattern: ^[a-z0-9-]+(\.[a-z0-9-]+)*$
+                      type: string
+                    maxItems: 64
+                    type: array
+                    x-kubernetes-list-type: set
                   evict:
                     description: Evict the pods of a failing node. A silent node's
                       never are.

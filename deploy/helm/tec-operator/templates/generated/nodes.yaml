@@ -261,7 +261,7 @@ spec:
     kind: TrustedExecutionCluster
   validations:
   - expression: object.?spec.?taints.orValue([]).exists(t, t.key == "trusted-execution-clusters.io/unattested"
-      && t.effect == "NoSchedule")
+      && t.effect == "NoSchedule" && t.?value.orValue("") == "")
     message: A new Node must start with the taint trusted-execution-clusters.io/unattested:NoSchedule.
       Add it to registerWithTaints in the kubelet's configuration.
     reason: Forbidden
