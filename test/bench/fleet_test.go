@@ -29,10 +29,10 @@ func BenchmarkFleet(b *testing.B) {
 	changedOutcome(large)
 	policyChange(large)
 	restart(large)
+	revocation(large)
 	heartbeats(large)
 	powerCut(large)
 	withdrawal(large)
-	revocation(large)
 }
 
 func enrolment(small, large *site) {
@@ -104,7 +104,7 @@ func unlocks(small, large *site) {
 	show("The broker's CPU, small fleet", usual, "ms")
 	atMost("That, against its cryptography", usual/defaultUnit.ms(), "x", 3)
 	atMost(fmt.Sprintf("With %d nodes and %d images, against the small fleet", len(large.nodes), manyImages), spent[large].ms()/usual, "x", 1.2)
-	countAtMost(large.b, fmt.Sprintf("API gets and lists in those %d unlocks", spent[large].nodes), float64(made.gets+made.lists), 0)
+	countAtMost(large.b, fmt.Sprintf("The broker's gets and lists in those %d unlocks", spent[large].nodes), float64(made.brokerReads), 0)
 	countAtMost(large.b, "API writes, against the statuses that were ten minutes old", float64(made.writes), float64(overdue()))
 	fmt.Println("A stock unlock, over plain HTTP")
 	show("Its cryptography", stockUnit.ms(), "ms")

@@ -48,11 +48,11 @@ func (s *site) each(n int, work func(i int) error) {
 
 // grow takes n more nodes from enrolment to their first key, with no second try at any step.
 func (s *site) grow(n int) (spent cost, took time.Duration) {
-	first := len(s.nodes)
+	first, stock := len(s.nodes), fixture.Debian().Boot(fixture.Debian().Kernel)
 	for i := first; i < first+n; i++ {
-		tpm := keys()[i].Booted(s.boots[0])
+		tpm := keys()[i].Booted(stock)
 		if other := i - *largeSize - idleSamples; other >= 0 {
-			tpm = tpm.Logged(s.log.With(s.boots[1+other%(len(s.boots)-1)]))
+			tpm = tpm.Logged(s.log.With(madeUp(1 + other%(manyImages-1))))
 		} else if s.log != nil {
 			tpm = tpm.Logged(s.log)
 		}

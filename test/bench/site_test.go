@@ -11,7 +11,6 @@ import (
 	"testing"
 
 	"filippo.io/age"
-	v1 "github.com/google/go-containerregistry/pkg/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/tools/clientcmd"
@@ -35,8 +34,6 @@ type site struct {
 	operator                     *harness.Process
 	operatorMetrics              string
 	register, akRegister, broker server
-	// boots are those of its approved images.
-	boots []fixture.Boot
 	// log and stub are set on the defaults: the first image's event log, and a config with a join token.
 	log   fixture.Log
 	stub  *harness.Stub
@@ -79,11 +76,8 @@ func (s *site) install(images int) *site {
 	check(s.b, cp.Client.Create(s.b.Context(), s.cluster))
 	patience.AwaitTrue(s.b, cp.Client, s.cluster, &s.cluster.Status.Conditions, v1alpha1.Installed)
 	debian := fixture.Debian()
-	s.approve(0, debian.Image(debian.Kernel), debian.Boot(debian.Kernel))
-	for i := 1; i < images; i++ {
-		boot := fixture.MadeUpBoot(fmt.Sprint(i), fmt.Sprint(i))
-		s.approve(i, fixture.Labelled(fixture.Image(), boot.Label("events")), boot)
-	}
+	s.measure(0, registry.Push("os", debian.Image(debian.Kernel)))
+	s.approveFurther(images)
 	if s.serveEnrolment(); !s.cluster.Spec.UsesTrustee() {
 		s.broker = s.serve(component.Broker)
 	}
@@ -110,9 +104,15 @@ func (s *site) image(number int) *v1alpha1.ApprovedImage {
 	return &v1alpha1.ApprovedImage{ObjectMeta: s.meta(fmt.Sprint("image-", number))}
 }
 
-func (s *site) approve(number int, image v1.Image, boot fixture.Boot) {
-	s.measure(number, registry.Push("os", image))
-	s.boots = append(s.boots, boot)
+// madeUp is the boot of a further image, which shares no file with another.
+func madeUp(number int) fixture.Boot {
+	return fixture.MadeUpBoot(fmt.Sprint(number), fmt.Sprint(number))
+}
+
+func (s *site) approveFurther(images int) {
+	for i := 1; i < images; i++ {
+		s.measure(i, registry.Push("os", fixture.Labelled(fixture.Image(), madeUp(i).Label("events"))))
+	}
 }
 
 // measure approves an image, and returns once its layers have been read.
@@ -219,7 +219,7 @@ func (s *site) processes() []*harness.Process {
 
 // requests counts those that the site's components made of the API server.
 type requests struct {
-	writes, gets, lists, watches int
+	writes, gets, lists, watches, brokerReads int
 	// shared counts the writes that are to the cluster object, and so no node's.
 	shared int
 	// each counts them by who made them, and of what.
@@ -238,6 +238,9 @@ func (s *site) audit() func() requests {
 				continue // one for each watch that is renewed, whatever the nodes do
 			} else if r.Resource == "secrets" && (r.Verb == "list" || r.Verb == "watch") && !r.Selective {
 				n.allSecrets++
+			}
+			if r.Account == component.Broker.ServiceAccount && (r.Verb == "get" || r.Verb == "list") {
+				n.brokerReads++
 			}
 			switch n.each[fmt.Sprintf("%s: %s %s", r.Account, r.Verb, r.Resource)]++; r.Verb {
 			case "get":

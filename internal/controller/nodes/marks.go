@@ -18,7 +18,7 @@ import (
 )
 
 // A pass writes so many Nodes, so many at a time. The next plans anew, and approves whatever has come meanwhile.
-const batch, writers = 500, 16
+const batch, writers = 1000, 16
 
 // A kubelet changes its Node at will, but neither its taints nor our labels. So no write here depends on
 // the Node's resourceVersion, or a failing kubelet could keep it from ever succeeding.

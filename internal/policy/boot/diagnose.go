@@ -56,19 +56,25 @@ func (p *Policy) nearest(s seen) (nearest *candidate) {
 		}
 	}
 	best, isUKI := -1<<30, len(boot.SectionsIn(s.events(11))) > 0
-	for _, c := range p.candidates {
-		score := 0
-		count := func(weight int, shared bool) {
-			if shared {
-				score += weight
+	var score, ofLoaders int
+	count := func(weight int, shared bool) {
+		if shared {
+			score += weight
+		}
+	}
+	for i, c := range p.candidates {
+		// Each set of loaders comes with every image's kernels, and a whole fleet may be refused at once.
+		if i == 0 || c.set == "" || c.set != p.candidates[i-1].set {
+			score = 0
+			count(2, len(c.mok()) > 0 && s.holds(14, c.mok()...))
+			for _, loader := range boot.LoaderEvents(c.Loaders) {
+				count(9, present[loader.Hash])
+				score--
 			}
+			ofLoaders = score
 		}
-		count(2, len(c.mok()) > 0 && s.holds(14, c.mok()...))
+		score = ofLoaders
 		count(100, s.EventLog && c.verbatim == nil && isUKI == (c.UKI != nil))
-		for _, loader := range boot.LoaderEvents(c.Loaders) {
-			count(9, present[loader.Hash])
-			score--
-		}
 		if c.UKI != nil {
 			count(32, present[c.UKI.Digest])
 			count(16, s.inUKI(c.UKI))

@@ -57,6 +57,8 @@ type candidate struct {
 	verbatim *v1alpha1.VerbatimBoot
 	// loaders and kernel are the approvals that it rests on.
 	loaders, kernel *Image
+	// set is the same for routes that have the same loaders.
+	set string
 }
 
 // Stamped holds approvals by their stamps. One is missing if it has been withdrawn or has
@@ -139,7 +141,7 @@ func (b builder) combine(l v1alpha1.Loaders, of *Image, with ...*Image) {
 			if route.Chainloads() && !chainloads {
 				continue
 			}
-			c := &candidate{Route: route, loaders: of, kernel: kernel}
+			c := &candidate{Route: route, loaders: of, kernel: kernel, set: set}
 			b.candidates = append(b.candidates, c)
 			for _, sequence := range route.Sequences() {
 				rest := boot.Digests(sequence[len(loaders):])

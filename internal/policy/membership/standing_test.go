@@ -10,7 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
-	"github.com/tecoperator/tec-operator/internal/attest/boot"
+	"github.com/tecoperator/tec-operator/internal/attest/evidence"
 	bootpolicy "github.com/tecoperator/tec-operator/internal/policy/boot"
 	"github.com/tecoperator/tec-operator/internal/policy/membership"
 	"github.com/tecoperator/tec-operator/internal/policy/release"
@@ -18,16 +18,14 @@ import (
 )
 
 // cluster makes a Node for each word: a state, and then +NoSchedule, +NoExecute, +new or +exempt.
-func cluster(t *testing.T, words string) (membership.Facts, []*corev1.Node) {
-	booted := fixture.MadeUpBoot("a", "a")
-	measured, err := boot.ParseLabel([]byte(booted.Label("events")))
-	if err != nil {
-		t.Fatal(err)
+func cluster(words string) (membership.Facts, []*corev1.Node) {
+	raw, b := fixture.RecordedLog("A").Bytes(), fixture.RecordedLog("A").Boot()
+	at := func(pcr, place int) v1alpha1.Digest { return v1alpha1.Digest(b[pcr][place].String()) }
+	file := func(name string) v1alpha1.Digest { return v1alpha1.Digest(fixture.RecordedFile("A", name)) }
+	measured := &v1alpha1.Measurements{
+		Loaders: []v1alpha1.Loaders{{Shim: at(4, 2), GRUB: at(4, 3)}}, Kernels: []v1alpha1.Kernel{{Digest: at(4, 4), File: file("vmlinuz"), Initramfs: file("initrd")}},
 	}
-	now, record := time.Now(), &v1alpha1.BootRecord{}
-	for _, pcr := range []int32{4, 14} {
-		record.PCRs = append(record.PCRs, v1alpha1.RecordedPCR{PCR: pcr, Value: v1alpha1.Digest(booted.PCR(int(pcr)).String())})
-	}
+	now, record := time.Now(), evidence.Record(fixture.Must(evidence.ParseLog(raw)), raw)
 	f := membership.Facts{
 		Spec: v1alpha1.Nodes{Mode: v1alpha1.NodesEnforce, MaxTainted: new(intstr.FromInt32(2))}, Now: now, BrokersSince: now.Add(-time.Hour),
 		Rules:   release.RulesOf(&v1alpha1.TrustedExecutionCluster{}, []bootpolicy.Image{{Name: "a", Measurements: measured}}),
@@ -81,7 +79,7 @@ func TestPlan(t *testing.T) {
 		"a lost Lease is silence":           {"passing", "silent+NoSchedule", func(f *membership.Facts) { clear(f.Heard) }},
 		"a word that is withdrawn":          {"passing", "failing+NoSchedule", func(f *membership.Facts) { f.Holders["a"].Spec.State.MayJoin = "" }},
 	} {
-		f, nodes := cluster(t, c.have)
+		f, nodes := cluster(c.have)
 		if c.change != nil {
 			c.change(&f)
 		}
@@ -103,7 +101,7 @@ func TestPlan(t *testing.T) {
 }
 
 func TestARestoreLeavesTheLabelAsItIs(t *testing.T) {
-	f, nodes := cluster(t, "passing passing")
+	f, nodes := cluster("passing passing")
 	nodes[0].Labels = map[string]string{v1alpha1.AttestedLabel: "true"}
 	for _, m := range f.Holders {
 		m.Status.LastBoot, m.Status.Heartbeat = nil, nil
