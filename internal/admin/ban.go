@@ -30,11 +30,13 @@ func RevokeMachine(c *kube.Client, m *v1alpha1.Machine) *Change {
 	}
 }
 
-// ApproveMachine undoes RevokeMachine, and the deletion of the bound key's AttestationKey.
+// ApproveMachine undoes RevokeMachine, and the deletion of the bound key's AttestationKey. It never gives the disk to another TPM.
 func ApproveMachine(ctx context.Context, c *kube.Client, name string) (*Change, error) {
 	m, err := fleet.FindMachine(ctx, c, name)
 	if err != nil {
 		return nil, err
+	} else if waits := binding.AwaitsChoice(m); waits != nil && !m.State().Revoked && m.Status.UnregisteredSince == nil {
+		return nil, errors.New("--machine alone binds no new key. " + waits.Message)
 	}
 	all, err := fleet.Read(ctx, c.ListHere)
 	if err != nil {

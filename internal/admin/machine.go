@@ -97,17 +97,6 @@ func findKey(ctx context.Context, c *kube.Client, typed string) (*v1alpha1.Attes
 	return ak, c.Get(ctx, c.Key(m.Status.NewTPMs[0].AttestationKey), ak)
 }
 
-// LetBack is ApproveMachine, unless a new TPM waits. Letting a node back must never give its disk to another.
-func LetBack(ctx context.Context, c *kube.Client, machine string) (*Change, error) {
-	m, err := fleet.FindMachine(ctx, c, machine)
-	if err != nil {
-		return nil, err
-	} else if waits := binding.AwaitsChoice(m); waits != nil && !m.State().Revoked && m.Status.UnregisteredSince == nil {
-		return nil, errors.New("--machine alone binds no new key. " + waits.Message)
-	}
-	return ApproveMachine(ctx, c, m.Name)
-}
-
 // ApproveVTPM gives a Machine to the vTPM that has this key or, unless window is zero, to the first
 // that proves an approved boot within that time.
 func ApproveVTPM(ctx context.Context, c *kube.Client, machine string, key v1alpha1.Fingerprint, window time.Duration) (*Change, error) {

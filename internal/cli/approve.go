@@ -121,7 +121,7 @@ func approveCommand() *cobra.Command {
 		case key != "":
 			change, err = admin.ApproveKey(ctx, c, key, machine)
 		case machine != "":
-			change, err = admin.LetBack(ctx, c, machine)
+			change, err = admin.ApproveMachine(ctx, c, machine)
 		case join != "":
 			change, err = admin.ApproveJoin(ctx, c, join, node)
 		case ek != "":

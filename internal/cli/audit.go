@@ -61,10 +61,7 @@ func auditCommand() *cobra.Command {
 			return cmp.Or(unread, errors.New("no such release is in these files"))
 		}
 		err := cmp.Or(printResult(cmd, format, all, func(io.Writer) { printReleases(cmd, all) }), unread)
-		if err == nil && slices.ContainsFunc(all, func(r report.Release) bool { return r.Problem != "" }) {
-			return errRefused
-		}
-		return err
+		return orRefused(err, slices.ContainsFunc(all, func(r report.Release) bool { return r.Problem != "" }))
 	})
 	return cmd
 }

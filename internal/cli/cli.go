@@ -91,6 +91,14 @@ func Root() *cobra.Command {
 // errRefused ends a command whose output has already said why.
 var errRefused = errors.New("refused")
 
+// orRefused is err, or else errRefused if the answer is no.
+func orRefused(err error, refused bool) error {
+	if err == nil && refused {
+		return errRefused
+	}
+	return err
+}
+
 // failure marks an error that came from doing the work. Any other is wrong usage.
 type failure struct {
 	error

@@ -83,10 +83,7 @@ func explainCommand() *cobra.Command {
 			return printSuggestion(cmd, judged)
 		}
 		e := judged.Explain()
-		if err = printResult(cmd, format, e, func(w io.Writer) { printExplanation(w, e) }); err == nil && !e.Allowed {
-			return errRefused
-		}
-		return err
+		return orRefused(printResult(cmd, format, e, func(w io.Writer) { printExplanation(w, e) }), !e.Allowed)
 	})
 	return cmd
 }
@@ -117,10 +114,7 @@ func preview(cmd *cobra.Command, c *kube.Client, format *choice, proposed report
 		printFindings(w, "Would be refused at their next boot", p.Stranded, shown)
 		printFindings(w, "Would no longer be refused for", p.Admitted, shown)
 	})
-	if err == nil && len(p.Stranded)+len(p.Unchecked) > 0 {
-		return errRefused
-	}
-	return err
+	return orRefused(err, len(p.Stranded)+len(p.Unchecked) > 0)
 }
 
 func printSuggestion(cmd *cobra.Command, judged report.Case) error {

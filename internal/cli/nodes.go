@@ -29,12 +29,9 @@ func nodesCommand() *cobra.Command {
 		all, err := report.ReadNodes(cmd.Context(), c)
 		if err != nil {
 			return err
-		} else if err := printResult(cmd, format, all, func(w io.Writer) { printNodes(w, all) }); err != nil {
-			return err
-		} else if slices.ContainsFunc(all, func(s membership.Standing) bool { return s.Node != "" && !s.Exempt && !s.Passes() }) {
-			return errRefused
 		}
-		return nil
+		failing := slices.ContainsFunc(all, func(s membership.Standing) bool { return s.Node != "" && !s.Exempt && !s.Passes() })
+		return orRefused(printResult(cmd, format, all, func(w io.Writer) { printNodes(w, all) }), failing)
 	})
 	return cmd
 }

@@ -34,10 +34,7 @@ func preflightCommand() *cobra.Command {
 				}
 			})
 		}
-		if err == nil && len(p.Findings) > 0 {
-			return errRefused
-		}
-		return err
+		return orRefused(err, p != nil && len(p.Findings) > 0)
 	})
 	return cmd
 }

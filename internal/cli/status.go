@@ -44,10 +44,7 @@ func statusCommand() *cobra.Command {
 			err = printResult(cmd, format, s, func(w io.Writer) { printStatus(w, s) })
 		}
 		if bundle == "" {
-			if err == nil && len(s.Problems) > 0 {
-				return errRefused
-			}
-			return err
+			return orRefused(err, len(s.Problems) > 0)
 		}
 		unread, failed := report.WriteBundle(cmd.Context(), c, bundle, s) // it is wanted most when something is broken
 		if failed == nil {

@@ -61,10 +61,7 @@ func verifyCommand() *cobra.Command {
 				say(cmd, "%s is signed by %s, in the form %s.", reference, strings.TrimSuffix(found.Signer+" of "+found.Issuer, " of "), found.Form)
 			}
 		})
-		if err == nil && found.Refuses() {
-			return errRefused
-		}
-		return err
+		return orRefused(err, found.Refuses())
 	})
 	return cmd
 }

@@ -105,15 +105,9 @@ func formerSelf(m *v1alpha1.Machine) func(metav1.OwnerReference) bool {
 
 // claim makes a Secret that holds a key of the Machine's its child.
 func claim(ctx context.Context, p *kube.Pass, m *v1alpha1.Machine, secret *corev1.Secret, record *v1alpha1.KeyRecord) (State, error) {
-	if !kube.OwnedBy(secret, m.UID) {
-		if err := p.Confirm(ctx, m); err != nil {
-			return State{}, err
-		}
-	}
-	err := kube.Edit(ctx, p, secret, func(s *corev1.Secret) {
+	err := kube.Adopt(ctx, p, secret, m, func(s *corev1.Secret) {
 		Protect(s, v1alpha1.RoleDiskKey)
 		kube.DropOwners(s, formerSelf(m))
-		kube.SetOwner(s, m)
 	})
 	present := kube.Finding{Type: v1alpha1.KeyReady, OK: true, Reason: v1alpha1.ReasonKeyPresent, Message: "The disk key is in the Secret " + secret.Name + "."}
 	madeFor := cmp.Or(types.UID(secret.Data[madeForField]), record.GeneratedFor, m.UID)

@@ -85,10 +85,7 @@ func patiently[T any](ctx context.Context, ask func() (T, error)) (T, error) {
 		} else if first {
 			log.FromContext(ctx).Error(err, "cannot reach the Kubernetes API; will try each second")
 		}
-		select {
-		case <-time.After(apiRetry):
-		case <-ctx.Done():
-		}
+		Sleep(ctx, apiRetry)
 	}
 }
 

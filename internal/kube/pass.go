@@ -50,6 +50,11 @@ func NewStore(cached client.Reader, live *Client) *Store {
 	return &Store{Cache: cached, Live: live, written: ownWrites{cache.NewExpiring()}}
 }
 
+// Peek lists the cache's own objects, of any scope. Nothing that it gives may be changed.
+func (s *Store) Peek(ctx context.Context, list client.ObjectList, opts ...client.ListOption) error {
+	return s.Cache.List(ctx, list, append(opts, client.UnsafeDisableDeepCopy)...)
+}
+
 // Steps bring one object to its desired state. They return how soon to run again
 // if no event comes first, or zero.
 type Steps func(ctx context.Context, p *Pass, name string) (time.Duration, error)

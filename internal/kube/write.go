@@ -65,6 +65,16 @@ func Edit[T any, P Object[T]](ctx context.Context, p *Pass, obj P, change func(P
 	return nil
 }
 
+// Adopt is Edit that also makes obj the owner's child. A new owner is confirmed first.
+func Adopt[T any, P Object[T]](ctx context.Context, p *Pass, obj P, owner client.Object, change func(P)) error {
+	if !OwnedBy(obj, owner.GetUID()) {
+		if err := p.Confirm(ctx, owner); err != nil {
+			return err
+		}
+	}
+	return Edit(ctx, p, obj, func(o P) { change(o); SetOwner(o, owner) })
+}
+
 // Change stores what differs between two copies of an object, on the condition that it is still
 // as before. after is replaced by the result.
 func (c *Client) Change(ctx context.Context, before, after client.Object) error {
@@ -82,11 +92,6 @@ func LabelPatch(uid types.UID, labels map[string]*string) client.Patch {
 	patch.Metadata.UID, patch.Metadata.Labels = uid, labels
 	body, _ := json.Marshal(patch) //nolint:errchkjson // it holds only strings
 	return client.RawPatch(types.MergePatchType, body)
-}
-
-// SetLabel applies that for one label. obj is replaced by the result.
-func (c *Client) SetLabel(ctx context.Context, obj client.Object, name string, value *string) error {
-	return c.Patch(ctx, obj, LabelPatch(obj.GetUID(), map[string]*string{name: value}))
 }
 
 // Operation is one of a JSON patch. Its value is a field of an API type.

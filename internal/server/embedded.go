@@ -73,10 +73,7 @@ func (e *Embedded) follow(ctx context.Context, which *component.Server) {
 		}()
 		if err := e.serve(serving, which, at); err != nil {
 			e.Log.Error("a server cannot run; will try again", "server", which.Command, "error", err)
-			select {
-			case <-time.After(listenRetry):
-			case <-serving.Done():
-			}
+			kube.Sleep(serving, listenRetry)
 		}
 		stop()
 		if ctx.Err() != nil {

@@ -40,7 +40,7 @@ func labelSecrets(ctx context.Context, c *kube.Client) error {
 	err := c.ListHere(ctx, &list, &client.ListOptions{Raw: &metav1.ListOptions{LabelSelector: "!" + v1alpha1.RoleLabel}})
 	for _, secret := range list.Items {
 		if slices.Contains(secret.Finalizers, v1alpha1.AttestationKeySecretFinalizer) {
-			err = errors.Join(err, client.IgnoreNotFound(c.SetLabel(ctx, &secret, v1alpha1.RoleLabel, new(string(v1alpha1.RoleAttestationKey)))))
+			err = errors.Join(err, client.IgnoreNotFound(c.Patch(ctx, &secret, kube.LabelPatch(secret.UID, map[string]*string{v1alpha1.RoleLabel: new(string(v1alpha1.RoleAttestationKey))}))))
 		}
 	}
 	return err

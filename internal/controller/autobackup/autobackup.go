@@ -91,10 +91,6 @@ func (r *reconciler) pause() time.Duration {
 	return min(max(time.Second, ratio*time.Duration(r.lookTook.Load())), longest)
 }
 
-func (r *reconciler) peek(ctx context.Context, list client.ObjectList, opts ...client.ListOption) error {
-	return r.Cache.List(ctx, list, append(opts, client.UnsafeDisableDeepCopy)...)
-}
-
 func (r *reconciler) Reconcile(ctx context.Context, _ reconcile.Request) (reconcile.Result, error) {
 	ctx, cancel := context.WithTimeout(ctx, storeTimeout+time.Minute)
 	defer cancel()
@@ -115,7 +111,7 @@ func (r *reconciler) Reconcile(ctx context.Context, _ reconcile.Request) (reconc
 
 func (r *reconciler) backUp(ctx context.Context) (again time.Duration, _ error) {
 	began := time.Now()
-	b, err := backup.FromCache(ctx, r.peek, r.Live)
+	b, err := backup.FromCache(ctx, r.Peek, r.Live)
 	if err != nil || !fleet.TakesMachines(b.Cluster) {
 		return 0, err
 	}

@@ -67,7 +67,7 @@ func ensureRandomKey(ctx context.Context, p *kube.Pass, c *kube.Cluster, name st
 // applyChildren tries them all, so that one that fails holds up no other. asTrustee says
 // which program the broker's Deployment is to run.
 func (r *reconciler) applyChildren(ctx context.Context, p *kube.Pass, c *kube.Cluster, asTrustee bool) error {
-	errs := []error{applyReferenceValues(ctx, p, c), ensureRandomKey(ctx, p, c, component.ChallengeSecret, v1alpha1.RoleChallengeKey)}
+	errs := []error{applyReferenceValues(ctx, p, c), ensureRandomKey(ctx, p, c, component.ChallengeSecret, v1alpha1.RoleChallengeKey), adoptTokens(ctx, p, c)}
 	if r.Embedded {
 		return errors.Join(append(errs, r.applyTrustee(ctx, p, c, asTrustee))...)
 	}
@@ -89,6 +89,15 @@ func (r *reconciler) applyChildren(ctx context.Context, p *kube.Pass, c *kube.Cl
 				func() *appsv1ac.DeploymentApplyConfiguration { return r.deployment(c, server, have) }))
 	}
 	return errors.Join(errs...)
+}
+
+// adoptTokens takes up those that an orphaning delete has left, or they would outlast an uninstall.
+func adoptTokens(ctx context.Context, p *kube.Pass, c *kube.Cluster) error {
+	var tokens corev1.ConfigMap
+	if found, err := p.Get(ctx, component.JoinTokens, &tokens); err != nil || !found {
+		return err
+	}
+	return kube.Adopt(ctx, p, &tokens, c, func(*corev1.ConfigMap) {})
 }
 
 // restorePort undoes an edit of a Service's port number. Apply cannot: it tells

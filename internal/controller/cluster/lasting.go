@@ -50,17 +50,11 @@ func isReplacedSigner(s *corev1.Secret, c *kube.Cluster) bool {
 }
 
 func adoptLasting(ctx context.Context, p *kube.Pass, c *kube.Cluster, secret *corev1.Secret, role v1alpha1.Role) error {
-	if !kube.OwnedBy(secret, c.UID) {
-		if err := p.Confirm(ctx, c); err != nil {
-			return err
-		}
-	}
-	return kube.Edit(ctx, p, secret, func(s *corev1.Secret) {
+	return kube.Adopt(ctx, p, secret, c, func(s *corev1.Secret) {
 		keys.Protect(s, role)
 		kube.DropOwners(s, func(ref metav1.OwnerReference) bool {
 			return kube.IsKind(&ref, v1alpha1.ClusterKind) && ref.UID != c.UID
 		})
-		kube.SetOwner(s, c)
 	})
 }
 

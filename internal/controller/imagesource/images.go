@@ -33,17 +33,12 @@ func adopt(ctx context.Context, p *kube.Pass, source *v1alpha1.ImageSource) ([]*
 	for _, img := range all {
 		if img.Labels[v1alpha1.ImageSourceLabel] != source.Name {
 			continue
-		} else if !kube.OwnedBy(img, source.UID) {
-			if err := p.Confirm(ctx, source); err != nil {
-				return nil, err
-			}
 		}
-		err := kube.Edit(ctx, p, img, func(img *v1alpha1.ApprovedImage) {
+		err := kube.Adopt(ctx, p, img, source, func(img *v1alpha1.ApprovedImage) {
 			kube.DropOwners(img, func(ref metav1.OwnerReference) bool {
 				return ref.UID != source.UID && (kube.IsKind(&ref, v1alpha1.ClusterKind) || kube.IsKind(&ref, v1alpha1.ImageSourceKind))
 			})
 			v1alpha1.SetAdoptedBy(img, "")
-			kube.SetOwner(img, source)
 			img.Spec.ImagePullSecrets = source.Spec.ImagePullSecrets
 		})
 		if err != nil {

@@ -25,7 +25,7 @@ type request = certificatesv1.CertificateSigningRequest
 // approve decides the CSRs that our brokers have filed, and the serving CSRs of Nodes that pass. It leaves all others as they are.
 func (r *reconciler) approve(ctx context.Context, all view) (err error) {
 	var list certificatesv1.CertificateSigningRequestList
-	if err := r.peek(ctx, &list); err != nil {
+	if err := r.Peek(ctx, &list); err != nil {
 		return err
 	}
 	warned := map[string]string{}

@@ -150,10 +150,6 @@ func (r *reconciler) unwatch(ctx context.Context) (err error) {
 	return err
 }
 
-func (r *reconciler) peek(ctx context.Context, list client.ObjectList, _ ...client.ListOption) error {
-	return r.Cache.List(ctx, list, client.UnsafeDisableDeepCopy)
-}
-
 func (r *reconciler) Reconcile(ctx context.Context, _ reconcile.Request) (reconcile.Result, error) {
 	ctx, cancel := context.WithTimeout(ctx, passTimeout)
 	defer cancel()
@@ -192,13 +188,13 @@ func (r *reconciler) pass(ctx context.Context) (again time.Duration, _ error) {
 	var nodes corev1.NodeList
 	var machines v1alpha1.MachineList
 	rules, err := r.rules.Current(ctx)
-	if err = cmp.Or(err, r.peek(ctx, &nodes), r.peek(ctx, &machines)); err != nil || rules == nil {
+	if err = cmp.Or(err, r.Peek(ctx, &nodes), r.Peek(ctx, &machines)); err != nil || rules == nil {
 		return 0, err
 	}
 	r.pause.Store(int64(len(nodes.Items)) * int64(pausePerNode))
 	all := view{nodes: kube.Pointers(nodes.Items), machines: kube.Pointers(machines.Items)}
 	slices.SortFunc(all.nodes, func(a, b *corev1.Node) int { return strings.Compare(a.Name, b.Name) })
-	if all.Facts, err = fleet.NodeFacts(ctx, r.peek, c, rules, all.machines); err != nil {
+	if all.Facts, err = fleet.NodeFacts(ctx, r.Peek, c, rules, all.machines); err != nil {
 		return 0, err
 	}
 	plan := all.Plan(all.nodes)

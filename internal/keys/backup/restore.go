@@ -174,8 +174,14 @@ func (p *planner) add(action Action, obj client.Object, detail string, write fun
 	p.steps = append(p.steps, Step{action, kube.KindOf(obj), obj.GetName(), detail, write, p.node})
 }
 
-func (p *planner) create(obj client.Object) {
-	p.add(Create, obj, "", func(ctx context.Context) error { return p.client.Create(ctx, obj) })
+// create makes the object, and then writes what a create cannot, unless then is nil.
+func (p *planner) create(obj client.Object, detail string, then func(context.Context) error) {
+	p.add(Create, obj, detail, func(ctx context.Context) error {
+		if err := p.client.Create(ctx, obj); err != nil || then == nil {
+			return err
+		}
+		return then(ctx)
+	})
 }
 
 // meta is an object's metadata without what tied it to its old cluster.
@@ -190,7 +196,7 @@ func (p *planner) meta(old metav1.ObjectMeta) metav1.ObjectMeta {
 func (p *planner) secret(s *corev1.Secret) {
 	switch have := p.secrets[s.Name]; {
 	case have == nil:
-		p.create(&corev1.Secret{ObjectMeta: p.meta(s.ObjectMeta), Type: s.Type, Immutable: s.Immutable, Data: s.Data})
+		p.create(&corev1.Secret{ObjectMeta: p.meta(s.ObjectMeta), Type: s.Type, Immutable: s.Immutable, Data: s.Data}, "", nil)
 	case checksum(have) != checksum(s):
 		p.add(Conflict, s, "it holds a different key", nil)
 	case checksum(s) != "" || equality.Semantic.DeepEqual(have.Data, s.Data):
@@ -217,12 +223,7 @@ func (p *planner) image(image, have *v1alpha1.ApprovedImage, cluster *kube.Clust
 	}
 	switch {
 	case have == nil:
-		p.add(Create, image, "", func(ctx context.Context) error {
-			if err := p.client.Create(ctx, &v1alpha1.ApprovedImage{ObjectMeta: p.meta(image.ObjectMeta), Spec: image.Spec}); err != nil {
-				return err
-			}
-			return measure(ctx)
-		})
+		p.create(&v1alpha1.ApprovedImage{ObjectMeta: p.meta(image.ObjectMeta), Spec: image.Spec}, "", measure)
 	case have.Spec.Image != image.Spec.Image:
 		p.add(Conflict, image, "it approves another image than "+image.Spec.Image, nil)
 	case !have.Approves() && image.Approves() && have.DeletionTimestamp == nil && image.Status.Standing == "",
@@ -240,12 +241,7 @@ func (p *planner) source(source, have *v1alpha1.ImageSource) {
 	}
 	switch {
 	case have == nil:
-		p.add(Create, source, "", func(ctx context.Context) error {
-			if err := p.client.Create(ctx, &v1alpha1.ImageSource{ObjectMeta: p.meta(source.ObjectMeta), Spec: source.Spec}); err != nil {
-				return err
-			}
-			return remember(ctx)
-		})
+		p.create(&v1alpha1.ImageSource{ObjectMeta: p.meta(source.ObjectMeta), Spec: source.Spec}, "", remember)
 	case !sets.New(have.Status.Approved...).HasAll(source.Status.Approved...) && len(have.Status.Approved) <= 1: // it has been made anew, as from git
 		p.add(Complete, source, "what it has approved", remember)
 	default:
@@ -261,7 +257,7 @@ func (p *planner) attestationKeys(aks []*v1alpha1.AttestationKey) {
 			created := &v1alpha1.AttestationKey{ObjectMeta: p.meta(ak.ObjectMeta), Spec: ak.Spec}
 			created.Spec.Claim = "" // in format 1, as a Machine is
 			created.SetClaim(ak.Claim())
-			p.create(created)
+			p.create(created, "", nil)
 		}
 	}
 }
@@ -272,20 +268,16 @@ func (p *planner) cluster(b *Backup, now fleet.Objects) {
 	}
 	// The API refuses some values that an earlier release stored.
 	spec, faults := settings.Usable(b.Cluster.Spec)
+	ban := func(ctx context.Context) error { return fleet.SetBans(ctx, p.client, b.Cluster.Status.BannedEKs, nil) }
 	switch {
 	case now.Cluster == nil:
 		c, detail := &kube.Cluster{ObjectMeta: p.meta(b.Cluster.ObjectMeta), Spec: spec}, ""
 		if b.annotate(c); len(faults) > 0 {
 			detail = "without what cannot work, so check these settings: " + strings.Join(faults, "; ")
 		}
-		p.add(Create, c, detail, func(ctx context.Context) error {
-			if err := p.client.Create(ctx, c); err != nil {
-				return err
-			}
-			return fleet.SetBans(ctx, p.client, b.Cluster.Status.BannedEKs, nil)
-		})
+		p.create(c, detail, ban)
 	case !sets.New(now.Cluster.Status.BannedEKs...).HasAll(b.Cluster.Status.BannedEKs...):
-		p.add(Complete, now.Cluster, "its bans", func(ctx context.Context) error { return fleet.SetBans(ctx, p.client, b.Cluster.Status.BannedEKs, nil) })
+		p.add(Complete, now.Cluster, "its bans", ban)
 	case equality.Semantic.DeepEqual(now.Cluster.Spec, b.Cluster.Spec), equality.Semantic.DeepEqual(now.Cluster.Spec, spec):
 		p.add(Keep, now.Cluster, "", nil)
 	default:

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/tecoperator/tec-operator/internal/keys/backup"
+	"github.com/tecoperator/tec-operator/internal/kube"
 )
 
 const (
@@ -63,10 +64,7 @@ func (s *Server) follow(ctx context.Context, from source) {
 		} else if *was != why && ctx.Err() == nil {
 			s.Log.Error("not following; serving the last snapshot", "why", why, "age", s.age().String())
 		}
-		select {
-		case <-time.After(pause):
-		case <-ctx.Done():
-		}
+		kube.Sleep(ctx, pause)
 	}
 }
 

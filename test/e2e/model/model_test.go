@@ -28,8 +28,8 @@ var (
 
 const stepsPerSequence = 25
 
-// TestModel runs random sequences of steps, and then checks that no key was lost
-// and that the namespace has converged. A seed fixes the steps, not the timing.
+// TestModel runs random sequences of steps, and then checks that no key was lost or wrongly
+// released, that no node steps back, and that the namespace has converged. A seed fixes the steps, not the timing.
 func TestModel(t *testing.T) {
 	t.Parallel()
 	var taken, passed, released atomic.Uint64
@@ -81,6 +81,9 @@ type model struct {
 	seed  uint64
 	steps []string
 	nodes []e2e.Node
+	// disks holds the key of each node that has one.
+	disks map[string]string
+	saved *saved
 	history
 
 	up       bool
@@ -102,10 +105,12 @@ type history struct {
 	orphaned map[string]bool
 	// traceLost is set when the cluster object's first child was deleted by hand.
 	traceLost bool
+	records   map[types.UID]record
+	token     token
 }
 
 func (h history) clone() history {
-	return history{maps.Clone(h.expect), maps.Clone(h.keys), maps.Clone(h.inUse), maps.Clone(h.sweeps), maps.Clone(h.orphaned), h.traceLost}
+	return history{maps.Clone(h.expect), maps.Clone(h.keys), maps.Clone(h.inUse), maps.Clone(h.sweeps), maps.Clone(h.orphaned), h.traceLost, maps.Clone(h.records), h.token}
 }
 
 // faults disturb the operator's writes.
@@ -153,10 +158,10 @@ func (f *faults) hook(req *http.Request, send func() (*http.Response, error)) (*
 // run runs one sequence. rewind may be nil.
 func (w *world) run(seed uint64, rewind *harness.Rewind) (released uint64) {
 	m := &model{
-		world: w, rand: rand.New(rand.NewPCG(seed, 0)), seed: seed,
+		world: w, rand: rand.New(rand.NewPCG(seed, 0)), seed: seed, disks: map[string]string{},
 		history: history{
 			expect: map[types.UID]expectation{}, keys: map[types.UID]string{}, inUse: map[string]string{},
-			sweeps: map[types.UID]bool{}, orphaned: map[string]bool{},
+			sweeps: map[types.UID]bool{}, orphaned: map[string]bool{}, records: map[types.UID]record{},
 		},
 	}
 	m.faults.rand = rand.New(rand.NewPCG(seed, 1))
@@ -166,6 +171,7 @@ func (w *world) run(seed uint64, rewind *harness.Rewind) (released uint64) {
 		}
 	}()
 	w.Logs.Reset()
+	w.skew.Store(0)
 	m.start()
 	if m.rand.IntN(3) > 0 { // most sequences begin with a working fleet
 		m.createCluster()
@@ -227,7 +233,7 @@ func (m *model) converge() {
 	m.start()
 	m.note("converge")
 	m.Await(m.check)
-	m.Await(m.checkRevoked)
+	m.Await(m.checkNodes)
 	m.traceLost = false
 }
 

@@ -12,6 +12,7 @@ import (
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
 	"github.com/tecoperator/tec-operator/internal/fleet"
+	"github.com/tecoperator/tec-operator/internal/install/component"
 	"github.com/tecoperator/tec-operator/internal/keys"
 	"github.com/tecoperator/tec-operator/internal/kube"
 	"github.com/tecoperator/tec-operator/test/e2e"
@@ -115,18 +116,6 @@ func (m *model) checkKeysAreKept(all map[string]client.Object) {
 	}
 }
 
-// checkRevoked names a node that gets a key though it has no Machine.
-func (m *model) checkRevoked() error {
-	for _, n := range m.nodes {
-		if err := m.Read(m.Machine(n.ID)); err == nil {
-			continue
-		} else if _, err := m.Unlock(n); err == nil {
-			return errors.New(n.ID + " has no Machine, and gets a key")
-		}
-	}
-	return nil
-}
-
 // checkObject says how obj has yet to converge: its owner, finalizers, format or conditions.
 func (m *model) checkObject(s snapshot, obj client.Object) error {
 	if obj.GetDeletionTimestamp() != nil {
@@ -186,6 +175,10 @@ func (m *model) checkObject(s snapshot, obj client.Object) error {
 			return errors.Join(e2e.Unless(e2e.Controls(machine, o) && hasSecret, "it is not in the chain"), reason(v1alpha1.Approved, v1alpha1.ReasonMachineCreated))
 		}
 		return errors.Join(adopted, e2e.Unless(!hasSecret, "it has a Secret"), reason(v1alpha1.Approved, v1alpha1.ReasonNeedsAdministrator))
+	case *corev1.ConfigMap:
+		if o.Name == component.JoinTokens {
+			return adopted
+		}
 	case *corev1.Secret:
 		return e2e.Unless(len(o.OwnerReferences) > 0 || keys.IsRetained(o) || m.orphaned[e2e.NameOf(o)], "it is an orphan")
 	}
@@ -208,11 +201,11 @@ func (s snapshot) checkImagePCRs() error {
 
 // checkUninstall ends every sequence in the same state: only retained keys are left, and it erases those.
 func (m *model) checkUninstall() {
-	clusters := e2e.List(m.Env, &v1alpha1.TrustedExecutionClusterList{}).Items
+	clusters := m.clusters()
 	if len(clusters) == 0 {
 		m.createCluster()
 		m.converge()
-		clusters = e2e.List(m.Env, &v1alpha1.TrustedExecutionClusterList{}).Items
+		clusters = m.clusters()
 	}
 	if fleet.Claimed(&clusters[0]) {
 		slices.Reverse(clusters) // the active one goes last
@@ -234,7 +227,7 @@ func (m *model) checkUninstall() {
 		}
 		return nil
 	})
-	m.Await(m.checkRevoked)
+	m.Await(m.checkNodes)
 	for _, obj := range m.Inventory() {
 		if keys.IsRetained(obj) {
 			m.Must(client.IgnoreNotFound(e2e.Plane.Client.Delete(m.Context(), obj)))

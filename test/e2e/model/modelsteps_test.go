@@ -2,9 +2,11 @@ package model_test
 
 import (
 	"fmt"
+	"net/http/httptest"
 	"os"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -13,7 +15,10 @@ import (
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
 	"github.com/tecoperator/tec-operator/internal/fleet"
+	"github.com/tecoperator/tec-operator/internal/install/component"
 	"github.com/tecoperator/tec-operator/internal/kube"
+	"github.com/tecoperator/tec-operator/internal/server/broker"
+	"github.com/tecoperator/tec-operator/internal/server/index"
 	"github.com/tecoperator/tec-operator/test/e2e"
 	"github.com/tecoperator/tec-operator/test/fixture"
 	"github.com/tecoperator/tec-operator/test/harness"
@@ -26,6 +31,10 @@ type world struct {
 	signatures v1alpha1.Signatures
 	coOwner    metav1.OwnerReference
 	tpms       [2]*fixture.SoftTPM
+	admin      *kube.Client
+	// brokers are their URLs. The second's clock is off by skew.
+	brokers [2]string
+	skew    atomic.Int64
 }
 
 // signed signs the one image that every sequence approves, and gives a policy that it meets.
@@ -44,6 +53,12 @@ func newWorld(e *e2e.Env) *world {
 	for i := range w.tpms {
 		w.tpms[i] = fixture.NewSoftTPM(e2e.GoodBoot)
 	}
+	w.admin = fixture.Must(e.Target(e2e.Administrator, nil).NewClient(kube.AdminManager))
+	second := httptest.NewServer(fixture.Must(broker.Start(e.Context(), e.Target(component.Broker.ServiceAccount, nil), broker.Options{
+		MaxStale: index.DefaultMaxStale, Log: e.Logger(), Now: func() time.Time { return time.Now().Add(time.Duration(w.skew.Load())) },
+	})))
+	e.Cleanup(second.Close)
+	w.brokers = [2]string{e.BrokerURL, second.URL}
 	return w
 }
 
@@ -71,6 +86,7 @@ func (m *model) step() {
 		m.createCluster, m.createCluster, m.deleteCluster, m.deleteCluster,
 		m.createImage, m.createImage, m.createImage, m.deleteImage, m.createSource, m.createSource, m.deleteSource,
 		m.createMachine, m.createMachine, m.createKey, m.createKey, m.enrolNode, m.enrolNode, m.deleteMachine, m.deleteKey,
+		m.inheritNode, m.reboot, m.reboot, m.reboot, m.revokeNode, m.revokeToken, m.jumpClock, m.backUp, m.backUp, m.restore,
 		m.deleteChild, m.kill, m.start, m.start, m.failSomeWrites, m.delayWatch, m.heal,
 		m.wait, m.wait, m.wait, m.wait, m.converge,
 	)()
@@ -96,7 +112,7 @@ func (m *model) delayWatch() {
 
 // uninstalling reports whether an object made now may be taken by an uninstall.
 func (m *model) uninstalling() bool {
-	for _, c := range e2e.List(m.Env, &v1alpha1.TrustedExecutionClusterList{}).Items {
+	for _, c := range m.clusters() {
 		if m.sweeps[c.UID] {
 			return true
 		}
@@ -139,6 +155,7 @@ func (m *model) anyCascade() client.PropagationPolicy {
 func (m *model) anyCluster() *kube.Cluster {
 	c := &kube.Cluster{ObjectMeta: m.Meta(pick(m, "one", "one", "one", "another")), Spec: m.Cluster.Spec}
 	c.Spec.Signatures = pick(m, m.signatures, m.signatures, v1alpha1.Signatures{})
+	c.Spec.Enrollment.Mode = pick(m, v1alpha1.EnrollFirstUse, v1alpha1.EnrollToken)
 	return c
 }
 
@@ -244,31 +261,5 @@ func (m *model) deleteChild() {
 		m.note("delete %s", name)
 		m.Must(client.IgnoreNotFound(e2e.Plane.Client.Delete(m.Context(), child)))
 		m.traceLost = m.traceLost || name == "Secret/tec-session-key"
-	}
-}
-
-// enrolNode is a first boot. Any part may be refused, and then the Machine expires.
-func (m *model) enrolNode() {
-	n := e2e.Node{TPM: pick(m, m.tpms[:]...)}
-	racing := m.uninstalling()
-	enrolment, err := harness.Enrol(m.Context(), m.IgnitionURL)
-	if m.note("enrol %s: %v", enrolment.ID, err); err != nil {
-		return
-	}
-	n.ID = enrolment.ID
-	m.nodes = append(m.nodes, n)
-	if m.Register(n) != nil {
-		return
-	}
-	key, err := m.Unlock(n)
-	if m.note("unlock: %v", err); err != nil {
-		return
-	}
-	m.released++
-	machine := m.Machine(n.ID)
-	m.inUse[string(key.Resource())] = machine.Name
-	if err := m.Read(machine); !racing {
-		m.Must(err)
-		m.expect[machine.UID], m.keys[machine.UID] = expectation{e2e.NameOf(machine), stays}, string(key.Resource())
 	}
 }

@@ -1,0 +1,219 @@
+package model_test
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"net/http"
+	"slices"
+	"time"
+
+	"github.com/tecoperator/tec-operator/api/v1alpha1"
+	"github.com/tecoperator/tec-operator/internal/admin"
+	"github.com/tecoperator/tec-operator/internal/fleet"
+	"github.com/tecoperator/tec-operator/internal/keys/backup"
+	"github.com/tecoperator/tec-operator/internal/kube"
+	"github.com/tecoperator/tec-operator/internal/tokens"
+	"github.com/tecoperator/tec-operator/internal/wire/kbs"
+	"github.com/tecoperator/tec-operator/test/e2e"
+	"github.com/tecoperator/tec-operator/test/fixture"
+	"github.com/tecoperator/tec-operator/test/harness"
+)
+
+// record is what a Machine must be held to.
+type record struct{ logged, revoked bool }
+
+// token is the last join token that was made. It admits one node.
+type token struct {
+	id    v1alpha1.TokenID
+	whole string
+	spent bool
+}
+
+func (t token) RoundTrip(r *http.Request) (*http.Response, error) {
+	if r = r.Clone(r.Context()); t.whole != "" {
+		r.Header.Set("Authorization", "Bearer "+t.whole)
+	}
+	return http.DefaultTransport.RoundTrip(r)
+}
+
+func (m *model) clusters() []kube.Cluster {
+	return e2e.List(m.Env, &v1alpha1.TrustedExecutionClusterList{}).Items
+}
+
+func (m *model) makeToken() {
+	if c := fleet.Active(m.clusters()); fleet.TakesMachines(c) {
+		id, whole, err := tokens.Create(m.Context(), m.admin, c, time.Now().Add(time.Hour), 1, nil)
+		m.note("make a token")
+		m.Must(err)
+		m.token = token{id: id, whole: whole}
+	}
+}
+
+func (m *model) revokeToken() {
+	m.note("revoke the token")
+	m.Must(tokens.Revoke(m.Context(), m.admin, m.token.id))
+	m.token.spent = true
+}
+
+// enrolNode is a first boot. Any part may be refused, and then the Machine expires.
+func (m *model) enrolNode() {
+	n, racing := e2e.Node{TPM: pick(m, m.tpms[:]...)}, m.uninstalling()
+	if m.rand.IntN(2) == 0 {
+		m.makeToken()
+	}
+	needsToken := !slices.ContainsFunc(m.clusters(), func(c kube.Cluster) bool { return c.Spec.EnrollmentMode() != v1alpha1.EnrollToken })
+	enrolment, err := harness.EnrolWith(m.Context(), &http.Client{Transport: m.token}, m.IgnitionURL)
+	if m.note("enrol %s: %v", enrolment.ID, err); err != nil {
+		return
+	}
+	n.ID = enrolment.ID
+	m.nodes = append(m.nodes, n)
+	if m.Register(n) != nil || m.unlock(pick(m, m.brokers[:]...), n) != nil {
+		return
+	} else if needsToken && (m.token.whole == "" || m.token.spent) {
+		m.Fatal("a node has got a key with no valid token")
+	}
+	m.token.spent = m.token.spent || needsToken
+	m.released++
+	machine := m.Machine(n.ID)
+	if err := m.Read(machine); !racing {
+		m.Must(err)
+		m.expect[machine.UID], m.keys[machine.UID] = expectation{e2e.NameOf(machine), stays}, m.disks[n.ID]
+	}
+}
+
+// inheritNode adds one as release 0.1.0 stored it, after it had sent an event log.
+func (m *model) inheritNode() {
+	n := e2e.Node{ID: fmt.Sprint("old-", m.seed, "-", len(m.nodes)), TPM: pick(m, m.tpms[:]...)}
+	secret, machine, ak := m.Secret(n.ID), m.Machine(n.ID), m.AttestationKey("key-"+n.ID, n.ID, n.TPM)
+	secret.Data = map[string][]byte{"root": kbs.NewDiskKey().Resource()}
+	machine.Finalizers, machine.Annotations = []string{v1alpha1.MachineFinalizer}, map[string]string{v1alpha1.Group + "/event-log-since": "2026-01-01T00:00:00Z"}
+	m.Create(secret)
+	m.add(machine)
+	m.Create(ak)
+	m.nodes, m.disks[n.ID], m.records[machine.UID] = append(m.nodes, n), string(secret.Data["root"]), record{logged: true}
+	m.orphaned[e2e.NameOf(secret)] = true // its Machine may go before any operator has seen it
+}
+
+func logged(n e2e.Node) e2e.Node { return n.Logged(e2e.DebianLog().With(e2e.GoodBoot)) }
+
+// unlock asks once, and ends the test if the answer is another key than the disk's.
+func (m *model) unlock(broker string, n e2e.Node) error {
+	machine := m.Machine(n.ID)
+	existed := m.Read(machine) == nil
+	key, err := m.UnlockAt(broker, n)
+	if err != nil {
+		return err
+	} else if disk := m.disks[n.ID]; disk != "" && disk != string(key.Resource()) {
+		m.Fatalf("%s has got another key than its disk's", n.ID)
+	}
+	m.disks[n.ID] = string(key.Resource())
+	if existed { // or else the broker lags behind its deletion
+		m.inUse[m.disks[n.ID]] = machine.Name
+		m.records[machine.UID] = record{m.records[machine.UID].logged || n.TPM.EventLog != nil, m.records[machine.UID].revoked}
+	}
+	return nil
+}
+
+// anyNode is false if there is none. It draws as much either way, so that a seed fixes the later steps.
+func (m *model) anyNode() (n e2e.Node, ok bool) {
+	if at := m.rand.IntN(60); len(m.nodes) > 0 {
+		return m.nodes[at%len(m.nodes)], true
+	}
+	return n, false
+}
+
+// reboot has a node boot, and then two that must never get its key.
+func (m *model) reboot() {
+	broker, withLog := pick(m, m.brokers[:]...), m.rand.IntN(2) == 0
+	n, ok := m.anyNode()
+	if !ok {
+		return
+	}
+	thief, unapproved := e2e.Node{ID: n.ID, TPM: m.tpms[1-slices.Index(m.tpms[:], n.TPM)]}, n.Booted(fixture.MadeUpBoot("a", "unapproved"))
+	if withLog {
+		n, thief = logged(n), logged(thief)
+	}
+	for _, wrong := range []e2e.Node{thief, unapproved} {
+		if _, err := m.UnlockAt(broker, wrong); err == nil {
+			m.Fatalf("a wrong release of %s's key", n.ID)
+		}
+	}
+	m.note("reboot %s at %s, with a log %t: %v", n.ID, broker, withLog, m.unlock(broker, n))
+}
+
+func (m *model) revokeNode() {
+	n, ok := m.anyNode()
+	if machine := m.Machine(n.ID); ok && m.Read(machine) == nil {
+		err := admin.RevokeMachine(m.admin, machine).Apply(m.Context())
+		if m.note("revoke %s: %v", n.ID, err); err == nil {
+			m.records[machine.UID] = record{m.records[machine.UID].logged, true}
+		}
+	}
+}
+
+func (m *model) jumpClock() {
+	to := pick(m, -24*time.Hour, -time.Minute, 0, time.Hour, 400*24*time.Hour)
+	m.note("set the second broker's clock off by %s", to)
+	m.skew.Store(int64(to))
+}
+
+// saved is a backup, and what the model knew then.
+type saved struct {
+	*backup.Backup
+	history
+}
+
+func (m *model) backUp() {
+	b, err := backup.Collect(m.Context(), m.admin)
+	m.note("back up")
+	m.Must(err)
+	m.saved = &saved{b, m.clone()}
+}
+
+// restore waits until no deletion is under way, as the command does.
+func (m *model) restore() {
+	if m.saved == nil {
+		return
+	}
+	m.converge()
+	steps, err := m.saved.Plan(m.Context(), m.admin)
+	m.Must(err)
+	m.note("restore: %v", backup.Run(m.Context(), steps))
+	maps.Copy(m.orphaned, m.saved.orphaned)
+	for _, old := range m.saved.Machines {
+		now := m.Machine(old.Spec.ID)
+		if m.orphaned["Secret/"+old.Spec.ID] = true; slices.ContainsFunc(steps, func(s backup.Step) bool { return s.Action == backup.Create && s.Name == old.Name }) && m.Read(now) == nil {
+			m.records[now.UID] = m.saved.records[old.UID]
+		}
+	}
+}
+
+// checkNodes says which broker does not yet answer some node as it must.
+func (m *model) checkNodes() (errs error) {
+	all := m.Inventory()
+	serving := fleet.TakesMachines(fleet.Active(m.clusters())) && slices.ContainsFunc(e2e.List(m.Env, &v1alpha1.ApprovedImageList{}).Items, func(i v1alpha1.ApprovedImage) bool { return i.Approves() })
+	for _, n := range m.nodes {
+		machine, _ := all["Machine/"+v1alpha1.MachineName(n.ID)].(*v1alpha1.Machine)
+		for _, broker := range m.brokers {
+			var err error
+			if machine == nil || m.records[machine.UID].revoked {
+				_, refused := m.UnlockAt(broker, logged(n))
+				err = e2e.Unless(refused != nil, "it is deleted or revoked, and gets a key")
+			} else if m.records[machine.UID].logged && m.unlock(broker, n) == nil {
+				err = errors.New("it steps back to a boot with no log")
+			} else if serving && m.disks[n.ID] != "" && len(m.KeysOf(n.ID)) > 0 {
+				if m.records[machine.UID].logged {
+					err = m.unlock(broker, logged(n))
+				} else {
+					err = m.unlock(broker, n)
+				}
+			}
+			if err != nil {
+				errs = errors.Join(errs, fmt.Errorf("%s at %s: %w", n.ID, broker, err))
+			}
+		}
+	}
+	return errs
+}
