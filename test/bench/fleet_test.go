@@ -73,6 +73,7 @@ func enrolment(small, large *site) {
 	show("CPU per node, in the operator and the servers, small fleet", first.ms(), "ms")
 	atMost("That, against a stock unlock's cryptography", first.ms()/unit.ms(), "x", 80)
 	atMost("The large fleet's last nodes, against the small one's", last.ms()/first.ms(), "x", 1.2)
+	atMost("Tries that failed", float64(large.failedTries.Load()), "", 0)
 	show("Nodes a second", nodes/wall.Seconds(), "")
 }
 

@@ -46,7 +46,7 @@ func (s *site) each(n int, work func(i int) error) {
 	check(s.b, group.Wait())
 }
 
-// grow takes n more nodes from enrolment to their first key, with no second try at any step.
+// grow takes n more nodes from enrolment to their first key.
 func (s *site) grow(n int) (spent cost, took time.Duration) {
 	first, stock := len(s.nodes), fixture.Debian().Boot(fixture.Debian().Kernel)
 	for i := first; i < first+n; i++ {
@@ -85,7 +85,19 @@ func (s *site) enrol(n *node) error {
 	if err := harness.Register(s.b.Context(), c, n.tpm.PEM(), n.id); err != nil || s.cluster.Spec.UsesTrustee() {
 		return err
 	}
-	return s.unlock(n)
+	return s.persist(n)
+}
+
+// persist unlocks as the agent does: it tries ten times, five seconds apart.
+func (s *site) persist(n *node) (err error) {
+	for range 10 {
+		if err = s.unlock(n); err == nil {
+			break
+		}
+		s.failedTries.Add(1)
+		time.Sleep(5 * time.Second)
+	}
+	return err
 }
 
 func (s *site) attest(n *node, c *agent.Client) (*agent.Session, error) {

@@ -93,28 +93,19 @@ func (s *site) beating() (stop func() (sent, failed int)) {
 	}
 }
 
-// powerCut has every node ask for its key at the same moment. Like the agent, one tries ten times, five seconds apart.
+// powerCut has every node ask for its key at the same moment.
 func powerCut(s *site) {
 	var nodes errgroup.Group
-	var again atomic.Int32
+	s.failedTries.Store(0)
 	stop, start := s.beating(), time.Now()
 	for i := range s.nodes {
-		nodes.Go(func() (err error) {
-			for range 10 {
-				if err = s.unlock(&s.nodes[i]); err == nil {
-					break
-				}
-				again.Add(1)
-				time.Sleep(5 * time.Second)
-			}
-			return err
-		})
+		nodes.Go(func() error { return s.persist(&s.nodes[i]) })
 	}
 	check(s.b, nodes.Wait())
 	fmt.Println("The whole fleet boots at once, with heartbeats running")
 	show("Until the last key", time.Since(start).Seconds(), "s")
 	sent, failed := stop()
-	atMost("Tries that failed", float64(again.Load()), "", 0)
+	atMost("Tries that failed", float64(s.failedTries.Load()), "", 0)
 	atMost(fmt.Sprintf("Heartbeats that failed, of %d", sent), float64(failed), "", 0)
 	show("The broker's peak memory", peakMiB(s.broker.Process), "MiB")
 	settle(s.processes()...)

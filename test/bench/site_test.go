@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"filippo.io/age"
@@ -39,7 +40,8 @@ type site struct {
 	stub  *harness.Stub
 	nodes []node
 	// reboots counts those so far.
-	reboots int
+	reboots     int
+	failedTries atomic.Int32
 	// backupDir, if set, takes its automatic backups, which identity opens.
 	backupDir string
 	identity  *age.X25519Identity

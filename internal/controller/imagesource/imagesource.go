@@ -7,6 +7,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -98,7 +99,7 @@ func (r *reconciler) reconcile(ctx context.Context, p *kube.Pass, name string) (
 		return 0, report(ctx, p, source, want, ready)
 	}
 	if want.LastSeen = &last.Top; last.Next != nil {
-		if want.Newest == nil || want.Newest.Digest != last.Next.Digest || want.Following != source.Spec.Following() {
+		if want.Newest == nil || want.Newest.Digest != last.Next.Digest || !strings.HasPrefix(want.Following, source.Spec.Repository+":") {
 			made, err := approve(ctx, p, source, *last.Next, images)
 			if err != nil {
 				return 0, err

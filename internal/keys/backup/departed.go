@@ -188,7 +188,7 @@ func (b *Backup) Only(typed string) error {
 // Reduce leaves the Machines with these names or ids, and their keys.
 func (b *Backup) Reduce(machines ...string) {
 	chosen, aks := sets.New(machines...), keysByMachine(b.AttestationKeys)
-	b.Cluster, b.Images, b.Departed, b.AttestationKeys = nil, nil, nil, nil
+	b.Cluster, b.Images, b.Sources, b.Departed, b.AttestationKeys = nil, nil, nil, nil, nil
 	b.Machines = slices.DeleteFunc(b.Machines, func(m *v1alpha1.Machine) bool { return !chosen.HasAny(m.Name, m.Spec.ID) })
 	for _, m := range b.Machines {
 		b.AttestationKeys, aks[m.Spec.ID] = append(b.AttestationKeys, aks[m.Spec.ID]...), nil

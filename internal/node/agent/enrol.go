@@ -209,6 +209,8 @@ func (a *agent) open(ctx context.Context, typed []string) error {
 			return fmt.Errorf("%s is not ready: run tec-agent enrol again", v.Device)
 		}
 		why := fmt.Errorf("%s has no token of this pin for this boot's Machine", v.Device)
+		// In an unfinished rotation only the old key is sure to be on every volume, and clevis too tries it first.
+		slices.SortStableFunc(header.Tokens, func(a, b luks.Token) int { return cmp.Compare(generation(a), generation(b)) })
 		for _, token := range header.Tokens {
 			var passphrase []byte
 			// A second key would stop the boot, and a disk from an earlier installation must not do that.

@@ -3,6 +3,7 @@ package agent
 import (
 	"cmp"
 	"context"
+	"crypto/hmac"
 	"crypto/rand"
 	"errors"
 	"fmt"
@@ -253,10 +254,19 @@ func (r *rotator) bind(ctx context.Context, device luks.Device, old opening, pla
 		return opening{}, fmt.Errorf("fetching the new key: %w", err)
 	} else if key.Checksum() != plan.Checksum {
 		return opening{}, errors.New("the new key is not the one that the plan names")
+	} else if !hmac.Equal(plan.Succession, key.Succession(old.key.Checksum())) {
+		// Whoever made this volume may have made its plan too, and would get the node's real key sealed into it.
+		return opening{}, errors.New("the new key does not succeed this volume's; if the volume is the node's own, upgrade the broker")
 	}
 	header, tokens, err := r.tokens(ctx, device)
 	if err != nil {
 		return opening{}, err
+	}
+	// With a null cipher, the old passphrase would open a slot that holds someone else's volume key.
+	for slot, cipher := range header.SlotCiphers {
+		if cipher != luks.Cipher && !r.initramfs.dataOnly() {
+			return opening{}, fmt.Errorf("slot %s of %s has the cipher %.40q, and only %s is accepted", slot, device, cipher, luks.Cipher)
+		}
 	}
 	var passphrase []byte
 	for _, draft := range tokens {

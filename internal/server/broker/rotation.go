@@ -27,14 +27,14 @@ func (b *Broker) planRotation(x *exchange) *refusal {
 		}
 	}
 	plan := planFor(m.Status.Key)
-	if next := m.Status.NextKey; next != nil && !spec.UsesTrustee() && b.index.HasKey(m, next) {
+	if next, succession := m.Status.NextKey, b.index.Succession(m); succession != nil && !spec.UsesTrustee() {
 		servers, err := b.enrolment.Brokers(x.r.Context(), spec)
 		if err != nil {
 			return fail(kbs.Unavailable, "the broker cannot list the servers for the new key: "+err.Error())
 		}
 		// The node may give up its old key only if the new one would outlive the cluster.
 		staged := planFor(next)
-		if staged.Staged, staged.Servers = true, servers; m.NextKeyBackedUp() || m.State().ConfirmedKeyGeneration == next.Generation {
+		if staged.Staged, staged.Servers, staged.Succession = true, servers, succession; m.NextKeyBackedUp() || m.State().ConfirmedKeyGeneration == next.Generation {
 			plan = staged
 		} else if len(plan.Recipients) > 0 {
 			plan.WithCopy = &staged

@@ -151,11 +151,16 @@ func (ix *Index) Gather(in release.Input, ak v1alpha1.Fingerprint) release.Input
 	return in
 }
 
-// HasKey reports whether the Secret of one of a Machine's keys holds the key on record.
-func (ix *Index) HasKey(m *v1alpha1.Machine, record *v1alpha1.KeyRecord) bool {
+// Succession is the staged key's word that it replaces the Machine's current one. It is nil unless a Secret holds the staged key on record.
+func (ix *Index) Succession(m *v1alpha1.Machine) []byte {
 	ix.mu.RLock()
 	defer ix.mu.RUnlock()
-	return ix.secrets.rows[record.Generation.Secret(m.Spec.ID)].disk.Checksum() == record.Checksum
+	if next := m.Status.NextKey; next != nil {
+		if key := ix.secrets.rows[next.Generation.Secret(m.Spec.ID)].disk; key.Checksum() == next.Checksum {
+			return key.Succession(m.Status.Key.Checksum)
+		}
+	}
+	return nil
 }
 
 // Spec is the active cluster object's, or empty.

@@ -60,10 +60,11 @@ type Purpose string
 
 // The purposes.
 const (
-	PlanPurpose     Purpose = "tec rotation plan"
-	ConfirmPurpose  Purpose = "tec rotation confirmed"
-	VolumePurpose   Purpose = "tec volume identity"
-	RecoveryPurpose Purpose = "tec recovery copy"
+	PlanPurpose       Purpose = "tec rotation plan"
+	ConfirmPurpose    Purpose = "tec rotation confirmed"
+	VolumePurpose     Purpose = "tec volume identity"
+	RecoveryPurpose   Purpose = "tec recovery copy"
+	successionPurpose Purpose = "tec key succession"
 )
 
 // Prove binds a body to this key and to one session.
@@ -78,4 +79,9 @@ func (k DiskKey) Prove(purpose Purpose, nonce string, body json.RawMessage) Prov
 // Proves reports whether Prove made the message.
 func (k DiskKey) Proves(purpose Purpose, nonce string, p Proven) bool {
 	return hmac.Equal(p.MAC, k.Prove(purpose, nonce, p.Body).MAC)
+}
+
+// Succession is this key's word that it replaces the one with that checksum.
+func (k DiskKey) Succession(checksum string) []byte {
+	return k.Prove(successionPurpose, checksum, nil).MAC
 }

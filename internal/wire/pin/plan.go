@@ -11,6 +11,8 @@ type Plan struct {
 	Checksum string `json:"checksum"`
 	// Staged is set while the broker waits for the node to confirm that key.
 	Staged bool `json:"staged,omitempty"`
+	// Succession is a staged key's own word on which key it replaces.
+	Succession []byte `json:"succession,omitempty"`
 	// Servers are for a staged key's token.
 	Servers []Server `json:"servers,omitempty"`
 	// Recipients, if any, are the age public keys for the node's recovery copy.

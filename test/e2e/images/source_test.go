@@ -109,6 +109,9 @@ func TestASourceFollowsWhatIsSigned(t *testing.T) {
 	// A revocation holds, through a restore too.
 	p.Shell("tec revoke " + fourth.Name)
 	p.AwaitReason(source, v1alpha1.Ready, v1alpha1.ReasonImageRevoked)
+	p.Patch(source, `{"spec":{"semver":">=0.1"}}`)
+	p.Until(source, "following the new range", func() bool { return strings.HasSuffix(source.Status.Following, ">=0.1") })
+	p.AwaitReason(source, v1alpha1.Ready, v1alpha1.ReasonImageRevoked)
 	p.Shell(`age-keygen -o key.txt; tec backup --recipient "$(age-keygen -y key.txt)" fleet.age`)
 	p.Delete(source, e2e.Foreground)
 	p.AwaitGone(source, second)

@@ -13,6 +13,8 @@ import (
 	"strings"
 	"testing"
 
+	"filippo.io/age"
+
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
 	"github.com/tecoperator/tec-operator/internal/keys"
 	"github.com/tecoperator/tec-operator/internal/node/luks"
@@ -188,8 +190,8 @@ func TestRotationNeedsProofOfTheKeyFromBothSides(t *testing.T) {
 	e.AwaitGone(e.Secret(other.ID + ".key-1"))
 }
 
-// otherBroker gives one key to anyone, and always says that it is staged at the path.
-func otherBroker(e *e2e.Env, path string) string {
+// otherBroker gives one key to anyone, and always says that it is staged at the path. A change may make that another plan.
+func otherBroker(e *e2e.Env, path string, change func(*pin.Plan)) string {
 	key, mux := kbs.NewDiskKey(), http.NewServeMux()
 	server := httptest.NewServer(mux)
 	e.Cleanup(server.Close)
@@ -208,6 +210,7 @@ func otherBroker(e *e2e.Env, path string) string {
 	mux.HandleFunc(kbs.RotationPath, func(w http.ResponseWriter, _ *http.Request) {
 		<-attested
 		plan := pin.Plan{Path: path, Checksum: key.Checksum(), Staged: true, Servers: []pin.Server{{URL: server.URL}}}
+		change(&plan)
 		httpd.WriteJSON(w, http.StatusOK, key.Prove(kbs.PlanPurpose, "n", fixture.Must(json.Marshal(plan))))
 	})
 	return server.URL
@@ -220,7 +223,7 @@ func TestVolumesRotateTogetherAndEachOnItsOwnKeysWord(t *testing.T) {
 	before := fixture.Must(os.ReadFile(root))
 	e.Must(os.WriteFile(second, before, 0o600))
 	n.Disk = foreign
-	settings := pin.Settings{Servers: []pin.Server{{URL: otherBroker(e, kbs.KeyPath(m.Spec.ID, 1))}}, Path: kbs.KeyPath(m.Spec.ID, 0)}
+	settings := pin.Settings{Servers: []pin.Server{{URL: otherBroker(e, kbs.KeyPath(m.Spec.ID, 1), func(*pin.Plan) {})}}, Path: kbs.KeyPath(m.Spec.ID, 0)}
 	e.Must(n.Provision(e.Context(), string(fixture.Must(json.Marshal(settings)))))
 	rotate := func(devices ...string) error {
 		_, err := harness.Run(e.Context(), n.Env, nil, filepath.Join(e2e.Installed(), "tec-agent"), append([]string{"rotate"}, devices...)...)
@@ -241,6 +244,43 @@ func TestVolumesRotateTogetherAndEachOnItsOwnKeysWord(t *testing.T) {
 	for _, n.Disk = range []string{root, second} {
 		e.Must(e.ClevisUnlock(n))
 	}
+}
+
+// Whoever has the disk can put a volume of their own in its place, and the node's boot is still approved.
+func TestARotationGivesTheKeyToNoOtherVolume(t *testing.T) {
+	e := e2e.NewFleet(t)
+	n, m := e.Provisioned()
+	own := e.Header(n).Tokens[0]
+	settings := pin.Settings{Path: own.Path, Servers: []pin.Server{{URL: otherBroker(e, own.Path, func(plan *pin.Plan) {
+		plan.Checksum, plan.Servers = e2e.Get(e, m).Status.Key.Checksum, own.Servers
+		plan.Recipients = []string{fixture.Must(age.GenerateX25519Identity()).Recipient().String()}
+	})}}}
+	n.Disk = filepath.Join(n.Dir, "foreign.img")
+	e.Must(n.Provision(e.Context(), string(fixture.Must(json.Marshal(settings)))))
+	said := fmt.Sprint(rotateOn(e, n))
+	if h := e.Header(n); len(h.Tokens) != 1 || len(h.Copies) != 0 || h.Tokens[0].Servers[0].URL != settings.Servers[0].URL {
+		t.Fatalf("a foreign volume has the node's key: %+v", h)
+	}
+	e.Contains(said, "does not succeed this volume's")
+}
+
+// With a null cipher, a slot would open with the node's passphrase, and give a volume key of its maker's choice.
+func TestARotationTakesNoSlotWithAnotherCipher(t *testing.T) {
+	e := e2e.NewFleet(t)
+	n, m := e.Provisioned()
+	passphrase := filepath.Join(n.Dir, "passphrase")
+	e.Must(os.WriteFile(passphrase, fixture.Must(e.Header(n).Tokens[0].Open(keys.In(e2e.Get(e, e.Secret(m.Spec.ID))))), 0o600))
+	fixture.Must(harness.Run(e.Context(), nil, nil, "cryptsetup", "luksAddKey", "--keyslot-cipher", "aes-ecb", "--keyslot-key-size", "256",
+		"--pbkdf", "pbkdf2", "--pbkdf-force-iterations", "1000", "--key-file", passphrase, n.Disk, passphrase))
+	e.Patch(m, `{"spec":{"keyGeneration":1}}`)
+	backUpStagedKey(e, m)
+	e.Await(func() error {
+		said := fmt.Sprint(rotateOn(e, n))
+		if len(e.Header(n).Tokens) != 1 || e.Header(n).Tokens[0].Path != kbs.KeyPath(m.Spec.ID, 0) {
+			t.Fatal("it has been bound")
+		}
+		return e2e.Unless(strings.Contains(said, `the cipher "aes-ecb"`), said)
+	})
 }
 
 // blkid lists a multipath volume once for each path.
