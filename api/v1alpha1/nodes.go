@@ -47,7 +47,7 @@ type Nodes struct {
 	// +kubebuilder:validation:XValidation:rule="type(self) == int ? self >= 0 : self.matches('^(100|[1-9]?[0-9])%$')",message="Give a number, or a share from 0% to 100%"
 	MaxTainted *intstr.IntOrString `json:"maxTainted,omitempty"`
 
-	// How often a node attests. One that misses three is silent. Defaults to 300.
+	// How often a node attests. One that misses three is silent. Defaults to 360.
 	// +optional
 	// +kubebuilder:validation:Minimum=1
 	// +kubebuilder:validation:Maximum=3600
@@ -93,7 +93,7 @@ func (n Nodes) ExemptLabels() []string {
 
 // Heartbeat is the time between two.
 func (n Nodes) Heartbeat() time.Duration {
-	return time.Duration(cmp.Or(n.HeartbeatSeconds, 300)) * time.Second
+	return time.Duration(cmp.Or(n.HeartbeatSeconds, 360)) * time.Second
 }
 
 // Silence is how long a node may go unheard.

@@ -64,7 +64,7 @@ func explainCommand() *cobra.Command {
 		var proposal *report.Proposal
 		if policyFile != "" {
 			proposal = &report.Proposal{Cluster: proposed}
-			if proposal.Registry, err = source.registryFlags.load(); err != nil {
+			if proposal.Registry, err = source.load(); err != nil {
 				return err
 			}
 		}

@@ -148,9 +148,9 @@ func atLeast(what string, value float64, unit string, limit float64) {
 
 func verdict(met bool, bound string, limit float64) string {
 	if met {
-		return fmt.Sprintf("met: %s %.3g", bound, limit)
+		return fmt.Sprintf("met: %s %.4g", bound, limit)
 	}
-	return fmt.Sprintf("MISSED: %s %.3g", bound, limit)
+	return fmt.Sprintf("MISSED: %s %.4g", bound, limit)
 }
 
 func line(what string, value float64, unit, note string) {

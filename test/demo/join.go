@@ -48,7 +48,7 @@ func (d *demo) join(ctx context.Context, n node) error {
 	}
 	failed, ok := errors.AsType[*harness.RunError](agent("kubelet-credential", "--node", "worker"))
 	if !ok || !strings.Contains(failed.Stderr, "Nobody vouches") {
-		return fmt.Errorf("a join token alone should not be enough: %v", failed)
+		return errors.New("a join token alone was not refused for want of a voucher")
 	}
 	line, _, _ := strings.Cut(failed.Stderr, "\n")
 	say("The node has left its initramfs, and asks for a kubelet's certificate. Its console says: %s", line)

@@ -728,7 +728,7 @@ spec:
                     x-kubernetes-list-type: set
                   heartbeatSeconds:
                     description: How often a node attests. One that misses three is
-                      silent. Defaults to 300.
+                      silent. Defaults to 360.
                     format: int32
                     maximum: 3600
                     minimum: 1

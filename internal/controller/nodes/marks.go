@@ -17,7 +17,7 @@ import (
 	"github.com/tecoperator/tec-operator/internal/policy/membership"
 )
 
-// A pass writes so many Nodes, so many at a time. The next plans anew, and approves whatever has come meanwhile.
+// A pass writes every taint and so many labels, so many at a time. The next plans anew, and approves whatever has come meanwhile.
 const batch, writers = 1000, 16
 
 // A kubelet changes its Node at will, but neither its taints nor our labels. So no write here depends on
@@ -65,7 +65,7 @@ func (r *reconciler) send(ctx context.Context, c *change) (*corev1.Node, error) 
 	return node, err
 }
 
-// mark writes a batch of what differs from the plan. Taints go before others come, so that
+// mark writes what differs from the plan. Taints go before others come, so that
 // the cap holds at every moment, and both before the labels.
 func (r *reconciler) mark(ctx context.Context, nodes []*corev1.Node, plan []membership.Standing) (more bool, _ error) {
 	var lifted, tainted, labelled []*change
@@ -79,11 +79,10 @@ func (r *reconciler) mark(ctx context.Context, nodes []*corev1.Node, plan []memb
 			labelled = append(labelled, c)
 		}
 	}
-	left := batch
-	for _, changes := range [][]*change{lifted, tainted, labelled} {
+	for _, changes := range [][]*change{lifted, tainted, labelled[:min(len(labelled), batch)]} {
 		var group errgroup.Group
 		group.SetLimit(writers)
-		written := make([]*corev1.Node, min(len(changes), left))
+		written := make([]*corev1.Node, len(changes))
 		for i := range written {
 			group.Go(func() (err error) { written[i], err = r.send(ctx, changes[i]); return err })
 		}
@@ -93,9 +92,9 @@ func (r *reconciler) mark(ctx context.Context, nodes []*corev1.Node, plan []memb
 				failed = cmp.Or(failed, r.AwaitCached(ctx, node))
 			}
 		}
-		if left -= len(changes); failed != nil || left < 0 {
+		if failed != nil {
 			return true, failed
 		}
 	}
-	return false, nil
+	return len(labelled) > batch, nil
 }

@@ -42,10 +42,10 @@ func TestJudge(t *testing.T) {
 	signers := Signers{Required: true, Keys: []string{key.PEM()}, Identities: []v1alpha1.Identity{{Issuer: "i", Subject: "s"}}, TrustedRoot: "new"}
 	type stored = *v1alpha1.ImageSignature
 	var (
-		listed, removed  stored = &v1alpha1.ImageSignature{Signer: key.Fingerprint()}, &v1alpha1.ImageSignature{Signer: "sha256:old"}
-		oldRoot, refused stored = &v1alpha1.ImageSignature{Signer: "s", Issuer: "i", TrustedRoot: "old"}, &v1alpha1.ImageSignature{Problem: "none"}
-		signed, unsigned        = &Lookup{Found: *listed}, &Lookup{Found: *refused}
-		outage                  = &Lookup{Err: &transport.Error{StatusCode: http.StatusBadGateway}}
+		listed, removed  = &v1alpha1.ImageSignature{Signer: key.Fingerprint()}, &v1alpha1.ImageSignature{Signer: "sha256:old"}
+		oldRoot, refused = &v1alpha1.ImageSignature{Signer: "s", Issuer: "i", TrustedRoot: "old"}, &v1alpha1.ImageSignature{Problem: "none"}
+		signed, unsigned = &Lookup{Found: *listed}, &Lookup{Found: *refused}
+		outage           = &Lookup{Err: &transport.Error{StatusCode: http.StatusBadGateway}}
 	)
 	for name, c := range map[string]struct {
 		signers  Signers

@@ -27,7 +27,7 @@ const (
 	// HandoverFile holds a Handover.
 	HandoverFile   = "handover.json"
 	keptBootFiles  = "boot-files.json"
-	credentialFile = "kubelet.json"
+	credentialFile = "kubelet.json" //nolint:gosec // a name
 )
 
 func (r runDir) path(name string) string { return filepath.Join(string(r), name) }

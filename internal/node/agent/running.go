@@ -14,7 +14,7 @@ import (
 const (
 	// firstPause is the pause after a failure, until a broker has named the time between heartbeats. It doubles up to that time.
 	firstPause       = 2 * time.Second
-	defaultHeartbeat = 5 * time.Minute
+	defaultHeartbeat = 6 * time.Minute
 )
 
 // attestRunning asks the cluster's own broker alone, since a standby has no Kubernetes. csr may be nil.
@@ -59,7 +59,7 @@ func (a *agent) heartbeat(ctx context.Context) error {
 		answer, err := a.attestRunning(ctx, nil)
 		outcome, next := "this node passes", min(max(2*pause, firstPause), interval)
 		if pause = next; ctx.Err() != nil {
-			return nil
+			return nil //nolint:nilerr // it has been told to stop
 		} else if err != nil {
 			outcome = err.Error()
 		} else {

@@ -36,9 +36,9 @@ func cluster(words string) (membership.Facts, []*corev1.Node) {
 		parts, name := strings.Split(word, "+"), string(rune('a'+i))
 		node, m := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name}}, machine(name, name)
 		m.Spec.State.MayJoin, m.Spec.State.Revoked, m.Status.LastBoot, m.Status.Heartbeat = m.Holder(), parts[0] == "failing", record, &v1alpha1.Heartbeat{}
-		switch f.Holders[name], f.Heard[name] = m, now.Add(-14*time.Minute); parts[0] {
+		switch f.Holders[name], f.Heard[name] = m, now.Add(-17*time.Minute); parts[0] {
 		case "silent":
-			f.Heard[name] = now.Add(-15 * time.Minute)
+			f.Heard[name] = now.Add(-18 * time.Minute)
 		case "unlocked":
 			m.Status.Heartbeat = nil
 		case "unlinked":

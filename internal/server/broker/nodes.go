@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/sha256"
+	"encoding/json"
 	"encoding/pem"
 	"fmt"
 	"log/slog"
@@ -87,8 +88,17 @@ func (n *nodes) lease(name, ownerKind, owner string, uid types.UID, at time.Time
 		WithSpec(coordinationac.LeaseSpec().WithRenewTime(metav1.NewMicroTime(at)))
 }
 
+// heard renews a Machine's Lease. A patch costs both ends far less than an apply, but makes none.
 func (n *nodes) heard(ctx context.Context, m *v1alpha1.Machine, at time.Time) error {
-	return n.client.Apply(ctx, n.lease(m.Name, v1alpha1.MachineKind, m.Name, m.UID, at), client.ForceOwnership)
+	want := n.lease(m.Name, v1alpha1.MachineKind, m.Name, m.UID, at)
+	body, err := json.Marshal(want)
+	if err == nil {
+		err = n.client.Patch(ctx, &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Name: m.Name, Namespace: m.Namespace}}, client.RawPatch(types.MergePatchType, body))
+	}
+	if apierrors.IsNotFound(err) {
+		return n.client.Apply(ctx, want, client.ForceOwnership)
+	}
+	return err
 }
 
 func (n *nodes) allow(m *v1alpha1.Machine, spec v1alpha1.Nodes) bool {
