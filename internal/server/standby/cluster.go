@@ -144,7 +144,7 @@ func (c *clusterSource) confirm(ctx context.Context, last *backup.Backup) error 
 	}
 	live, err := fleet.ReadCluster(ctx, c.client.ListHere)
 	if err != nil {
-		return fmt.Errorf("it cannot reach the cluster: %w", err)
+		return fmt.Errorf("it has lost contact with the cluster: %w", err)
 	}
 	return checkCluster(last, live)
 }
