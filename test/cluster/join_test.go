@@ -78,6 +78,7 @@ operator: {args: [--measure=job]}
 		s.follow("joining.md", "Turn it on")
 		s.follow("joining.md", "Enforce it")
 		s.shell(`kubectl -n "$NAMESPACE" wait tecluster --all --for=condition=NodesAttested --timeout=4m
+			kubectl -n "$NAMESPACE" wait tecluster --all --for=condition=Installed --timeout=4m
 			kubectl -n "$NAMESPACE" wait deployment/trustee-deployment deployment/trusted-cluster-operator --for=jsonpath={.spec.template.spec.affinity} --timeout=4m`)
 		s.awaitRollout()
 		for _, address := range []string{broker, register, akRegister} {

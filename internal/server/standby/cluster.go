@@ -32,6 +32,12 @@ const (
 	maxSettle = 10 * time.Minute
 )
 
+// A watch or a read may be the first to meet these.
+var (
+	errRefused     = errors.New("the cluster refuses its credentials")
+	errLostContact = errors.New("it has lost contact with the cluster")
+)
+
 // clusterSource follows the Kubernetes API.
 type clusterSource struct {
 	client *kube.Client
@@ -87,11 +93,11 @@ func (c *clusterSource) next(ctx context.Context, last *backup.Backup) (*backup.
 	} else if contact.IsZero() || (changes == c.changes && contact.Equal(c.current)) {
 		switch {
 		case c.mirror.Refused():
-			return nil, errors.New("the cluster refuses its credentials")
+			return nil, errRefused
 		case contact.IsZero():
 			return nil, errors.New("it has not reached the cluster yet")
 		case time.Since(contact) > 2*c.renew+apiTimeout:
-			return nil, errors.New("it has lost contact with the cluster")
+			return nil, errLostContact
 		}
 		return nil, nil
 	}
@@ -143,8 +149,10 @@ func (c *clusterSource) confirm(ctx context.Context, last *backup.Backup) error 
 		}
 	}
 	live, err := fleet.ReadCluster(ctx, c.client.ListHere)
-	if err != nil {
-		return fmt.Errorf("it has lost contact with the cluster: %w", err)
+	if apierrors.IsForbidden(err) || apierrors.IsUnauthorized(err) {
+		return fmt.Errorf("%w: %w", errRefused, err)
+	} else if err != nil {
+		return fmt.Errorf("%w: %w", errLostContact, err)
 	}
 	return checkCluster(last, live)
 }
