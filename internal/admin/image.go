@@ -8,12 +8,14 @@ import (
 	"path"
 	"reflect"
 	"regexp"
+	"slices"
 	"strings"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/client-go/util/retry"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
@@ -58,7 +60,10 @@ func ApproveImage(ctx context.Context, c *kube.Client, reference, name string, p
 		ObjectMeta: metav1.ObjectMeta{Name: cmp.Or(name, fmt.Sprintf("%.50s-%.12s", stem, digest)), Namespace: c.Namespace},
 		Spec:       v1alpha1.ApprovedImageSpec{Image: reference, ImagePullSecrets: secrets, TrustLabel: trustLabel, ApprovedBy: whoAmI(ctx, c)},
 	}
-	if err := c.Create(ctx, img); apierrors.IsAlreadyExists(err) {
+	// One of that name may have been revoked a moment ago.
+	going := slices.ContainsFunc(list.Items, func(have v1alpha1.ApprovedImage) bool { return have.Name == img.Name && have.DeletionTimestamp != nil })
+	err := retry.OnError(wait.Backoff{Duration: 200 * time.Millisecond, Steps: 100}, func(err error) bool { return going && apierrors.IsAlreadyExists(err) }, func() error { return c.Create(ctx, img) })
+	if apierrors.IsAlreadyExists(err) {
 		return nil, fmt.Errorf("the name %s is taken by another image, or by one that is being deleted; choose another with --name", img.Name)
 	} else if err != nil {
 		return nil, err
