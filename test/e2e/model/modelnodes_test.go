@@ -182,9 +182,12 @@ func (m *model) restore() {
 	m.Must(err)
 	m.note("restore: %v", backup.Run(m.Context(), steps))
 	maps.Copy(m.orphaned, m.saved.orphaned)
+	for _, secret := range m.saved.Secrets { // an uninstall that comes before their adoption spares them
+		m.orphaned[e2e.NameOf(secret)] = true
+	}
 	for _, old := range m.saved.Machines {
 		now := m.Machine(old.Spec.ID)
-		if m.orphaned["Secret/"+old.Spec.ID] = true; slices.ContainsFunc(steps, func(s backup.Step) bool { return s.Action == backup.Create && s.Name == old.Name }) && m.Read(now) == nil {
+		if slices.ContainsFunc(steps, func(s backup.Step) bool { return s.Action == backup.Create && s.Name == old.Name }) && m.Read(now) == nil {
 			m.records[now.UID] = m.saved.records[old.UID]
 		}
 	}
