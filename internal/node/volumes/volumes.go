@@ -32,7 +32,7 @@ type Check struct {
 }
 
 // Run says what is wrong, if anything. It gives the node's volume: the one that has the root, or else the first
-// by name. That is nil if none is open.
+// by name. That is nil if none is open, and with DataOnly, where a volume would vouch for a root that nothing has checked.
 func (c Check) Run(ctx context.Context) (*Own, error) {
 	root, err := mountedAt(c.Root)
 	if err != nil && !c.DataOnly {
@@ -50,7 +50,7 @@ func (c Check) Run(ctx context.Context) (*Own, error) {
 		}
 	}
 	if c.DataOnly {
-		return found, nil
+		return nil, nil
 	}
 	return found, c.root(ctx, root, open)
 }
