@@ -41,7 +41,7 @@ func NeedsLog(required v1alpha1.Required, spec v1alpha1.BootPolicy) string {
 // Bare lists those boots, in no order.
 func (p *Policy) Bare() Bare {
 	bare := Bare{PCR7: map[ShimKeys][]boot.Digest{}}
-	for pcr4, candidates := range p.byPCR4 {
+	for pcr4, candidates := range p.bare() {
 		for _, c := range candidates {
 			b := BareBoot{PCR4: boot.FromBytes(pcr4), Linked: p.linked(c)}
 			// The judgement has the last word, so that what it refuses outright is never listed.

@@ -114,30 +114,30 @@ func (p *Policy) checkEvidence(s seen) *Difference {
 
 // matchPCR4 finds the approvals that account for the whole of PCR 4.
 func (p *Policy) matchPCR4(s seen) []*candidate {
-	if matches := p.byPCR4[boot.RegisterAt(s.value(4))]; len(matches) > 0 {
-		return matches
+	value := boot.RegisterAt(s.value(4))
+	if !s.EventLog {
+		return p.bare()[value]
 	}
-	// A log lets us put the usual preamble in place of the firmware's own. A loader
-	// may itself be listed as an application, so try each place to start.
+	matches := slices.Clone(p.usual[value]) // a label that is taken verbatim has a preamble of its own
+	// A loader may itself be listed as an application, so try each place to start.
 	events, usual := s.events(4), boot.Replayed(boot.Digests(boot.Preamble)...)
 	for i := 0; i < len(events) && (i == 0 || p.inPreamble(events[i-1])); i++ {
 		programs := events[i:]
-		if matches := p.byPCR4[usual.Extend(programs...)]; len(matches) > 0 {
-			return matches
-		}
+		found := p.usual[usual.Extend(programs...)]
 		// The stub loads add-ons, so none comes before a UKI.
-		without := slices.DeleteFunc(slices.Clone(programs), p.extensions.Has)
-		if len(without) == len(programs) {
-			continue
+		if found == nil && slices.ContainsFunc(programs, p.extensions.Has) {
+			without := slices.DeleteFunc(slices.Clone(programs), p.extensions.Has)
+			found = slices.DeleteFunc(slices.Clone(p.usual[usual.Extend(without...)]), func(c *candidate) bool {
+				return c.UKI == nil || slices.Index(programs, c.UKI.Digest) > slices.IndexFunc(programs, p.extensions.Has)
+			})
 		}
-		matches := slices.DeleteFunc(slices.Clone(p.byPCR4[usual.Extend(without...)]), func(c *candidate) bool {
-			return c.UKI == nil || slices.Index(programs, c.UKI.Digest) > slices.IndexFunc(programs, p.extensions.Has)
-		})
-		if len(matches) > 0 {
-			return matches
+		for _, c := range found {
+			if !slices.Contains(matches, c) {
+				matches = append(matches, c)
+			}
 		}
 	}
-	return nil
+	return matches
 }
 
 // judgement checks the rest of a boot against one approval that matches its PCR 4.

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"sync"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
 	"github.com/tecoperator/tec-operator/internal/attest/boot"
@@ -46,10 +47,15 @@ type Policy struct {
 	// candidates has each image's own routes first, so that a node is said to run
 	// one image whenever that is true.
 	candidates []*candidate
-	byPCR4     map[boot.Register][]*candidate
+	// usual has them by PCR 4 after the usual preamble, which an event log lets us put in place of any other. bare has
+	// them after every preamble that we know. That takes far longer to build, so it waits for a node that sends no log.
+	usual byPCR4
+	bare  func() byPCR4
 	// kernelless holds PCR 4 for approved loaders that measured no kernel.
 	kernelless map[boot.Register]*Image
 }
+
+type byPCR4 map[boot.Register][]*candidate
 
 // candidate is an approved way to boot: a route, or else a label taken verbatim.
 type candidate struct {
@@ -80,7 +86,7 @@ func Stamp(images []Image, spec v1alpha1.BootPolicy) Stamped {
 func New(images []Image, spec v1alpha1.BootPolicy) *Policy {
 	p := &Policy{
 		rules: newRules(spec), images: slices.Collect(maps.Values(Stamp(images, spec))),
-		byPCR4: map[boot.Register][]*candidate{}, kernelless: map[boot.Register]*Image{},
+		kernelless: map[boot.Register]*Image{},
 	}
 	slices.SortFunc(p.images, func(a, b *Image) int { return cmp.Compare(a.Name, b.Name) })
 
@@ -91,10 +97,7 @@ func New(images []Image, spec v1alpha1.BootPolicy) *Policy {
 			b.combine(l, image, image)
 		}
 		for i := range image.Measurements.Verbatim {
-			v := &image.Measurements.Verbatim[i]
-			c := &candidate{verbatim: v, loaders: image, kernel: image}
-			p.candidates = append(p.candidates, c)
-			b.index(boot.Replayed(boot.VerbatimEvents(*v, 4)...), c)
+			p.candidates = append(p.candidates, &candidate{verbatim: &image.Measurements.Verbatim[i], loaders: image, kernel: image})
 		}
 	}
 	for _, loaders := range p.images {
@@ -102,6 +105,7 @@ func New(images []Image, spec v1alpha1.BootPolicy) *Policy {
 			b.combine(l, loaders, p.images...)
 		}
 	}
+	p.usual, p.bare = p.index(b.starts[:1]), sync.OnceValue(func() byPCR4 { return p.index(p.preambles()) })
 	return p
 }
 
@@ -123,10 +127,7 @@ func (b builder) combine(l v1alpha1.Loaders, of *Image, with ...*Image) {
 	// Only a GRUB that is shipped with a UKI may start one, so that a fleet of UKIs is not opened to another image's.
 	chainloads := len(of.Measurements.UKIs) > 0
 	set := fmt.Sprint(fingerprint(l), chainloads)
-	// Every sequence begins with the loaders, so they are hashed once.
-	loaders, loaded := boot.Digests(boot.LoaderEvents(l)), make([]boot.Register, len(b.starts))
-	for i, start := range b.starts {
-		loaded[i] = start.Extend(loaders...)
+	for _, start := range b.starts {
 		if pcr4 := start.Extend(l.Shim, l.GRUB); l.GRUB != "" && b.kernelless[pcr4] == nil {
 			b.kernelless[pcr4], b.kernelless[pcr4.Extend(boot.OSSeparator)] = of, of
 		}
@@ -138,23 +139,41 @@ func (b builder) combine(l v1alpha1.Loaders, of *Image, with ...*Image) {
 		}
 		b.combined[key] = true
 		for _, route := range boot.RoutesFrom(l, kernel.Measurements) {
-			if route.Chainloads() && !chainloads {
-				continue
-			}
-			c := &candidate{Route: route, loaders: of, kernel: kernel, set: set}
-			b.candidates = append(b.candidates, c)
-			for _, sequence := range route.Sequences() {
-				rest := boot.Digests(sequence[len(loaders):])
-				for _, at := range loaded {
-					b.index(at.Extend(rest...), c)
-				}
+			if !route.Chainloads() || chainloads {
+				b.candidates = append(b.candidates, &candidate{Route: route, loaders: of, kernel: kernel, set: set})
 			}
 		}
 	}
 }
 
-func (b builder) index(pcr4 boot.Register, c *candidate) {
-	for _, value := range []boot.Register{pcr4, pcr4.Extend(boot.OSSeparator)} {
-		b.byPCR4[value] = append(b.byPCR4[value], c)
+// index has each candidate under every value that it may leave after one of those starts.
+func (p *Policy) index(starts []boot.Register) byPCR4 {
+	index := byPCR4{}
+	var loaders []boot.Digest
+	loaded := make([]boot.Register, len(starts))
+	for i, c := range p.candidates {
+		add := func(pcr4 boot.Register) {
+			for _, value := range []boot.Register{pcr4, pcr4.Extend(boot.OSSeparator)} {
+				index[value] = append(index[value], c)
+			}
+		}
+		if c.verbatim != nil {
+			add(boot.Replayed(boot.VerbatimEvents(*c.verbatim, 4)...))
+			continue
+		}
+		// Every sequence begins with the loaders, so they are hashed once.
+		if i == 0 || c.set != p.candidates[i-1].set {
+			loaders = boot.Digests(boot.LoaderEvents(c.Loaders))
+			for j, start := range starts {
+				loaded[j] = start.Extend(loaders...)
+			}
+		}
+		for _, sequence := range c.Sequences() {
+			rest := boot.Digests(sequence[len(loaders):])
+			for _, at := range loaded {
+				add(at.Extend(rest...))
+			}
+		}
 	}
+	return index
 }
