@@ -31,8 +31,10 @@ var DefaultVolume = Volume{"root", "/dev/disk/by-partlabel/root", "ext4"}
 
 func (v Volume) String() string { return v.Name + "=" + v.Device + "," + v.Format }
 
+const maxDevicePath = 256
+
 // The name must fit an XFS label.
-var volumeForm = regexp.MustCompile(`^([a-z][a-z0-9_-]{0,11})=(/[^\s,\pC]{1,255})(?:,(ext4|xfs|btrfs|none))?$`)
+var volumeForm = regexp.MustCompile(`^([a-z][a-z0-9_-]{0,11})=(/[^\s,\pC]+)(?:,(ext4|xfs|btrfs|none))?$`)
 
 // ParseVolumes reads each NAME=DEVICE[,FORMAT]. With none it gives the default.
 func ParseVolumes(typed []string) (volumes []Volume, _ error) {
@@ -43,7 +45,7 @@ func ParseVolumes(typed []string) (volumes []Volume, _ error) {
 	}
 	for _, one := range typed {
 		part := volumeForm.FindStringSubmatch(strings.TrimSpace(one))
-		if part == nil || path.Clean(part[2]) != part[2] {
+		if part == nil || len(part[2]) > maxDevicePath || path.Clean(part[2]) != part[2] {
 			return nil, fmt.Errorf("the volume %.100q is not NAME=DEVICE[,FORMAT]: a lower-case name of up to 12 characters, "+
 				"a plain absolute path, and ext4, xfs, btrfs or none", one)
 		}
