@@ -22,6 +22,7 @@ import (
 
 const (
 	connectTimeout = 5 * time.Second
+	// requestTimeout covers the TLS handshake too, for which a whole fleet may be queuing.
 	requestTimeout = 15 * time.Second
 	maxAnswer      = 1 << 20
 )
@@ -54,10 +55,9 @@ func NewClient(server pin.Server) (*Client, error) {
 		Timeout:       requestTimeout,
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 		Transport: &http.Transport{
-			Proxy:               http.ProxyFromEnvironment,
-			DialContext:         (&net.Dialer{Timeout: connectTimeout}).DialContext,
-			TLSClientConfig:     config,
-			TLSHandshakeTimeout: connectTimeout,
+			Proxy:           http.ProxyFromEnvironment,
+			DialContext:     (&net.Dialer{Timeout: connectTimeout}).DialContext,
+			TLSClientConfig: config,
 		},
 	}}, nil
 }
