@@ -126,9 +126,6 @@ func generate(ctx context.Context, p *kube.Pass, m *v1alpha1.Machine, name strin
 	}
 	Protect(secret, v1alpha1.RoleDiskKey)
 	kube.SetOwner(secret, m)
-	if err := p.Confirm(ctx, m); err != nil {
-		return nil, err
-	}
 	if err := c.Create(ctx, secret); err != nil {
 		return nil, fmt.Errorf("creating the key Secret: %w", err)
 	}

@@ -68,9 +68,9 @@ func enrolment(small, large *site) {
 	writes, gets := float64(made.writes-made.shared)/nodes, float64(made.gets-backups)/nodes
 	atMost("API writes per node", writes, "", 8.05) // a few lose a race
 	atMost("API gets per node, beside one for each backup", gets, "", 4.05)
-	// While those targets are missed, these keep the counts from growing. Three of the gets are for the join token.
+	// While those targets are missed, these keep the counts from growing. Two of the gets are for the join token.
 	countAtMost(large.b, "The writes, against today's count", writes, 10.01)
-	countAtMost(large.b, "The gets", gets, 17.5)
+	countAtMost(large.b, "The gets", gets, 14.5)
 	countAtMost(large.b, "API lists", float64(made.lists), 0)
 	countAtMost(large.b, "API writes to the cluster object, beside one for each backup", float64(made.shared-backups), 2)
 	show("Automatic backups", float64(backups), "")

@@ -5,6 +5,7 @@ package bench
 import (
 	"bytes"
 	"errors"
+	"fmt"
 	"net/http"
 	"sync"
 	"time"
@@ -94,7 +95,9 @@ func (s *site) persist(n *node) (err error) {
 		if err = s.unlock(n); err == nil {
 			break
 		}
-		s.failedTries.Add(1)
+		if s.failedTries.Add(1) <= 3 {
+			fmt.Println("  A try has failed:", err)
+		}
 		time.Sleep(5 * time.Second)
 	}
 	return err

@@ -49,7 +49,7 @@ func syncSecret(ctx context.Context, p *kube.Pass, ak *v1alpha1.AttestationKey, 
 			WithData(map[string][]byte{publicKeyField: []byte(ak.Spec.PublicKey)})
 		if !exists {
 			// Create only: the API server ignores this when it creates, and conflicts if the Secret has appeared since.
-			want.WithResourceVersion("1")
+			return kube.Apply(ctx, p, nil, secret, want.WithResourceVersion("1"), corev1ac.ExtractSecret)
 		}
 		return kube.Apply(ctx, p, ak, secret, want, corev1ac.ExtractSecret)
 	}

@@ -87,7 +87,7 @@ type Decision struct {
 	// Write, unless nil, is the Machine's new binding and its past ones. Write it on the condition
 	// that the Machine has not changed, so that of two racing keys exactly one is bound.
 	Write *v1alpha1.MachineStatus
-	// Spend is true if the binding rests on the join token, whose use must be counted first.
+	// Spend is true if the binding rests on a join token that has a number of uses, so that this one must be counted first.
 	Spend bool
 }
 
@@ -110,7 +110,7 @@ func Decide(in Input) Decision {
 	switch {
 	case len(d.Objections) == 0:
 		d.Claim, d.Write = v1alpha1.ClaimVouched, in.record(d.Endorsement)
-		d.Spend = in.restsOnToken(d.Endorsement)
+		d.Spend = in.restsOnToken(d.Endorsement) && (in.Token == nil || in.Token.Uses > 0)
 	case d.Has(Closed) != nil:
 		d.Claim = v1alpha1.ClaimContested
 	case in.bound():

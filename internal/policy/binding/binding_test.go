@@ -356,10 +356,11 @@ func TestATokenIsSpentOnlyWhereTheBindingRestsOnIt(t *testing.T) {
 		"beside a maker":      {[]change{endorsed, with(proof(ownEK, factory))}, true},
 		"a listed TPM":        {[]change{endorsed, allowing, with(proof(ownEK, nil))}, false},
 		"under first use":     {nil, false},
+		"any number of uses":  {[]change{byToken, validToken}, false},
 		"a key that is bound": {[]change{byToken, boundTo(ownKey, "")}, false},
 		"a key that waits":    {[]change{byToken, boundTo(otherKey, "")}, false},
 	} {
-		if d := binding.Decide(scene(append(c.changes, validToken)...)); d.Spend != c.spent {
+		if d := binding.Decide(scene(append([]change{token(time.Second, 1)}, c.changes...)...)); d.Spend != c.spent {
 			t.Errorf("%s: %+v", name, d)
 		}
 	}
