@@ -44,6 +44,7 @@ const (
 	RoleAttestationKey Role = "attestation-key"
 	RoleSessionKey     Role = "session-key"
 	RoleChallengeKey   Role = "challenge-key"
+	RoleProxy          Role = "proxy"
 	RoleCA             Role = "ca"
 	RoleCertificate    Role = "certificate"
 	RoleProjection     Role = "projection"

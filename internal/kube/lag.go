@@ -2,6 +2,8 @@ package kube
 
 import (
 	"context"
+	"fmt"
+	"slices"
 	"time"
 
 	"k8s.io/apimachinery/pkg/util/cache"
@@ -43,4 +45,14 @@ func (s *Store) AwaitCached(ctx context.Context, written client.Object) error {
 		order, err := resourceversion.CompareResourceVersion(cached.GetResourceVersion(), written.GetResourceVersion())
 		return order >= 0, err
 	})
+}
+
+// Versions changes whenever one of the objects does, whatever their order. By it, what is slow to work out from them can be kept.
+func Versions[O client.Object](objects []O) string {
+	versions := make([]string, len(objects))
+	for i, o := range objects {
+		versions[i] = string(o.GetUID()) + "/" + o.GetResourceVersion()
+	}
+	slices.Sort(versions)
+	return fmt.Sprint(versions)
 }

@@ -7,7 +7,6 @@ import (
 	"context"
 	"fmt"
 	"strings"
-	"sync/atomic"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -15,8 +14,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/event"
-	"sigs.k8s.io/controller-runtime/pkg/handler"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
@@ -54,8 +51,7 @@ type reconciler struct {
 	// nodes is their number at that time, and shrinking is true if it had just fallen.
 	nodes     int
 	shrinking bool
-	// lookTook is how long the last look at the fleet took.
-	lookTook atomic.Int64
+	pace      kube.Pace
 	// sent is in the store, but has not been read back or recorded yet. It is sent again only after resendAfter.
 	sent *attempt
 }
@@ -69,12 +65,7 @@ type attempt struct {
 // Add sets up the controller.
 func Add(mgr manager.Manager, objects *kube.Store) error {
 	r := &reconciler{Store: objects}
-	later := func(q kube.Queue) { q.AddAfter(objects.Request("backup"), r.pause()) }
-	soon := handler.Funcs{
-		CreateFunc: func(_ context.Context, _ event.CreateEvent, q kube.Queue) { later(q) },
-		UpdateFunc: func(_ context.Context, _ event.UpdateEvent, q kube.Queue) { later(q) },
-		DeleteFunc: func(_ context.Context, _ event.DeleteEvent, q kube.Queue) { later(q) },
-	}
+	soon := r.pace.Enqueue(objects.Only("backup"))
 	b := builder.ControllerManagedBy(mgr).Named("backup")
 	if objects.Live.Knows(v1alpha1.ImageSourceKind) { // or else the next poll finds a change
 		b = b.Watches(&v1alpha1.ImageSource{}, soon)
@@ -85,10 +76,9 @@ func Add(mgr manager.Manager, objects *kube.Store) error {
 	return b.WithOptions(kube.ControllerOptions(1)).Complete(r)
 }
 
-// pause merges a burst of events into one look at the fleet. A look costs more in a larger fleet, so there they are rarer.
-func (r *reconciler) pause() time.Duration {
-	const ratio, longest = 50, 10 * time.Second
-	return min(max(time.Second, ratio*time.Duration(r.lookTook.Load())), longest)
+// rest follows a look at so many Machines.
+func rest(machines int) time.Duration {
+	return min(max(time.Second, time.Duration(machines)*2*time.Millisecond), 10*time.Second)
 }
 
 func (r *reconciler) Reconcile(ctx context.Context, _ reconcile.Request) (reconcile.Result, error) {
@@ -110,13 +100,12 @@ func (r *reconciler) Reconcile(ctx context.Context, _ reconcile.Request) (reconc
 }
 
 func (r *reconciler) backUp(ctx context.Context) (again time.Duration, _ error) {
-	began := time.Now()
 	b, err := backup.FromCache(ctx, r.Peek, r.Live)
 	if err != nil || !fleet.TakesMachines(b.Cluster) {
 		return 0, err
 	}
 	inputs, c, now := b.InputsDigest(), b.Cluster.DeepCopy(), time.Now()
-	r.lookTook.Store(int64(now.Sub(began)))
+	r.pace.Rest(rest(len(b.Machines)))
 	stored := func() bool {
 		last := c.Status.LastBackup
 		return last != nil && last.Inputs == inputs && now.Sub(last.Time.Time) < interval && kube.ReasonOf(c.Status.Conditions, v1alpha1.BackedUp) == v1alpha1.ReasonBackupStored
@@ -134,7 +123,7 @@ func (r *reconciler) backUp(ctx context.Context) (again time.Duration, _ error) 
 		limit = maxDeletion
 	}
 	if wait := max(min(quiet-now.Sub(r.changed), limit-now.Sub(r.due)), retryAfter-now.Sub(r.failed)); wait > 0 {
-		return max(wait, r.pause()), nil
+		return max(wait, rest(len(b.Machines))), nil
 	}
 	// The cache may not show our own last record yet, and each name follows from the one before.
 	if err := r.Live.Get(ctx, r.Live.Key(c.Name), c); err != nil {

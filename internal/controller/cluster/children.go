@@ -67,7 +67,7 @@ func ensureRandomKey(ctx context.Context, p *kube.Pass, c *kube.Cluster, name st
 // applyChildren tries them all, so that one that fails holds up no other. asTrustee says
 // which program the broker's Deployment is to run.
 func (r *reconciler) applyChildren(ctx context.Context, p *kube.Pass, c *kube.Cluster, asTrustee bool) error {
-	errs := []error{applyReferenceValues(ctx, p, c), ensureRandomKey(ctx, p, c, component.ChallengeSecret, v1alpha1.RoleChallengeKey), adoptTokens(ctx, p, c)}
+	errs := []error{r.applyReferenceValues(ctx, p, c), ensureRandomKey(ctx, p, c, component.ChallengeSecret, v1alpha1.RoleChallengeKey), adoptTokens(ctx, p, c)}
 	if r.Embedded {
 		return errors.Join(append(errs, r.applyTrustee(ctx, p, c, asTrustee))...)
 	}
@@ -75,18 +75,26 @@ func (r *reconciler) applyChildren(ctx context.Context, p *kube.Pass, c *kube.Cl
 	if errs = append(errs, notYet); notYet == nil {
 		errs = append(errs, r.applyTrustee(ctx, p, c, asTrustee))
 	}
+	proxy, noProxy := applyProxy(ctx, p, c)
+	errs = append(errs, noProxy)
 	for _, server := range component.Servers {
 		have := &appsv1.Deployment{}
 		errs = append(errs,
 			restorePort(ctx, p, c, server),
 			applyChild(ctx, p, c, server.Service, &corev1.Service{}, corev1ac.ExtractService,
 				func() *corev1ac.ServiceApplyConfiguration { return service(c, server) }))
-		if server == component.Broker && (notYet != nil || asTrustee) {
+		if server == component.Broker && (notYet != nil || noProxy != nil || asTrustee) {
 			continue
 		}
 		errs = append(errs,
 			applyChild(ctx, p, c, server.Deployment, have, appsv1ac.ExtractDeployment,
-				func() *appsv1ac.DeploymentApplyConfiguration { return r.deployment(c, server, have) }))
+				func() *appsv1ac.DeploymentApplyConfiguration {
+					d := r.deployment(c, server, have)
+					if server == component.Broker && proxy != "" {
+						useProxy(d, proxy)
+					}
+					return d
+				}))
 	}
 	return errors.Join(errs...)
 }
@@ -116,19 +124,22 @@ func restorePort(ctx context.Context, p *kube.Pass, c *kube.Cluster, server *com
 	})
 }
 
-func applyReferenceValues(ctx context.Context, p *kube.Pass, c *kube.Cluster) error {
+func (r *reconciler) applyReferenceValues(ctx context.Context, p *kube.Pass, c *kube.Cluster) error {
 	var images v1alpha1.ApprovedImageList
 	if err := p.List(ctx, &images); err != nil {
 		return err
 	}
-	values, err := upstream.ReferenceValues(images.Items)
-	if err != nil {
-		return err
+	if versions := kube.Versions(kube.Pointers(images.Items)); versions != r.valuesFor {
+		values, err := upstream.ReferenceValues(images.Items)
+		if err != nil {
+			return err
+		}
+		r.values, r.valuesFor = values, versions
 	}
 	return applyChild(ctx, p, c, upstream.ReferenceValuesName, &corev1.ConfigMap{}, corev1ac.ExtractConfigMap,
 		func() *corev1ac.ConfigMapApplyConfiguration {
 			return corev1ac.ConfigMap(upstream.ReferenceValuesName, c.Namespace).
 				WithLabels(kube.RoleLabels(v1alpha1.RoleProjection)).
-				WithData(map[string]string{upstream.ReferenceValuesKey: values})
+				WithData(map[string]string{upstream.ReferenceValuesKey: r.values})
 		})
 }

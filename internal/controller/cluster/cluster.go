@@ -9,7 +9,6 @@ import (
 	"slices"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -17,10 +16,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
-	"sigs.k8s.io/controller-runtime/pkg/event"
-	"sigs.k8s.io/controller-runtime/pkg/handler"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/predicate"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
 	"github.com/tecoperator/tec-operator/internal/fleet"
@@ -45,8 +43,7 @@ type Options struct {
 	Limits server.Limits
 }
 
-// pausePerMachine gathers the changes of a large fleet's Machines, since each pass looks at them all.
-const pausePerMachine = time.Millisecond
+const restPerMachine = time.Millisecond
 
 type reconciler struct {
 	Options
@@ -54,6 +51,9 @@ type reconciler struct {
 	// garbage collector's orphan finalizer.
 	orphaning sync.Map
 	guard     guardProbe
+	pace      kube.Pace
+	// values are the reference values of the images in valuesFor. They combine each image with every other.
+	values, valuesFor string
 	// live reads the Secrets that the spec names, which no cache holds.
 	live *kube.Client
 }
@@ -62,12 +62,9 @@ type reconciler struct {
 func Add(mgr manager.Manager, store *kube.Store, options Options) error {
 	r := &reconciler{Options: options, guard: guardProbe{client: store.Live}, live: store.Live}
 	all := kube.EnqueueAll[v1alpha1.TrustedExecutionClusterList](store)
-	var machines atomic.Int64
-	soon := func(ctx context.Context, q kube.Queue) {
-		for _, request := range store.Requests(ctx, &v1alpha1.TrustedExecutionClusterList{}) {
-			q.AddAfter(request, time.Duration(machines.Load())*pausePerMachine)
-		}
-	}
+	soon := r.pace.Enqueue(func(ctx context.Context) []reconcile.Request {
+		return store.Requests(ctx, &v1alpha1.TrustedExecutionClusterList{})
+	})
 	// One worker: electing the active object, installing and uninstalling never overlap.
 	return builder.ControllerManagedBy(mgr).Named("trustedexecutioncluster").
 		Watches(&kube.Cluster{}, all, builder.WithPredicates(predicate.NewPredicateFuncs(r.noteOrphaning))).
@@ -76,11 +73,7 @@ func Add(mgr manager.Manager, store *kube.Store, options Options) error {
 		Watches(&corev1.ConfigMap{}, all).
 		Watches(&corev1.Secret{}, all, builder.WithPredicates(predicate.NewPredicateFuncs(func(s client.Object) bool { return component.OwnsSecret(s.GetName()) }))).
 		Watches(&v1alpha1.ApprovedImage{}, all).
-		Watches(&v1alpha1.Machine{}, handler.Funcs{
-			CreateFunc: func(ctx context.Context, _ event.CreateEvent, q kube.Queue) { machines.Add(1); soon(ctx, q) },
-			UpdateFunc: func(ctx context.Context, _ event.UpdateEvent, q kube.Queue) { soon(ctx, q) },
-			DeleteFunc: func(ctx context.Context, _ event.DeleteEvent, q kube.Queue) { machines.Add(-1); soon(ctx, q) },
-		}, builder.WithPredicates(predicate.GenerationChangedPredicate{})).
+		Watches(&v1alpha1.Machine{}, soon, builder.WithPredicates(predicate.GenerationChangedPredicate{})).
 		WithOptions(kube.ControllerOptions(1)).
 		Complete(store.Reconciler(r.reconcile))
 }
@@ -153,7 +146,7 @@ func (r *reconciler) install(ctx context.Context, p *kube.Pass, c *kube.Cluster)
 	}
 	current, unknown := upToDate(ctx, p, c)
 	guarded, probeAgain := r.guard.inForce(ctx, c)
-	hardness, unread := hardened(ctx, p, c, guarded)
+	hardness, unread := r.hardened(ctx, p, c, guarded)
 	usable, readAgain, unchecked := r.configured(ctx, c.Spec)
 	again = min(cmp.Or(again, probeAgain), cmp.Or(readAgain, probeAgain), probeAgain)
 	if unknown = errors.Join(unknown, unread, unchecked); unknown != nil {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
 	"github.com/tecoperator/tec-operator/internal/attest/boot"
@@ -25,12 +26,13 @@ func (g *gaps) add(open bool, gap, remedy string) {
 }
 
 // hardened lists them.
-func hardened(ctx context.Context, p *kube.Pass, c *kube.Cluster, guarded bool) (kube.Finding, error) {
+func (r *reconciler) hardened(ctx context.Context, p *kube.Pass, c *kube.Cluster, guarded bool) (kube.Finding, error) {
 	var images v1alpha1.ApprovedImageList
 	var machines v1alpha1.MachineList
 	if err := cmp.Or(p.Peek(ctx, &images), p.Peek(ctx, &machines)); err != nil {
 		return kube.Finding{}, err
 	}
+	r.pace.Rest(time.Duration(len(machines.Items)) * restPerMachine)
 	var g gaps
 	g.ofSettings(c)
 	g.add(!guarded, "nothing refuses a deletion that would destroy keys, since the guard is missing", "tec manifests --guard")

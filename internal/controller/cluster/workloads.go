@@ -3,9 +3,7 @@ package cluster
 import (
 	"encoding/json"
 	"fmt"
-	"os"
 	"path"
-	"strings"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -55,7 +53,7 @@ func (r *reconciler) deployment(c *kube.Cluster, server *component.Server, have 
 	container.WithArgs(r.Limits.Args(server != component.Broker)...)
 	switch server {
 	case component.Broker:
-		container.WithArgs("--max-stale=" + r.BrokerMaxStale.String()).WithEnv(proxySettings()...)
+		container.WithArgs("--max-stale=" + r.BrokerMaxStale.String())
 	case component.Register:
 		// Mounted, so that this server needs no right to read Secrets.
 		container.WithArgs("--ca-dir=" + component.CADir)
@@ -77,17 +75,6 @@ func (r *reconciler) deployment(c *kube.Cluster, server *component.Server, have 
 		spec.WithReplicas(server.Replicas)
 	}
 	return appsv1ac.Deployment(server.Deployment, c.Namespace).WithLabels(server.Labels()).WithSpec(spec)
-}
-
-// proxySettings are the operator's own. The broker needs them to reach AMD and Intel.
-func proxySettings() (env []*corev1ac.EnvVarApplyConfiguration) {
-	for _, name := range []string{"HTTPS_PROXY", "HTTP_PROXY", "NO_PROXY", "https_proxy", "http_proxy", "no_proxy"} {
-		if value := os.Getenv(name); value != "" {
-			// The kubelet would expand $(NAME) in it a second time.
-			env = append(env, corev1ac.EnvVar().WithName(name).WithValue(strings.ReplaceAll(value, "$", "$$")))
-		}
-	}
-	return env
 }
 
 // scaledByAnother reports whether a person or an autoscaler has set the replicas.

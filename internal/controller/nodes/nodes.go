@@ -26,6 +26,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/event"
 	"sigs.k8s.io/controller-runtime/pkg/handler"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
+	"sigs.k8s.io/controller-runtime/pkg/predicate"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 	"sigs.k8s.io/controller-runtime/pkg/source"
 
@@ -38,8 +39,7 @@ import (
 )
 
 const (
-	// pausePerNode gathers a large cluster's events, since each pass looks at every Node.
-	pausePerNode = 200 * time.Microsecond
+	restPerNode = 200 * time.Microsecond
 	// rolesPoll is how often we ask for what "tec manifests --nodes" installs, while that is missing.
 	rolesPoll = 5 * time.Second
 	// policiesPoll is how long it counts as there.
@@ -59,9 +59,10 @@ type reconciler struct {
 	// approver is our own name, and is set while we watch Nodes. checked is when we last found the roles and the policies.
 	approver string
 	checked  time.Time
-	// on, pause and silence are for the event handlers, from the last pass.
-	on             atomic.Bool
-	pause, silence atomic.Int64
+	// on, silence and pace are for the event handlers, from the last pass.
+	on      atomic.Bool
+	silence atomic.Int64
+	pace    kube.Pace
 	// warned holds the last objection to each serving CSR that waits.
 	warned map[string]string
 }
@@ -70,29 +71,19 @@ type reconciler struct {
 func Add(mgr manager.Manager, store *kube.Store, rules *fleet.Rules, embedded bool) (err error) {
 	r := &reconciler{Store: store, rules: rules, embedded: embedded, informers: mgr.GetCache()}
 	r.controller, err = builder.ControllerManagedBy(mgr).Named("nodes").
-		Watches(&kube.Cluster{}, handler.EnqueueRequestsFromMapFunc(func(context.Context, client.Object) []reconcile.Request { return []reconcile.Request{r.request()} })).
+		Watches(&kube.Cluster{}, new(kube.Pace).Enqueue(r.Only("nodes"))).
 		Watches(&v1alpha1.ApprovedImage{}, r.soon()).Watches(&v1alpha1.Machine{}, r.soon()).Watches(&appsv1.Deployment{}, r.soon()).
 		WithOptions(kube.ControllerOptions(1)).Build(r)
 	return err
 }
 
-func (r *reconciler) request() reconcile.Request { return r.Request("nodes") }
-
 func (r *reconciler) soon() handler.EventHandler {
-	add := func(q kube.Queue) {
-		if r.on.Load() {
-			q.AddAfter(r.request(), time.Duration(r.pause.Load()))
+	return r.pace.Enqueue(func(ctx context.Context) []reconcile.Request {
+		if !r.on.Load() {
+			return nil
 		}
-	}
-	return handler.Funcs{
-		CreateFunc: func(_ context.Context, _ event.CreateEvent, q kube.Queue) { add(q) },
-		DeleteFunc: func(_ context.Context, _ event.DeleteEvent, q kube.Queue) { add(q) },
-		UpdateFunc: func(_ context.Context, e event.UpdateEvent, q kube.Queue) {
-			if r.matters(e) {
-				add(q)
-			}
-		},
-	}
+		return r.Only("nodes")(ctx)
+	})
 }
 
 // matters leaves out what comes all the time: a kubelet's status, and a heartbeat that is in time.
@@ -132,7 +123,7 @@ func (r *reconciler) watch(ctx context.Context) error {
 	}
 	name, err := r.Live.WhoAmI(ctx)
 	for _, kind := range watched() {
-		err = cmp.Or(err, r.controller.Watch(source.Kind(r.informers, kind, r.soon())))
+		err = cmp.Or(err, r.controller.Watch(source.Kind(r.informers, kind, r.soon(), predicate.Funcs{UpdateFunc: r.matters})))
 	}
 	if err == nil {
 		r.approver = name
@@ -171,6 +162,8 @@ func (r *reconciler) pass(ctx context.Context) (again time.Duration, _ error) {
 		return 0, err
 	} else if c == nil || c.DeletionTimestamp != nil || c.Spec.Nodes.Mode == "" {
 		return r.stop(ctx, c)
+	} else if !c.Status.Established {
+		return 0, nil // until then, nothing would hold a deletion up for us, and the API refuses a status that we leave empty
 	}
 	spec := c.Spec.Nodes
 	r.on.Store(true)
@@ -191,7 +184,7 @@ func (r *reconciler) pass(ctx context.Context) (again time.Duration, _ error) {
 	if err = cmp.Or(err, r.Peek(ctx, &nodes), r.Peek(ctx, &machines)); err != nil || rules == nil {
 		return 0, err
 	}
-	r.pause.Store(int64(len(nodes.Items)) * int64(pausePerNode))
+	r.pace.Rest(time.Duration(len(nodes.Items)) * restPerNode)
 	all := view{nodes: kube.Pointers(nodes.Items), machines: kube.Pointers(machines.Items)}
 	slices.SortFunc(all.nodes, func(a, b *corev1.Node) int { return strings.Compare(a.Name, b.Name) })
 	if all.Facts, err = fleet.NodeFacts(ctx, r.Peek, c, rules, all.machines); err != nil {

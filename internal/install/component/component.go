@@ -131,6 +131,8 @@ const (
 	TrusteeSecret = "trustee-auth" //nolint:gosec // a name
 	// ChallengeSecret holds the key that the replicas of attestation-key-register share.
 	ChallengeSecret = "tec-challenge-key" //nolint:gosec // a name
+	// ProxySecret holds the operator's proxy variables, for the broker.
+	ProxySecret = "tec-proxy"
 )
 
 // JoinTokens is the ConfigMap that holds them.
@@ -145,7 +147,7 @@ const FormatFlag = "typed-state"
 
 // OwnsSecret reports whether that name is one of those, or a managed certificate's.
 func OwnsSecret(name string) bool {
-	return slices.Contains([]string{CASecret, SignerSecret, SessionSecret, TrusteeSecret, ChallengeSecret}, name) ||
+	return slices.Contains([]string{CASecret, SignerSecret, SessionSecret, TrusteeSecret, ChallengeSecret, ProxySecret}, name) ||
 		slices.ContainsFunc(Servers, func(s *Server) bool { return s.ManagedSecret() == name })
 }
 

@@ -23,7 +23,7 @@ import (
 )
 
 // remade are the Secrets that the operator can make again, with no node the worse for it.
-var remade = []v1alpha1.Role{v1alpha1.RoleSessionKey, v1alpha1.RoleChallengeKey, v1alpha1.RoleAttestationKey, v1alpha1.RoleCertificate}
+var remade = []v1alpha1.Role{v1alpha1.RoleSessionKey, v1alpha1.RoleChallengeKey, v1alpha1.RoleAttestationKey, v1alpha1.RoleCertificate, v1alpha1.RoleProxy}
 
 // Collect reads a namespace.
 func Collect(ctx context.Context, c *kube.Client) (b *Backup, err error) {

@@ -52,8 +52,9 @@ func (b *Backup) Publish(ctx context.Context, to store.Store, after string) (nam
 		b.Time = timeOf(after).Add(time.Millisecond)
 	}
 	name = fmt.Sprintf("%s-%d.age", b.Time.Format(nameTime), numberOf(after)+1)
-	var sealed bytes.Buffer
-	if err := b.Encrypt(&sealed); err != nil {
+	const usualNode = 6 << 10 // a buffer that had to grow would hold a large fleet twice
+	sealed := bytes.NewBuffer(make([]byte, 0, len(b.Machines)*usualNode))
+	if err := b.Encrypt(sealed); err != nil {
 		return "", err
 	} else if err := to.Create(ctx, name, sealed.Bytes()); err != nil {
 		return "", err

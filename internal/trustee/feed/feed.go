@@ -15,9 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/handler"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
-	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 	"sigs.k8s.io/controller-runtime/pkg/source"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
@@ -25,11 +23,15 @@ import (
 	"github.com/tecoperator/tec-operator/internal/trustee"
 )
 
+// restPerMachine is short, since a revocation may have to wait for it.
+const restPerMachine = 100 * time.Microsecond
+
 type syncer struct {
 	store    *kube.Store
 	log      *slog.Logger
 	embedded bool
 	planner  planner
+	pace     kube.Pace
 
 	// run starts a feeder that lasts until it is stopped, or the controller is.
 	run func(*feeder)
@@ -47,7 +49,7 @@ func Add(mgr manager.Manager, store *kube.Store, log *slog.Logger, embedded bool
 	s := &syncer{store: store, log: log.With("controller", "trustee"), embedded: embedded, feeders: map[target]*feeder{}}
 	store.Hold = s.holds
 	request := store.Request("trustee")
-	again := handler.EnqueueRequestsFromMapFunc(func(context.Context, client.Object) []reconcile.Request { return []reconcile.Request{request} })
+	again := s.pace.Enqueue(store.Only(request.Name))
 	b := builder.ControllerManagedBy(mgr).Named("trustee")
 	for _, kind := range []client.Object{
 		&kube.Cluster{}, &v1alpha1.ApprovedImage{}, &v1alpha1.Machine{}, &v1alpha1.AttestationKey{}, &corev1.Secret{}, &corev1.Pod{},
@@ -75,6 +77,7 @@ func (s *syncer) reconcile(ctx context.Context, p *kube.Pass, _ string) (time.Du
 		return 0, err
 	}
 	s.feed(targets, next)
+	s.pace.Rest(time.Duration(len(next.machineAt)) * restPerMachine)
 	return 0, setConditions(ctx, p, c, s.synced(c, targets), next.servesAll())
 }
 

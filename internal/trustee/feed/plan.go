@@ -121,12 +121,7 @@ func (pl *planner) plan(ctx context.Context, p *kube.Pass, c *kube.Cluster) (*pl
 }
 
 func (pl *planner) approved(c *kube.Cluster, images []*v1alpha1.ApprovedImage) trustee.Boots {
-	versions := []string{fmt.Sprint(c.UID, "/", c.Generation)}
-	for i := range images {
-		versions = append(versions, string(images[i].UID)+"/"+images[i].ResourceVersion)
-	}
-	slices.Sort(versions)
-	if inputs := fmt.Sprint(versions); inputs != pl.bootsFor {
+	if inputs := fmt.Sprint(c.UID, "/", c.Generation, kube.Versions(images)); inputs != pl.bootsFor {
 		pl.bootsFor, pl.boots = inputs, trustee.NewBoots(bootpolicy.Of(images, c.Spec.BootPolicy))
 	}
 	return pl.boots

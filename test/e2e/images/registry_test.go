@@ -1,12 +1,17 @@
 package images_test
 
 import (
+	"cmp"
+	"fmt"
 	"net/http"
 	"path/filepath"
+	"reflect"
 	"slices"
+	"strings"
 	"sync/atomic"
 	"testing"
 
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
@@ -73,20 +78,37 @@ func TestJobThatMayNotReadABootFileSaysWhatToDo(t *testing.T) {
 	}
 }
 
-func TestTheBrokersPodsGetTheOperatorsProxy(t *testing.T) {
+func TestTheBrokersPodsGetTheOperatorsProxyFromASecret(t *testing.T) {
 	e := e2e.NewEnv(t)
-	want := []corev1.EnvVar{{Name: "HTTPS_PROXY", Value: "http://" + harness.Address(e.Host, 1)}, {Name: "no_proxy", Value: ".svc,127.0.0.0/8"}}
-	operator := fixture.Must(harness.StartProcess(filepath.Join(t.TempDir(), "log"), []string{want[0].Name + "=" + want[0].Value, want[1].Name + "=" + want[1].Value},
-		filepath.Join(e2e.Installed(), "tec"), "operator", "--leader-elect=false", "--kubeconfig", e2e.Plane.Kubeconfig, "-n", e.Namespace))
-	t.Cleanup(operator.Kill)
 	e.Create(e.NewCluster())
-	for _, server := range component.Servers {
-		d := e.Deployment(server.Deployment)
-		e.Await(func() error { return e.Read(d) })
-		for _, variable := range want {
-			if env := d.Spec.Template.Spec.Containers[0].Env; slices.Contains(env, variable) != (server == component.Broker) {
-				t.Errorf("%s has %v", server.Command, env)
+	// variables runs an operator with those until the broker's template has changed, and gives what its pods would get.
+	template := corev1.PodTemplateSpec{}
+	variables := func(env ...string) (got []string) {
+		operator := fixture.Must(harness.StartProcess(filepath.Join(t.TempDir(), "log"), env,
+			filepath.Join(e2e.Installed(), "tec"), "operator", "--leader-elect=false", "--kubeconfig", e2e.Plane.Kubeconfig, "-n", e.Namespace))
+		defer operator.Kill()
+		broker := e.Deployment(component.Broker.Deployment)
+		e.Await(func() error {
+			broker = e.Deployment(broker.Name)
+			return cmp.Or(e.Read(broker), e2e.Unless(!reflect.DeepEqual(broker.Spec.Template, template), "the pods are not rolled"))
+		})
+		if template = broker.Spec.Template; strings.Contains(fmt.Sprint(e2e.List(e, &appsv1.DeploymentList{})), "hunter") {
+			t.Fatal("a Deployment shows the password")
+		}
+		for _, from := range template.Spec.Containers[0].EnvFrom {
+			for name, value := range e2e.Get(e, e.Secret(from.SecretRef.Name)).Data {
+				got = append(got, name+"="+string(value))
 			}
 		}
+		return slices.Sorted(slices.Values(got))
 	}
+	proxy := func(password string) string {
+		return "HTTPS_PROXY=http://me:" + password + "@" + harness.Address(e.Host, 1)
+	}
+	for _, want := range [][]string{{proxy("hunter$(2)"), "no_proxy=.svc,127.0.0.0/8"}, {proxy("hunter3")}, nil} {
+		if got := variables(want...); !slices.Equal(got, want) {
+			t.Fatalf("the broker gets %q, not %q", got, want)
+		}
+	}
+	e.AwaitGone(e.Secret(component.ProxySecret))
 }

@@ -4,13 +4,16 @@ import (
 	"encoding/json"
 	"net/http"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
+	"github.com/tecoperator/tec-operator/internal/kube"
 	"github.com/tecoperator/tec-operator/internal/wire/pin"
 	"github.com/tecoperator/tec-operator/test/e2e"
 	"github.com/tecoperator/tec-operator/test/fixture"
+	"github.com/tecoperator/tec-operator/test/harness"
 )
 
 func TestAWithdrawnImageTaintsUpToTheCapAndComesBack(t *testing.T) {
@@ -162,4 +165,25 @@ func TestThePlugInKeepsItsCertificateWhileTheBrokerIsAway(t *testing.T) {
 	s.Shell("cp old-state " + n.Dir + "/tpm2-00.permall")
 	reboot()
 	s.Fails("$AGENT kubelet-credential --node a", "rolled back")
+}
+
+func TestAClusterObjectThatGoesBeforeItIsInstalledLeavesNothingStuck(t *testing.T) {
+	s := newSite(t, `"mode":"Audit"`)
+	s.Must(e2e.Plane.Client.Delete(s.Context(), s.Cluster))
+	s.AwaitGone(s.Cluster)
+
+	var refused atomic.Int32
+	s.Operator.SetHook(func(req *http.Request, send func() (*http.Response, error)) (*http.Response, error) {
+		if strings.HasSuffix(req.URL.Path, s.Cluster.Name+"/status") && req.URL.Query().Get("fieldManager") == string(kube.OperatorManager) {
+			refused.Add(1)
+			return harness.Failure(req, http.StatusInternalServerError, "InternalError"), nil
+		}
+		return send()
+	})
+	s.Cluster = s.NewCluster()
+	s.Cluster.Spec.Nodes.Mode = v1alpha1.NodesAudit
+	s.Create(s.Cluster)
+	s.Await(func() error { return e2e.Unless(refused.Load() >= 5, "the installation is not tried again") })
+	s.Must(e2e.Plane.Client.Delete(s.Context(), s.Cluster, e2e.Orphan))
+	s.AwaitGone(s.Cluster)
 }
