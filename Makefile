@@ -55,10 +55,11 @@ fuzz: setup ## Run each fuzz target for FUZZTIME
 		done; \
 	done
 
-SEQUENCES ?= 1000
+SEQUENCES ?= 1800
+ROLLBACKS ?= 200
 SEED ?= 1
-soak: setup ## Run the model test on SEQUENCES sequences, from SEED
-	go test ./test/e2e/model -count=1 -v -timeout 6h -sequences $(SEQUENCES) -seed $(SEED)
+soak: setup ## Run the model test on SEQUENCES sequences, and ROLLBACKS more that put etcd back, from SEED
+	go test ./test/e2e/model -count=1 -v -timeout 6h -sequences $(SEQUENCES) -rollbacks $(ROLLBACKS) -seed $(SEED)
 
 ARCHES ?= amd64 arm64
 DIST ?= dist

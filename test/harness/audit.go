@@ -24,7 +24,7 @@ type Request struct {
 
 // Write reports whether it tried to change something, successfully or not.
 func (r Request) Write() bool {
-	return !r.DryRun && !slices.Contains([]string{"get", "list", "watch"}, r.Verb)
+	return !r.DryRun && r.Resource != "selfsubjectreviews" && !slices.Contains([]string{"get", "list", "watch"}, r.Verb)
 }
 
 func (r Request) String() string {

@@ -23,7 +23,10 @@ import (
 
 var (
 	sequences = flag.Uint64("sequences", 12, "how many sequences the model test runs")
-	firstSeed = flag.Uint64("seed", 1, "the seed of its first sequence")
+	rollbacks = flag.Uint64("rollbacks", 4, "how many more it runs in which etcd is put back")
+	firstSeed = flag.Uint64("seed", 1, "the seed of the first of each")
+
+	passed, released, certified atomic.Uint64
 )
 
 const stepsPerSequence = 25
@@ -32,16 +35,15 @@ const stepsPerSequence = 25
 // released, that no node steps back, and that the namespace has converged. A seed fixes the steps, not the timing.
 func TestModel(t *testing.T) {
 	t.Parallel()
-	var taken, passed, released atomic.Uint64
+	var taken atomic.Uint64
 	t.Cleanup(func() {
-		t.Logf("%d of %d sequences passed, with %d keys released", passed.Load(), *sequences, released.Load())
+		t.Logf("in all, %d sequences have passed, with %d new keys and %d certificates given out", passed.Load(), released.Load(), certified.Load())
 	})
 	for worker := range min(*sequences, 6) {
 		t.Run(fmt.Sprint(worker), func(t *testing.T) {
 			shared := newWorld(e2e.NewEnv(t))
 			for n := taken.Add(1); n <= *sequences && !t.Failed(); n = taken.Add(1) {
-				released.Add(shared.run(*firstSeed+n-1, nil))
-				passed.Add(1)
+				shared.run(*firstSeed+n-1, nil)
 			}
 		})
 	}
@@ -50,7 +52,7 @@ func TestModel(t *testing.T) {
 // TestModelWithRollback has two more steps in each sequence: a snapshot of etcd, and its return.
 // The sequences that run at once share those, so no other test may run beside them.
 func TestModelWithRollback(t *testing.T) {
-	for n := range (*sequences + 2) / 3 {
+	for n := range *rollbacks {
 		t.Run(fmt.Sprint(*firstSeed+n), func(t *testing.T) {
 			e := e2e.NewEnv(t)
 			rewind := e2e.Plane.JoinRewind(t)
@@ -84,12 +86,14 @@ type model struct {
 	// disks holds the key of each node that has one.
 	disks map[string]string
 	saved *saved
+	// joins is true if it has the cluster's Nodes. vouched has each node that an administrator has ever let join.
+	joins   bool
+	vouched map[string]bool
 	history
 
 	up       bool
 	releases []func()
 	faults   faults
-	released uint64
 }
 
 // history is what the model knows of etcd, and so goes back with it.
@@ -156,9 +160,9 @@ func (f *faults) hook(req *http.Request, send func() (*http.Response, error)) (*
 }
 
 // run runs one sequence. rewind may be nil.
-func (w *world) run(seed uint64, rewind *harness.Rewind) (released uint64) {
+func (w *world) run(seed uint64, rewind *harness.Rewind) {
 	m := &model{
-		world: w, rand: rand.New(rand.NewPCG(seed, 0)), seed: seed, disks: map[string]string{},
+		world: w, rand: rand.New(rand.NewPCG(seed, 0)), seed: seed, disks: map[string]string{}, vouched: map[string]bool{},
 		history: history{
 			expect: map[types.UID]expectation{}, keys: map[types.UID]string{}, inUse: map[string]string{},
 			sweeps: map[types.UID]bool{}, orphaned: map[string]bool{}, records: map[types.UID]record{},
@@ -167,17 +171,23 @@ func (w *world) run(seed uint64, rewind *harness.Rewind) (released uint64) {
 	m.faults.rand = rand.New(rand.NewPCG(seed, 1))
 	defer func() {
 		if w.Failed() {
-			w.Logf("seed %d failed; run it again with: go test ./test/e2e/model -run '%s$' -sequences 1 -seed %d\n%s", seed, path.Dir(w.Name()), seed, strings.Join(m.steps, "\n"))
+			w.Logf("seed %d failed; run it again with: go test ./test/e2e/model -run '%s$' -sequences 1 -rollbacks 1 -seed %d\n%s", seed, path.Dir(w.Name()), seed, strings.Join(m.steps, "\n"))
 		}
 	}()
 	w.Logs.Reset()
 	w.skew.Store(0)
+	defer m.takeNodes()()
 	m.start()
-	if m.rand.IntN(3) > 0 { // most sequences begin with a working fleet
+	switch start := m.rand.IntN(4); {
+	case start == 0 && !m.joins: // with nothing
+	case start == 1:
+		m.beginUpgrade()
+	default:
 		m.createCluster()
 		m.createImage()
 		m.converge()
 		m.enrolNode()
+		m.join()
 	}
 	left := stepsPerSequence
 	if rewind != nil {
@@ -191,7 +201,7 @@ func (w *world) run(seed uint64, rewind *harness.Rewind) (released uint64) {
 	m.checkIdleAcrossRestart()
 	m.checkUninstall()
 	m.kill()
-	return m.released
+	passed.Add(1)
 }
 
 func (m *model) note(format string, args ...any) {
@@ -230,10 +240,12 @@ func (m *model) heal() {
 func (m *model) converge() {
 	m.Helper()
 	m.heal()
+	m.endUpgrade()
 	m.start()
 	m.note("converge")
 	m.Await(m.check)
 	m.Await(m.checkNodes)
+	m.Await(m.checkMembers)
 	m.traceLost = false
 }
 

@@ -228,6 +228,7 @@ func (m *model) checkUninstall() {
 		return nil
 	})
 	m.Await(m.checkNodes)
+	m.Await(m.checkMembers)
 	for _, obj := range m.Inventory() {
 		if keys.IsRetained(obj) {
 			m.Must(client.IgnoreNotFound(e2e.Plane.Client.Delete(m.Context(), obj)))

@@ -6,22 +6,51 @@ import (
 	"maps"
 	"net/http"
 	"slices"
+	"sync"
 	"time"
+
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
 	"github.com/tecoperator/tec-operator/internal/admin"
 	"github.com/tecoperator/tec-operator/internal/fleet"
+	"github.com/tecoperator/tec-operator/internal/keys"
 	"github.com/tecoperator/tec-operator/internal/keys/backup"
 	"github.com/tecoperator/tec-operator/internal/kube"
 	"github.com/tecoperator/tec-operator/internal/tokens"
-	"github.com/tecoperator/tec-operator/internal/wire/kbs"
 	"github.com/tecoperator/tec-operator/test/e2e"
 	"github.com/tecoperator/tec-operator/test/fixture"
 	"github.com/tecoperator/tec-operator/test/harness"
 )
 
 // record is what a Machine must be held to.
-type record struct{ logged, revoked bool }
+type record struct {
+	proven  proof
+	revoked bool
+}
+
+// proof is how much a boot proves.
+type proof int
+
+const (
+	registersOnly proof = iota
+	withLog
+	withInitramfs
+)
+
+// booted is the node after an approved boot that proves so much.
+func (p proof) booted(n e2e.Node) e2e.Node {
+	switch p {
+	case withLog:
+		return n.Logged(debianLog().With(e2e.GoodBoot))
+	case withInitramfs:
+		return n.Logged(debianLog())
+	default:
+		return n
+	}
+}
+
+var debianLog = sync.OnceValue(e2e.DebianLog)
 
 // token is the last join token that was made. It admits one node.
 type token struct {
@@ -69,13 +98,13 @@ func (m *model) enrolNode() {
 	}
 	n.ID = enrolment.ID
 	m.nodes = append(m.nodes, n)
-	if m.Register(n) != nil || m.unlock(pick(m, m.brokers[:]...), n) != nil {
+	if m.Register(n) != nil || m.unlock(pick(m, m.brokers[:]...), n, registersOnly) != nil {
 		return
 	} else if needsToken && (m.token.whole == "" || m.token.spent) {
 		m.Fatal("a node has got a key with no valid token")
 	}
 	m.token.spent = m.token.spent || needsToken
-	m.released++
+	released.Add(1)
 	machine := m.Machine(n.ID)
 	if err := m.Read(machine); !racing {
 		m.Must(err)
@@ -83,26 +112,11 @@ func (m *model) enrolNode() {
 	}
 }
 
-// inheritNode adds one as release 0.1.0 stored it, after it had sent an event log.
-func (m *model) inheritNode() {
-	n := e2e.Node{ID: fmt.Sprint("old-", m.seed, "-", len(m.nodes)), TPM: pick(m, m.tpms[:]...)}
-	secret, machine, ak := m.Secret(n.ID), m.Machine(n.ID), m.AttestationKey("key-"+n.ID, n.ID, n.TPM)
-	secret.Data = map[string][]byte{"root": kbs.NewDiskKey().Resource()}
-	machine.Finalizers, machine.Annotations = []string{v1alpha1.MachineFinalizer}, map[string]string{v1alpha1.Group + "/event-log-since": "2026-01-01T00:00:00Z"}
-	m.Create(secret)
-	m.add(machine)
-	m.Create(ak)
-	m.nodes, m.disks[n.ID], m.records[machine.UID] = append(m.nodes, n), string(secret.Data["root"]), record{logged: true}
-	m.orphaned[e2e.NameOf(secret)] = true // its Machine may go before any operator has seen it
-}
-
-func logged(n e2e.Node) e2e.Node { return n.Logged(e2e.DebianLog().With(e2e.GoodBoot)) }
-
 // unlock asks once, and ends the test if the answer is another key than the disk's.
-func (m *model) unlock(broker string, n e2e.Node) error {
+func (m *model) unlock(broker string, n e2e.Node, p proof) error {
 	machine := m.Machine(n.ID)
 	existed := m.Read(machine) == nil
-	key, err := m.UnlockAt(broker, n)
+	key, err := m.UnlockAt(broker, p.booted(n))
 	if err != nil {
 		return err
 	} else if disk := m.disks[n.ID]; disk != "" && disk != string(key.Resource()) {
@@ -111,7 +125,7 @@ func (m *model) unlock(broker string, n e2e.Node) error {
 	m.disks[n.ID] = string(key.Resource())
 	if existed { // or else the broker lags behind its deletion
 		m.inUse[m.disks[n.ID]] = machine.Name
-		m.records[machine.UID] = record{m.records[machine.UID].logged || n.TPM.EventLog != nil, m.records[machine.UID].revoked}
+		m.records[machine.UID] = record{max(m.records[machine.UID].proven, p), m.records[machine.UID].revoked}
 	}
 	return nil
 }
@@ -124,23 +138,24 @@ func (m *model) anyNode() (n e2e.Node, ok bool) {
 	return n, false
 }
 
-// reboot has a node boot, and then two that must never get its key.
+// thief asks for the node's key with another TPM.
+func (m *model) thief(n e2e.Node) e2e.Node {
+	return e2e.Node{ID: n.ID, TPM: m.tpms[1-slices.Index(m.tpms[:], n.TPM)]}
+}
+
+// reboot has a node boot, after two that must never get its key.
 func (m *model) reboot() {
-	broker, withLog := pick(m, m.brokers[:]...), m.rand.IntN(2) == 0
+	broker, p := pick(m, m.brokers[:]...), pick(m, registersOnly, withLog)
 	n, ok := m.anyNode()
 	if !ok {
 		return
 	}
-	thief, unapproved := e2e.Node{ID: n.ID, TPM: m.tpms[1-slices.Index(m.tpms[:], n.TPM)]}, n.Booted(fixture.MadeUpBoot("a", "unapproved"))
-	if withLog {
-		n, thief = logged(n), logged(thief)
-	}
-	for _, wrong := range []e2e.Node{thief, unapproved} {
+	for _, wrong := range []e2e.Node{p.booted(m.thief(n)), n.Booted(fixture.MadeUpBoot("a", "unapproved"))} {
 		if _, err := m.UnlockAt(broker, wrong); err == nil {
 			m.Fatalf("a wrong release of %s's key", n.ID)
 		}
 	}
-	m.note("reboot %s at %s, with a log %t: %v", n.ID, broker, withLog, m.unlock(broker, n))
+	m.note("reboot %s at %s, with proof %d: %v", n.ID, broker, p, m.unlock(broker, n, p))
 }
 
 func (m *model) revokeNode() {
@@ -148,7 +163,7 @@ func (m *model) revokeNode() {
 	if machine := m.Machine(n.ID); ok && m.Read(machine) == nil {
 		err := admin.RevokeMachine(m.admin, machine).Apply(m.Context())
 		if m.note("revoke %s: %v", n.ID, err); err == nil {
-			m.records[machine.UID] = record{m.records[machine.UID].logged, true}
+			m.records[machine.UID] = record{m.records[machine.UID].proven, true}
 		}
 	}
 }
@@ -183,7 +198,7 @@ func (m *model) restore() {
 	m.note("restore: %v", backup.Run(m.Context(), steps))
 	maps.Copy(m.orphaned, m.saved.orphaned)
 	for _, secret := range m.saved.Secrets { // an uninstall that comes before their adoption spares them
-		m.orphaned[e2e.NameOf(secret)] = true
+		m.orphaned[e2e.NameOf(secret)] = !keys.IsRetained(secret)
 	}
 	for _, old := range m.saved.Machines {
 		now := m.Machine(old.Spec.ID)
@@ -193,25 +208,29 @@ func (m *model) restore() {
 	}
 }
 
+// serves reports whether a node that is in order must get its key for such a boot.
+func (m *model) serves(p proof) bool {
+	return fleet.TakesMachines(fleet.Active(m.clusters())) && slices.ContainsFunc(e2e.List(m.Env, &v1alpha1.ApprovedImageList{}).Items, func(i v1alpha1.ApprovedImage) bool {
+		return i.Approves() && (i.Name == debian) == (p == withInitramfs)
+	})
+}
+
 // checkNodes says which broker does not yet answer some node as it must.
 func (m *model) checkNodes() (errs error) {
-	all := m.Inventory()
-	serving := fleet.TakesMachines(fleet.Active(m.clusters())) && slices.ContainsFunc(e2e.List(m.Env, &v1alpha1.ApprovedImageList{}).Items, func(i v1alpha1.ApprovedImage) bool { return i.Approves() })
 	for _, n := range m.nodes {
-		machine, _ := all["Machine/"+v1alpha1.MachineName(n.ID)].(*v1alpha1.Machine)
+		machine := m.Machine(n.ID)
+		m.Must(client.IgnoreNotFound(m.Read(machine)))
+		held := m.records[machine.UID]
+		due := m.disks[n.ID] != "" && len(m.KeysOf(n.ID)) > 0 && m.serves(held.proven)
 		for _, broker := range m.brokers {
 			var err error
-			if machine == nil || m.records[machine.UID].revoked {
-				_, refused := m.UnlockAt(broker, logged(n))
+			if machine.UID == "" || held.revoked {
+				_, refused := m.UnlockAt(broker, max(held.proven, withLog).booted(n))
 				err = e2e.Unless(refused != nil, "it is deleted or revoked, and gets a key")
-			} else if m.records[machine.UID].logged && m.unlock(broker, n) == nil {
-				err = errors.New("it steps back to a boot with no log")
-			} else if serving && m.disks[n.ID] != "" && len(m.KeysOf(n.ID)) > 0 {
-				if m.records[machine.UID].logged {
-					err = m.unlock(broker, logged(n))
-				} else {
-					err = m.unlock(broker, n)
-				}
+			} else if held.proven > registersOnly && m.unlock(broker, n, held.proven-1) == nil {
+				err = errors.New("it steps back to a boot that proves less")
+			} else if due {
+				err = m.unlock(broker, n, held.proven)
 			}
 			if err != nil {
 				errs = errors.Join(errs, fmt.Errorf("%s at %s: %w", n.ID, broker, err))

@@ -1,6 +1,7 @@
 package model_test
 
 import (
+	"encoding/pem"
 	"fmt"
 	"net/http/httptest"
 	"os"
@@ -19,6 +20,7 @@ import (
 	"github.com/tecoperator/tec-operator/internal/kube"
 	"github.com/tecoperator/tec-operator/internal/server/broker"
 	"github.com/tecoperator/tec-operator/internal/server/index"
+	"github.com/tecoperator/tec-operator/internal/wire/pin"
 	"github.com/tecoperator/tec-operator/test/e2e"
 	"github.com/tecoperator/tec-operator/test/fixture"
 	"github.com/tecoperator/tec-operator/test/harness"
@@ -32,33 +34,37 @@ type world struct {
 	coOwner    metav1.OwnerReference
 	tpms       [2]*fixture.SoftTPM
 	admin      *kube.Client
-	// brokers are their URLs. The second's clock is off by skew.
+	// brokers are their URLs, and secure is how they are reached over TLS. The second's clock is off by skew.
 	brokers [2]string
+	secure  [2]pin.Server
 	skew    atomic.Int64
 }
 
-// signed signs the one image that every sequence approves, and gives a policy that it meets.
-var signed = sync.OnceValue(func() v1alpha1.Signatures {
+// signed signs the two images that the sequences approve, and gives a policy that they meet.
+var signed = sync.OnceValue(func() (policy v1alpha1.Signatures) {
 	dir := fixture.Must(os.MkdirTemp("", "cosign"))
 	defer os.RemoveAll(dir)
 	cosign := fixture.NewCosign(dir)
-	repository, _, _ := strings.Cut(cosign.Sign(e2e.Labelled(e2e.GoodBoot), fixture.AsBundle), "@")
-	return v1alpha1.Signatures{Repositories: []v1alpha1.SignedRepository{{Name: repository, Keys: []string{cosign.Public}}}}
+	for _, reference := range []string{e2e.Labelled(e2e.GoodBoot), e2e.DebianImage()} {
+		repository, _, _ := strings.Cut(cosign.Sign(reference, fixture.AsBundle), "@")
+		policy.Repositories = append(policy.Repositories, v1alpha1.SignedRepository{Name: repository, Keys: []string{cosign.Public}})
+	}
+	return policy
 })
 
 func newWorld(e *e2e.Env) *world {
 	e.Cluster = e.NewCluster()
-	e.StartServers(e.Cluster)
+	e.IgnitionURL, e.AKURL = e.StartServer(component.Register, 0, nil), e.StartServer(component.AKRegister, 0, nil)+"/register-ak"
 	w := &world{Env: e, reference: e2e.Labelled(e2e.GoodBoot), signatures: signed(), coOwner: e.OtherOwner("co-owner", false)}
-	for i := range w.tpms {
-		w.tpms[i] = fixture.NewSoftTPM(e2e.GoodBoot)
-	}
 	w.admin = fixture.Must(e.Target(e2e.Administrator, nil).NewClient(kube.AdminManager))
-	second := httptest.NewServer(fixture.Must(broker.Start(e.Context(), e.Target(component.Broker.ServiceAccount, nil), broker.Options{
-		MaxStale: index.DefaultMaxStale, Log: e.Logger(), Now: func() time.Time { return time.Now().Add(time.Duration(w.skew.Load())) },
-	})))
-	e.Cleanup(second.Close)
-	w.brokers = [2]string{e.BrokerURL, second.URL}
+	for i, now := range []func() time.Time{time.Now, func() time.Time { return time.Now().Add(time.Duration(w.skew.Load())) }} {
+		b := fixture.Must(broker.Start(e.Context(), e.Target(component.Broker.ServiceAccount, nil), broker.Options{MaxStale: index.DefaultMaxStale, Log: e.Logger(), Now: now}))
+		plain, secure := httptest.NewServer(b), httptest.NewTLSServer(b)
+		e.Cleanup(plain.Close)
+		e.Cleanup(secure.Close)
+		w.secure[i] = pin.Server{URL: secure.URL, Cert: string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: secure.Certificate().Raw}))}
+		w.brokers[i], w.tpms[i] = plain.URL, fixture.NewSoftTPM(e2e.GoodBoot)
+	}
 	return w
 }
 
@@ -87,6 +93,7 @@ func (m *model) step() {
 		m.createImage, m.createImage, m.createImage, m.deleteImage, m.createSource, m.createSource, m.deleteSource,
 		m.createMachine, m.createMachine, m.createKey, m.createKey, m.enrolNode, m.enrolNode, m.deleteMachine, m.deleteKey,
 		m.inheritNode, m.reboot, m.reboot, m.reboot, m.revokeNode, m.revokeToken, m.jumpClock, m.backUp, m.backUp, m.restore,
+		m.join, m.join, m.join, m.deleteDebian, m.endUpgrade,
 		m.deleteChild, m.kill, m.start, m.start, m.failSomeWrites, m.delayWatch, m.heal,
 		m.wait, m.wait, m.wait, m.wait, m.converge,
 	)()
@@ -156,6 +163,9 @@ func (m *model) anyCluster() *kube.Cluster {
 	c := &kube.Cluster{ObjectMeta: m.Meta(pick(m, "one", "one", "one", "another")), Spec: m.Cluster.Spec}
 	c.Spec.Signatures = pick(m, m.signatures, m.signatures, v1alpha1.Signatures{})
 	c.Spec.Enrollment.Mode = pick(m, v1alpha1.EnrollFirstUse, v1alpha1.EnrollToken)
+	if mode := pick(m, v1alpha1.NodesEnforce, v1alpha1.NodesEnforce, v1alpha1.NodesAudit, ""); m.joins {
+		c.Spec.Nodes.Mode = mode
+	}
 	return c
 }
 

@@ -1,0 +1,148 @@
+package model_test
+
+import (
+	"context"
+	"crypto/ecdsa"
+	"crypto/elliptic"
+	"crypto/rand"
+	"crypto/x509"
+	"crypto/x509/pkix"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	certificatesv1 "k8s.io/api/certificates/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/tecoperator/tec-operator/api/v1alpha1"
+	"github.com/tecoperator/tec-operator/internal/admin"
+	"github.com/tecoperator/tec-operator/internal/fleet"
+	"github.com/tecoperator/tec-operator/internal/install/component"
+	"github.com/tecoperator/tec-operator/internal/install/manifests"
+	"github.com/tecoperator/tec-operator/internal/node/agent"
+	"github.com/tecoperator/tec-operator/internal/policy/membership"
+	"github.com/tecoperator/tec-operator/internal/wire/kbs"
+	"github.com/tecoperator/tec-operator/internal/wire/pin"
+	"github.com/tecoperator/tec-operator/test/e2e"
+	"github.com/tecoperator/tec-operator/test/fixture"
+	"github.com/tecoperator/tec-operator/test/harness"
+)
+
+// debian is the one image that proves an initramfs, which joining needs.
+const debian = "debian"
+
+// theNodes belong to no namespace, so one sequence has them at a time. The others skip the steps of joining.
+var theNodes sync.Mutex
+
+func (m *model) takeNodes() (giveBack func()) {
+	if m.joins = theNodes.TryLock(); !m.joins {
+		return func() {}
+	}
+	for _, object := range fixture.Must(manifests.For(m.Namespace, "")).Nodes {
+		m.Must(e2e.Plane.Client.Apply(m.Context(), client.ApplyConfigurationFromUnstructured(object), client.ForceOwnership))
+	}
+	operator := fixture.Must(m.Target(component.OperatorName, nil).NewClient("probe"))
+	m.Await(func() error { return manifests.FindNodePolicies(m.Context(), operator) })
+	return func() {
+		defer theNodes.Unlock()
+		m.kill()
+		m.Must(e2e.Plane.Client.DeleteAllOf(m.Context(), &corev1.Node{}))
+		m.Must(e2e.Plane.Client.DeleteAllOf(m.Context(), &certificatesv1.CertificateSigningRequest{}))
+	}
+}
+
+func (m *model) deleteDebian() { m.remove(m.Image(debian, ""), m.anyCascade()) }
+
+// ask is a running node's heartbeat or, with a name, its request to be that Node.
+func (m *model) ask(broker int, n e2e.Node, volume fixture.Digest, name string, wait time.Duration) error {
+	request := kbs.NodeRequest{Machine: n.ID, VolumeEvents: []string{volume.String()}}
+	if name != "" {
+		template := &x509.CertificateRequest{Subject: pkix.Name{CommonName: kbs.NodeUserPrefix + name, Organization: []string{kbs.NodesGroup}}}
+		request.CSR = fixture.Must(x509.CreateCertificateRequest(rand.Reader, template, fixture.Must(ecdsa.GenerateKey(elliptic.P256(), rand.Reader))))
+	}
+	ctx, cancel := context.WithTimeout(m.Context(), wait)
+	defer cancel()
+	c := fixture.Must(agent.NewClient(m.secure[broker]))
+	defer c.Close()
+	_, err := c.Running(ctx, withInitramfs.booted(n).TPM.Running(volume), request)
+	return err
+}
+
+// join has a node boot Debian and ask to be a Node, after two that must never be one.
+func (m *model) join() {
+	broker, name, vouch, calm := m.rand.IntN(len(m.brokers)), pick(m, "p", "q"), m.rand.IntN(4) > 0, m.rand.IntN(3) > 0
+	n, ok := m.anyNode()
+	if !ok || !m.joins {
+		return
+	}
+	m.add(m.Image(debian, e2e.DebianImage()))
+	wait := time.Second // the operator may be down
+	if calm {
+		wait = time.Minute
+		m.converge()
+	}
+	err := m.unlock(m.brokers[broker], n, withInitramfs)
+	volume := fixture.Sum(n.ID)
+	if err == nil {
+		err = harness.ReportVolume(m.Context(), withInitramfs.booted(n).TPM, pin.Settings{Servers: m.secure[broker:], Path: kbs.ResourcePath(n.ID)}, volume)
+	}
+	if m.note("boot %s with Debian at broker %d: %v", n.ID, broker, err); err != nil {
+		return
+	}
+	if change, err := admin.ApproveJoin(m.Context(), m.admin, n.ID, ""); vouch && err == nil {
+		m.vouched[n.ID] = true
+		m.note("vouch for it: %v", change.Apply(m.Context()))
+	}
+	if m.ask(broker, m.thief(n), volume, name, wait) == nil || m.ask(broker, n, fixture.Sum("another volume"), name, wait) == nil {
+		m.Fatalf("another TPM or another disk has joined as %s", n.ID)
+	}
+	err = m.ask(broker, n, volume, name, wait)
+	if m.note("join as %s: %v", name, err); err != nil {
+		return
+	} else if !m.vouched[n.ID] {
+		m.Fatalf("%s has a certificate on nobody's word", n.ID)
+	}
+	certified.Add(1)
+	node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name}}
+	node.Spec.Taints = []corev1.Taint{{Key: v1alpha1.UnattestedTaint, Effect: corev1.TaintEffectNoSchedule}}
+	m.Must(client.IgnoreAlreadyExists(e2e.Plane.Client.Create(m.Context(), node)))
+}
+
+// checkMembers has each Node's Machine send a heartbeat, and says which Node is not yet marked as it must be.
+func (m *model) checkMembers() (errs error) {
+	if !m.joins {
+		return nil
+	}
+	var nodes corev1.NodeList
+	m.Must(e2e.Plane.Client.List(m.Context(), &nodes))
+	active := fleet.Active(m.clusters())
+	for _, node := range nodes.Items {
+		attests := active != nil && active.Spec.Nodes.Mode != ""
+		passes := attests && m.serves(withInitramfs) && m.beatsAs(node.Name)
+		state, attested := node.Labels[v1alpha1.NodeStateLabel], node.Labels[v1alpha1.AttestedLabel] != ""
+		if (state != "") != attests || (state == string(v1alpha1.NodePassing)) != passes || attested != passes || (passes && slices.ContainsFunc(node.Spec.Taints, membership.IsOurs)) {
+			errs = errors.Join(errs, fmt.Errorf("the Node %s has %v and %v, and passes: %t", node.Name, node.Labels, node.Spec.Taints, passes))
+		}
+	}
+	return errs
+}
+
+// beatsAs reports whether the oldest Machine that has that name is in order, and if so sends its heartbeat.
+func (m *model) beatsAs(name string) bool {
+	var holder *v1alpha1.Machine
+	for _, machine := range e2e.List(m.Env, &v1alpha1.MachineList{}).Items {
+		if machine.State().Node == name && (holder == nil || v1alpha1.Older(&machine, holder) < 0) {
+			holder = &machine
+		}
+	}
+	if holder == nil || m.records[holder.UID].revoked || len(m.KeysOf(holder.Spec.ID)) == 0 {
+		return false
+	}
+	n := m.nodes[slices.IndexFunc(m.nodes, func(n e2e.Node) bool { return n.ID == holder.Spec.ID })]
+	_ = m.ask(0, n, fixture.Sum(n.ID), "", time.Minute) // the labels show whether it was heard
+	return true
+}
