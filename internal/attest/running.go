@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/tecoperator/tec-operator/internal/attest/boot"
 	"github.com/tecoperator/tec-operator/internal/wire/kbs"
@@ -16,7 +17,7 @@ type Running struct {
 	// Machine and CSR are the node's request.
 	Machine string
 	CSR     []byte
-	// Volume is the first event in PCR 15, or "" if the node's list does not give that register.
+	// Volume is the first event in PCR 15, or "" if the node's list does not give that register, or has kbs.NoVolume.
 	Volume     boot.Digest
 	ResetCount uint32
 }
@@ -37,7 +38,7 @@ func (p *Proof) Running() (Running, error) {
 		}
 	}
 	r := Running{Machine: req.Machine, CSR: req.CSR, ResetCount: p.quote.ResetCount()}
-	if len(events) > 0 && boot.Replay(events...) == p.quote.PCR(volumePCR) {
+	if len(events) > 0 && boot.Replay(events...) == p.quote.PCR(volumePCR) && !slices.Contains(events, boot.FromBytes(kbs.NoVolume)) {
 		r.Volume = events[0]
 	}
 	return r, nil

@@ -55,7 +55,7 @@ func (a *agent) handOver(own *volumes.Own) error {
 func (a *agent) handover() (Handover, error) {
 	h, err := readJSON[Handover](a.run.path(HandoverFile))
 	if errors.Is(err, fs.ErrNotExist) || (err == nil && (len(h.Settings.Servers) == 0 || len(h.VolumeEvents) == 0)) {
-		err = fmt.Errorf("%s is missing, so this release's tec-agent has opened no volume in this boot's initramfs; rebuild that, and reboot", a.run.path(HandoverFile))
+		err = fmt.Errorf("%s is missing, so this release's tec-agent has opened no volume in this boot's initramfs; rebuild that, without tec_agent_data_volumes, and reboot", a.run.path(HandoverFile))
 	}
 	return h, err
 }

@@ -6,6 +6,8 @@ import (
 	"encoding/hex"
 	"errors"
 	"os"
+
+	"github.com/tecoperator/tec-operator/internal/wire/kbs"
 )
 
 // These are systemd's: the name of the boot phase, where it goes, and where a volume's identity does.
@@ -14,9 +16,6 @@ const (
 	phasePCR    = 11
 	volumePCR   = 15
 )
-
-// noVolume takes the identity's place, so that a root of someone else's cannot put the node's there first.
-var noVolume = sha256.Sum256([]byte("tec-agent: no volume"))
 
 func (a *agent) extend(pcr uint32, digest [sha256.Size]byte) error {
 	t, err := a.openTPM()
@@ -43,7 +42,7 @@ func (a *agent) measureRoot(ctx context.Context, root string) error {
 	if err != nil {
 		return err
 	} else if own == nil {
-		return a.measureVolume(noVolume)
+		return a.measureVolume(kbs.NoVolume)
 	} else if err := a.measureVolume(own.Identity); err != nil {
 		return err
 	}
@@ -60,5 +59,5 @@ func (a *agent) leaveInitrd() error {
 	if err != nil || !a.initramfs.running() {
 		return err
 	}
-	return a.measureVolume(noVolume)
+	return a.measureVolume(kbs.NoVolume)
 }

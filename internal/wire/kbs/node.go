@@ -1,5 +1,7 @@
 package kbs
 
+import "crypto/sha256"
+
 // NodePath is our addition to the protocol, for a node that has left its initramfs. A POST answers a challenge
 // with an AttestRequest whose additional evidence is a NodeRequest, so that the quote covers that. It starts no session.
 const NodePath = BasePath + "/node"
@@ -39,3 +41,7 @@ const (
 	NodesGroup     = "system:nodes"
 	NodeUserPrefix = "system:node:"
 )
+
+// NoVolume goes into PCR 15 when the initramfs vouches for no root. It takes the place of a volume's identity, so that a
+// root of someone else's cannot put the node's there first, and it voids one that systemd has put there.
+var NoVolume = sha256.Sum256([]byte("tec-agent: no volume"))
