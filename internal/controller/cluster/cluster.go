@@ -47,7 +47,7 @@ const restPerMachine = time.Millisecond
 
 type reconciler struct {
 	Options
-	// orphaning holds the UID of each cluster object that our watch showed with the
+	// orphaning holds the deletion of each cluster object that our watch showed with the
 	// garbage collector's orphan finalizer.
 	orphaning sync.Map
 	guard     guardProbe

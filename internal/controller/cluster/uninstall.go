@@ -53,9 +53,12 @@ const (
 	unknown
 )
 
+// deletion names one by its time too, since an etcd that is put back lets an object be deleted again in another way.
+func deletion(c client.Object) string { return fmt.Sprint(c.GetUID(), c.GetDeletionTimestamp().Unix()) }
+
 func (r *reconciler) noteOrphaning(c client.Object) bool {
 	if c.GetDeletionTimestamp() != nil && controllerutil.ContainsFinalizer(c, metav1.FinalizerOrphanDependents) {
-		r.orphaning.Store(c.GetUID(), true)
+		r.orphaning.Store(deletion(c), true)
 	}
 	return true
 }
@@ -133,7 +136,7 @@ func lasting(o *object) bool {
 // with our cluster-uid label and no owner can only have been orphaned. One with another owner proves nothing:
 // a foreground delete strips our reference from those too.
 func (r *reconciler) cascade(c *kube.Cluster, objects []*object) cascade {
-	_, seen := r.orphaning.Load(c.UID)
+	_, seen := r.orphaning.Load(deletion(c))
 	if seen || slices.ContainsFunc(objects, func(o *object) bool { return marked(o, c) && len(o.OwnerReferences) == 0 }) {
 		return orphaning
 	}
@@ -160,10 +163,11 @@ func (r *reconciler) orphan(ctx context.Context, p *kube.Pass, c *kube.Cluster, 
 			return err
 		}
 	}
+	noted := deletion(c)
 	if err := releaseFinalizer(ctx, p, c); err != nil {
 		return err
 	}
-	r.orphaning.Delete(c.UID)
+	r.orphaning.Delete(noted)
 	return nil
 }
 

@@ -67,7 +67,7 @@ func (r *reconciler) send(ctx context.Context, c *change) (*corev1.Node, error) 
 
 // mark writes what differs from the plan. Taints go before others come, so that
 // the cap holds at every moment, and both before the labels.
-func (r *reconciler) mark(ctx context.Context, nodes []*corev1.Node, plan []membership.Standing) (more bool, _ error) {
+func (r *reconciler) mark(ctx context.Context, c *kube.Cluster, nodes []*corev1.Node, plan []membership.Standing) (more bool, _ error) {
 	var lifted, tainted, labelled []*change
 	for i, node := range nodes {
 		if c := retaint(node, plan[i].Taints); c != nil && plan[i].Taints == nil {
@@ -77,6 +77,13 @@ func (r *reconciler) mark(ctx context.Context, nodes []*corev1.Node, plan []memb
 		}
 		if c := relabel(node, plan[i].Labels()); c != nil {
 			labelled = append(labelled, c)
+		}
+	}
+	if len(lifted)+len(tainted)+len(labelled) > 0 {
+		// Only status.nodes has the marks taken off again, and the cache may show one that an old etcd lacks.
+		var now kube.Cluster
+		if err := r.Live.Get(ctx, r.Live.Key(c.Name), &now); err != nil || now.Status.Nodes == nil {
+			return false, err // its change brings us back
 		}
 	}
 	for _, changes := range [][]*change{lifted, tainted, labelled[:min(len(labelled), batch)]} {

@@ -200,7 +200,7 @@ func (r *reconciler) pass(ctx context.Context) (again time.Duration, _ error) {
 		return 0, err
 	}
 	unapproved := r.approve(ctx, all)
-	more, err := r.mark(ctx, all.nodes, plan)
+	more, err := r.mark(ctx, c, all.nodes, plan)
 	if more {
 		again = time.Millisecond
 	}
