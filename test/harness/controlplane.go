@@ -29,7 +29,10 @@ rules:
 - {level: None}
 `
 
-const collectorConfig = "collector.kubeconfig"
+const (
+	collectorConfig = "collector.kubeconfig"
+	ownerPlugin     = "OwnerReferencesPermissionEnforcement"
+)
 
 // ControlPlane is etcd, kube-apiserver, the garbage collector and the controllers for certificates, with our CRDs.
 type ControlPlane struct {
@@ -81,7 +84,7 @@ func StartControlPlane(dir string) (_ *ControlPlane, err error) {
 		Set("advertise-address", "127.0.0.1").Set("endpoint-reconciler-type", "none").
 		Set("service-cluster-ip-range", "10.96.0.0/12").
 		Set("feature-gates", "ImageVolume=true").
-		Set("enable-admission-plugins", "OwnerReferencesPermissionEnforcement,NodeRestriction").
+		Set("enable-admission-plugins", ownerPlugin+",NodeRestriction").
 		Set("audit-policy-file", policy).Set("audit-log-path", cp.auditLog).Set("audit-log-maxsize", "100000")
 	defer func() {
 		if err != nil {

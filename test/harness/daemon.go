@@ -98,9 +98,11 @@ func (d *Daemon) kill() error {
 
 // restart starts it as envtest did.
 func (d *Daemon) restart() error {
-	args, err := os.ReadFile(d.wrapper + ".args")
+	noted, err := os.ReadFile(d.wrapper + ".args")
 	if err == nil {
-		d.restarted, err = StartProcess(d.wrapper+".log", nil, d.wrapper, strings.Split(strings.TrimSuffix(string(args), "\x00"), "\x00")...)
+		// If a write comes before the CRDs are served again, this plug-in refuses every owner reference for half a minute.
+		args := strings.ReplaceAll(strings.TrimSuffix(string(noted), "\x00"), ownerPlugin+",", "")
+		d.restarted, err = StartProcess(d.wrapper+".log", nil, d.wrapper, strings.Split(args, "\x00")...)
 	}
 	return err
 }

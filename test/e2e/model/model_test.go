@@ -24,6 +24,7 @@ import (
 var (
 	sequences = flag.Uint64("sequences", 12, "how many sequences the model test runs")
 	rollbacks = flag.Uint64("rollbacks", 4, "how many more it runs in which etcd is put back")
+	joining   = flag.Bool("joining", true, "give one sequence at a time the steps of joining")
 	firstSeed = flag.Uint64("seed", 1, "the seed of the first of each")
 
 	passed, released, certified atomic.Uint64
@@ -38,6 +39,9 @@ func TestModel(t *testing.T) {
 	var taken atomic.Uint64
 	t.Cleanup(func() {
 		t.Logf("in all, %d sequences have passed, with %d new keys and %d certificates given out", passed.Load(), released.Load(), certified.Load())
+		if *joining && *sequences >= 100 && certified.Load() == 0 {
+			t.Error("no node has joined, so the checks of joining have had nothing to check")
+		}
 	})
 	for worker := range min(*sequences, 6) {
 		t.Run(fmt.Sprint(worker), func(t *testing.T) {
@@ -91,9 +95,9 @@ type model struct {
 	vouched map[string]bool
 	history
 
-	up       bool
-	releases []func()
-	faults   faults
+	up, rolledBack bool
+	releases       []func()
+	faults         faults
 }
 
 // history is what the model knows of etcd, and so goes back with it.
@@ -171,7 +175,7 @@ func (w *world) run(seed uint64, rewind *harness.Rewind) {
 	m.faults.rand = rand.New(rand.NewPCG(seed, 1))
 	defer func() {
 		if w.Failed() {
-			w.Logf("seed %d failed; run it again with: go test ./test/e2e/model -run '%s$' -sequences 1 -rollbacks 1 -seed %d\n%s", seed, path.Dir(w.Name()), seed, strings.Join(m.steps, "\n"))
+			w.Logf("seed %d failed; run it again with: go test ./test/e2e/model -run '%s$' -sequences 1 -rollbacks 1 -seed %d -joining=%t\n%s", seed, path.Dir(w.Name()), seed, m.joins, strings.Join(m.steps, "\n"))
 		}
 	}()
 	w.Logs.Reset()
@@ -186,8 +190,9 @@ func (w *world) run(seed uint64, rewind *harness.Rewind) {
 		m.createCluster()
 		m.createImage()
 		m.converge()
+		m.makeToken()
 		m.enrolNode()
-		m.join()
+		m.joinAs(true, true)
 	}
 	left := stepsPerSequence
 	if rewind != nil {

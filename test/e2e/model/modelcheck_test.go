@@ -154,7 +154,9 @@ func (m *model) checkObject(s snapshot, obj client.Object) error {
 		if source := s.all["ImageSource/"+o.Labels[v1alpha1.ImageSourceLabel]]; source != nil {
 			adopted = e2e.Unless(e2e.Controls(source, o) && len(o.OwnerReferences) == 1, "its source is not its one owner")
 		}
-		if s.active != nil && (s.active.Spec.Signatures.Repositories == nil) != (o.Status.Signature == nil) {
+		if s.active == nil && o.Status.Signature.Refuses() {
+			return nil // it waits for a policy to be verified by
+		} else if s.active != nil && (s.active.Spec.Signatures.Repositories == nil) != (o.Status.Signature == nil) {
 			return fmt.Errorf("its signature is %+v", o.Status.Signature)
 		}
 		return errors.Join(adopted, e2e.Unless(len(o.Finalizers) == 1, "it has no finalizer"), reason(v1alpha1.Committed, v1alpha1.ReasonImageCommitted))
@@ -192,7 +194,7 @@ func (s snapshot) checkImagePCRs() error {
 		return errors.New("image-pcrs is missing")
 	}
 	for _, name := range []string{"a", "b", "c"} {
-		if (entries[name] != nil) != (s.all["ApprovedImage/"+name] != nil) {
+		if image, exists := s.all["ApprovedImage/"+name].(*v1alpha1.ApprovedImage); (entries[name] != nil) != (exists && image.Approves()) {
 			return fmt.Errorf("image-pcrs is wrong about %s", name)
 		}
 	}

@@ -39,7 +39,7 @@ const debian = "debian"
 var theNodes sync.Mutex
 
 func (m *model) takeNodes() (giveBack func()) {
-	if m.joins = theNodes.TryLock(); !m.joins {
+	if m.joins = *joining && theNodes.TryLock(); !m.joins {
 		return func() {}
 	}
 	for _, object := range fixture.Must(manifests.For(m.Namespace, "")).Nodes {
@@ -68,13 +68,15 @@ func (m *model) ask(broker int, n e2e.Node, volume fixture.Digest, name string, 
 	defer cancel()
 	c := fixture.Must(agent.NewClient(m.secure[broker]))
 	defer c.Close()
-	_, err := c.Running(ctx, withInitramfs.booted(n).TPM.Running(volume), request)
+	_, err := c.Running(ctx, n.TPM.Running(volume), request)
 	return err
 }
 
-// join has a node boot Debian and ask to be a Node, after two that must never be one.
-func (m *model) join() {
-	broker, name, vouch, calm := m.rand.IntN(len(m.brokers)), pick(m, "p", "q"), m.rand.IntN(4) > 0, m.rand.IntN(3) > 0
+func (m *model) join() { m.joinAs(m.rand.IntN(4) > 0, m.rand.IntN(2) == 0) }
+
+// joinAs has a node boot Debian and ask to be a Node, after three that must never pass. If it is calm, the operator finishes first.
+func (m *model) joinAs(vouch, calm bool) {
+	broker, name := m.rand.IntN(len(m.brokers)), pick(m, "p", "q")
 	n, ok := m.anyNode()
 	if !ok || !m.joins {
 		return
@@ -97,10 +99,12 @@ func (m *model) join() {
 		m.vouched[n.ID] = true
 		m.note("vouch for it: %v", change.Apply(m.Context()))
 	}
-	if m.ask(broker, m.thief(n), volume, name, wait) == nil || m.ask(broker, n, fixture.Sum("another volume"), name, wait) == nil {
-		m.Fatalf("another TPM or another disk has joined as %s", n.ID)
+	own := withInitramfs.booted(n)
+	if m.ask(broker, withInitramfs.booted(m.thief(n)), volume, "", wait) == nil || m.ask(broker, own, fixture.Sum("another volume"), "", wait) == nil ||
+		m.ask(broker, n.Logged(debianLog().WithArguments("init=/bin/sh")), volume, "", wait) == nil {
+		m.Fatalf("another TPM, disk or boot has passed as %s", n.ID)
 	}
-	err = m.ask(broker, n, volume, name, wait)
+	err = m.ask(broker, own, volume, name, wait)
 	if m.note("join as %s: %v", name, err); err != nil {
 		return
 	} else if !m.vouched[n.ID] {
@@ -112,7 +116,7 @@ func (m *model) join() {
 	m.Must(client.IgnoreAlreadyExists(e2e.Plane.Client.Create(m.Context(), node)))
 }
 
-// checkMembers has each Node's Machine send a heartbeat, and says which Node is not yet marked as it must be.
+// checkMembers says which Node is not yet marked as it must be. One that should pass sends a heartbeat.
 func (m *model) checkMembers() (errs error) {
 	if !m.joins {
 		return nil
@@ -121,9 +125,13 @@ func (m *model) checkMembers() (errs error) {
 	m.Must(e2e.Plane.Client.List(m.Context(), &nodes))
 	active := fleet.Active(m.clusters())
 	for _, node := range nodes.Items {
-		attests := active != nil && active.Spec.Nodes.Mode != ""
-		passes := attests && m.serves(withInitramfs) && m.beatsAs(node.Name)
 		state, attested := node.Labels[v1alpha1.NodeStateLabel], node.Labels[v1alpha1.AttestedLabel] != ""
+		n, inOrder := m.nodeNamed(node.Name)
+		attests := active != nil && active.Spec.Nodes.Mode != ""
+		passes := attests && inOrder && m.serves(withInitramfs)
+		if passes && state != string(v1alpha1.NodePassing) {
+			_ = m.ask(0, withInitramfs.booted(n), fixture.Sum(n.ID), "", time.Minute) // the labels show whether it was heard
+		}
 		if (state != "") != attests || (state == string(v1alpha1.NodePassing)) != passes || attested != passes || (passes && slices.ContainsFunc(node.Spec.Taints, membership.IsOurs)) {
 			errs = errors.Join(errs, fmt.Errorf("the Node %s has %v and %v, and passes: %t", node.Name, node.Labels, node.Spec.Taints, passes))
 		}
@@ -131,8 +139,8 @@ func (m *model) checkMembers() (errs error) {
 	return errs
 }
 
-// beatsAs reports whether the oldest Machine that has that name is in order, and if so sends its heartbeat.
-func (m *model) beatsAs(name string) bool {
+// nodeNamed gives the node of the oldest Machine that has that name, and whether that is in order.
+func (m *model) nodeNamed(name string) (e2e.Node, bool) {
 	var holder *v1alpha1.Machine
 	for _, machine := range e2e.List(m.Env, &v1alpha1.MachineList{}).Items {
 		if machine.State().Node == name && (holder == nil || v1alpha1.Older(&machine, holder) < 0) {
@@ -140,9 +148,7 @@ func (m *model) beatsAs(name string) bool {
 		}
 	}
 	if holder == nil || m.records[holder.UID].revoked || len(m.KeysOf(holder.Spec.ID)) == 0 {
-		return false
+		return e2e.Node{}, false
 	}
-	n := m.nodes[slices.IndexFunc(m.nodes, func(n e2e.Node) bool { return n.ID == holder.Spec.ID })]
-	_ = m.ask(0, n, fixture.Sum(n.ID), "", time.Minute) // the labels show whether it was heard
-	return true
+	return m.nodes[slices.IndexFunc(m.nodes, func(n e2e.Node) bool { return n.ID == holder.Spec.ID })], true
 }

@@ -125,9 +125,23 @@ func (m *model) unlock(broker string, n e2e.Node, p proof) error {
 	m.disks[n.ID] = string(key.Resource())
 	if existed { // or else the broker lags behind its deletion
 		m.inUse[m.disks[n.ID]] = machine.Name
+		if m.rolledBack { // the broker may not have noticed yet, and then has stored nothing
+			p = min(p, m.storedProof(n))
+		}
 		m.records[machine.UID] = record{max(m.records[machine.UID].proven, p), m.records[machine.UID].revoked}
 	}
 	return nil
+}
+
+func (m *model) storedProof(n e2e.Node) proof {
+	machine := m.Machine(n.ID)
+	m.Must(client.IgnoreNotFound(m.Read(machine)))
+	if state := machine.State(); state.Proven != nil && state.Proven.Initramfs {
+		return withInitramfs
+	} else if state.EventLogSince != nil {
+		return withLog
+	}
+	return registersOnly
 }
 
 // anyNode is false if there is none. It draws as much either way, so that a seed fixes the later steps.

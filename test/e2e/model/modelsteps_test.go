@@ -84,7 +84,7 @@ func (m *model) rollBack(rewind *harness.Rewind, steps int) {
 	m.takeSteps(steps)
 	m.note("put etcd back")
 	rewind.Rollback(m.T)
-	m.history = then
+	m.history, m.rolledBack = then, true
 }
 
 func (m *model) step() {
@@ -163,7 +163,7 @@ func (m *model) anyCluster() *kube.Cluster {
 	c := &kube.Cluster{ObjectMeta: m.Meta(pick(m, "one", "one", "one", "another")), Spec: m.Cluster.Spec}
 	c.Spec.Signatures = pick(m, m.signatures, m.signatures, v1alpha1.Signatures{})
 	c.Spec.Enrollment.Mode = pick(m, v1alpha1.EnrollFirstUse, v1alpha1.EnrollToken)
-	if mode := pick(m, v1alpha1.NodesEnforce, v1alpha1.NodesEnforce, v1alpha1.NodesAudit, ""); m.joins {
+	if mode := pick(m, v1alpha1.NodesEnforce, v1alpha1.NodesEnforce, v1alpha1.NodesEnforce, v1alpha1.NodesAudit, v1alpha1.NodesAudit, ""); m.joins {
 		c.Spec.Nodes.Mode = mode
 	}
 	return c
