@@ -132,7 +132,7 @@ const (
 	// ChallengeSecret holds the key that the replicas of attestation-key-register share.
 	ChallengeSecret = "tec-challenge-key" //nolint:gosec // a name
 	// ProxySecret holds the operator's proxy variables, for the broker.
-	ProxySecret = "tec-broker-env"
+	ProxySecret = "tec-broker-env" //nolint:gosec // a name
 )
 
 // JoinTokens is the ConfigMap that holds them.

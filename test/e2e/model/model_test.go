@@ -241,6 +241,18 @@ func (m *model) heal() {
 	m.releases = nil
 }
 
+// Await asks less often than other tests do, since each look at the namespace takes the CPU from the other sequences.
+func (m *model) Await(check func() error) {
+	m.Helper()
+	m.Env.Await(func() error {
+		err := check()
+		if err != nil {
+			time.Sleep(200 * time.Millisecond)
+		}
+		return err
+	})
+}
+
 // converge lets the operator finish, and checks the namespace against the model.
 func (m *model) converge() {
 	m.Helper()

@@ -126,15 +126,15 @@ func (m *model) unlock(broker string, n e2e.Node, p proof) error {
 	if existed { // or else the broker lags behind its deletion
 		m.inUse[m.disks[n.ID]] = machine.Name
 		if m.rolledBack { // the broker may not have noticed yet, and then has stored nothing
-			p = min(p, m.storedProof(n))
+			p = min(p, m.storedProof(n.ID))
 		}
 		m.records[machine.UID] = record{max(m.records[machine.UID].proven, p), m.records[machine.UID].revoked}
 	}
 	return nil
 }
 
-func (m *model) storedProof(n e2e.Node) proof {
-	machine := m.Machine(n.ID)
+func (m *model) storedProof(id string) proof {
+	machine := m.Machine(id)
 	m.Must(client.IgnoreNotFound(m.Read(machine)))
 	if state := machine.State(); state.Proven != nil && state.Proven.Initramfs {
 		return withInitramfs
@@ -216,8 +216,14 @@ func (m *model) restore() {
 	}
 	for _, old := range m.saved.Machines {
 		now := m.Machine(old.Spec.ID)
-		if slices.ContainsFunc(steps, func(s backup.Step) bool { return s.Action == backup.Create && s.Name == old.Name }) && m.Read(now) == nil {
-			m.records[now.UID] = m.saved.records[old.UID]
+		did := func(action backup.Action) bool {
+			return slices.ContainsFunc(steps, func(s backup.Step) bool { return s.Action == action && s.Name == old.Name }) && m.Read(now) == nil
+		}
+		if saved := m.saved.records[old.UID]; did(backup.Create) {
+			m.records[now.UID] = saved
+		} else if did(backup.Complete) { // as after a rollback
+			have := m.records[now.UID]
+			m.records[now.UID] = record{max(have.proven, min(saved.proven, m.storedProof(old.Spec.ID))), have.revoked || saved.revoked}
 		}
 	}
 }
