@@ -48,18 +48,17 @@ lint:
 	lint=$$(hack/setup.sh lint) && GOLANGCI_LINT_CACHE='$(CURDIR)/.cache/lint' "$$lint" run ./...
 
 FUZZTIME ?= 10s
-fuzz: setup ## Run each fuzz target for FUZZTIME
-	@set -e; for dir in $$(grep -rl --include='*_test.go' '^func Fuzz' . | xargs -n1 dirname | sort -u); do \
-		for target in $$(grep -hoE '^func Fuzz\w+' $$dir/*_test.go | cut -c6-); do \
-			go test $$dir -run '^$$' -fuzz "^$$target$$" -fuzztime $(FUZZTIME); \
-		done; \
-	done
+FUZZJOBS ?= 2
+fuzz: setup ## Run each fuzz target for FUZZTIME, FUZZJOBS at a time
+	@grep -rEo --include='*_test.go' '^func Fuzz\w+' . | sed 's|/[^/]*:func | |' | xargs -L1 -P $(FUZZJOBS) \
+		sh -c 'said=$$(go test $$0 -run "^$$" -fuzz "^$$1$$" -fuzztime $(FUZZTIME) -parallel 1 2>&1) || { echo "$$said"; exit 1; }; \
+			echo "ok $$0 $$1, $$(echo "$$said" | grep -o "execs: [0-9]*" | tail -1)"'
 
 SEQUENCES ?= 1800
 ROLLBACKS ?= 200
 SEED ?= 1
 soak: setup ## Run the model test on SEQUENCES sequences, and ROLLBACKS more that put etcd back, from SEED
-	go test ./test/e2e/model -count=1 -v -timeout 6h -sequences $(SEQUENCES) -rollbacks $(ROLLBACKS) -seed $(SEED)
+	GOGC=400 go test ./test/e2e/model -count=1 -v -timeout 6h -sequences $(SEQUENCES) -rollbacks $(ROLLBACKS) -seed $(SEED)
 
 ARCHES ?= amd64 arm64
 DIST ?= dist

@@ -143,6 +143,7 @@ func revocation(s *site) {
 	atMost(fmt.Sprintf("A Machine, 99th percentile of %d", len(machines)), percentile(machines, 99), "ms", 100)
 	atMost(fmt.Sprintf("An image, 99th percentile of %d", len(images)), percentile(images, 99), "ms", 100)
 	atMost("The next attestation, which builds the new policy, at its slowest", percentile(next, 100), "ms", 50)
+	show("Its median", percentile(next, 50), "ms")
 	replicas[1].Stop()
 	s.nodes = s.nodes[:len(s.nodes)-others]
 	s.approveFurther(manyImages)

@@ -32,10 +32,9 @@ func newDaemon(dir, program string) (*Daemon, error) {
 		command = "setpriv --pdeathsig KILL " + command // or it would outlive a test that panics
 	}
 	d := &Daemon{wrapper: filepath.Join(dir, filepath.Base(program))}
-	// They trade memory for CPU, which the tests are short of.
 	script := `#!/bin/sh
 [ "$1" = --help ] || { printf %s $$ >"$0.pid"; printf '%s\0' "$@" >"$0.args"; }
-GOGC=400 GOMEMLIMIT=4GiB exec ` + command + ` "$@"` + "\n"
+exec ` + command + ` "$@"` + "\n"
 	// A child that another goroutine forks meanwhile would hold the script open, and so keep it from running.
 	syscall.ForkLock.RLock()
 	defer syscall.ForkLock.RUnlock()

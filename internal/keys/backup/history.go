@@ -52,7 +52,7 @@ func (b *Backup) Publish(ctx context.Context, to store.Store, after string) (nam
 		b.Time = timeOf(after).Add(time.Millisecond)
 	}
 	name = fmt.Sprintf("%s-%d.age", b.Time.Format(nameTime), numberOf(after)+1)
-	const usualNode = 6 << 10 // a buffer that had to grow would hold a large fleet twice
+	const usualNode = 5 << 10 // a buffer that had to grow would hold a large fleet twice
 	sealed := bytes.NewBuffer(make([]byte, 0, len(b.Machines)*usualNode))
 	if err := b.Encrypt(sealed); err != nil {
 		return "", err

@@ -23,7 +23,7 @@ import (
 const (
 	connectTimeout = 5 * time.Second
 	// requestTimeout covers the TLS handshake too, for which a whole fleet may be queuing.
-	requestTimeout = 15 * time.Second
+	requestTimeout = 30 * time.Second
 	maxAnswer      = 1 << 20
 )
 

@@ -49,7 +49,7 @@ func listenBoth(inner net.Listener, config *tls.Config, plain AlsoPlain) net.Lis
 // sort waits for the first byte apart, so that a silent client holds up no other.
 func (l *bothListener) sort(conn *countedConn) {
 	first := make([]byte, 1)
-	_ = conn.SetReadDeadline(time.Now().Add(headerTimeout)) // the server sets its own
+	_ = conn.SetReadDeadline(time.Now().Add(requestTimeout)) // the server sets its own
 	if _, err := io.ReadFull(conn, first); err != nil {
 		_ = conn.Close()
 	} else if conn.peeked = first; first[0] == tlsHandshake {

@@ -12,7 +12,7 @@ import (
 )
 
 const (
-	headerTimeout  = 10 * time.Second
+	// requestTimeout covers the TLS handshake and the headers too. When a whole fleet boots at once, a shorter one would only have it ask twice.
 	requestTimeout = 30 * time.Second
 	idleTimeout    = time.Minute
 	maxHeaderBytes = 16 << 10
@@ -34,14 +34,13 @@ func Run(ctx context.Context, listener net.Listener, handler http.Handler, certi
 	limited := newLimiter(listener, limits, log)
 	listener = limited
 	server := &http.Server{
-		Handler:           limited.handler(handler),
-		ConnContext:       withSource,
-		ReadHeaderTimeout: headerTimeout,
-		ReadTimeout:       requestTimeout,
-		WriteTimeout:      requestTimeout,
-		IdleTimeout:       idleTimeout,
-		MaxHeaderBytes:    maxHeaderBytes,
-		ErrorLog:          slog.NewLogLogger(log.Handler(), slog.LevelWarn),
+		Handler:        limited.handler(handler),
+		ConnContext:    withSource,
+		ReadTimeout:    requestTimeout,
+		WriteTimeout:   requestTimeout,
+		IdleTimeout:    idleTimeout,
+		MaxHeaderBytes: maxHeaderBytes,
+		ErrorLog:       slog.NewLogLogger(log.Handler(), slog.LevelWarn),
 	}
 	if certificate != nil {
 		// A node connects once in a boot, so it would never use a ticket.
