@@ -72,6 +72,7 @@ func enrolment(small, large *site) {
 	countAtMost(large.b, "The writes, against today's count", writes, 10.01)
 	countAtMost(large.b, "The gets", gets, 14.5)
 	countAtMost(large.b, "API lists", float64(made.lists), 0)
+	countAtMost(large.b, "The broker's reads, for each 100 nodes", 100*float64(made.brokerReads)/nodes, 1)
 	countAtMost(large.b, "API writes to the cluster object, beside one for each backup", float64(made.shared-backups), 2)
 	show("Automatic backups", float64(backups), "")
 	show("CPU per node, in the operator and the servers, small fleet", first.ms(), "ms")

@@ -248,8 +248,9 @@ func (s *site) audit() func() requests {
 			case "get":
 				n.gets++
 			case "list":
-				// A write of the cluster object's status lists these, which are few.
-				if r.Resource != "trustedexecutionclusters" && r.Resource != "deployments" {
+				// A write of the cluster object's status lists these, which are few. The broker lists only when a
+				// busy API server has ended its watch, and brokerReads has that.
+				if r.Resource != "trustedexecutionclusters" && r.Resource != "deployments" && r.Account != component.Broker.ServiceAccount {
 					n.lists++
 				}
 			case "watch":
