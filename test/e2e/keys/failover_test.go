@@ -38,6 +38,7 @@ func TestNodeUnlocksThoughOneBrokerHangsAndTheOtherResolvesLate(t *testing.T) {
 	screen := &console{after: func(line string) {
 		if strings.Contains(line, named) {
 			e.ResolveStandby()
+			silent.Close() // one wait is enough
 		}
 	}}
 	var passphrase bytes.Buffer
@@ -45,7 +46,7 @@ func TestNodeUnlocksThoughOneBrokerHangsAndTheOtherResolvesLate(t *testing.T) {
 	if agent.Main(e.Context(), []string{"clevis-decrypt-trustee"}, getenv, strings.NewReader(jwe), &passphrase, screen) != 0 {
 		e.Must(errors.New(screen.String()))
 	}
-	e.Contains(screen.String(), "round 1: "+hangs, "timeout", "round 1: "+named, "no such host", "round 2: "+hangs)
+	e.Contains(screen.String(), "round 1: "+hangs, "Timeout exceeded", "round 1: "+named, "no such host", "round 2: "+hangs)
 	if !fixture.Must(luks.Device(n.Disk).Opens(e.Context(), token.Slots[0], passphrase.Bytes())) {
 		t.Fatal("the disk does not open")
 	}
