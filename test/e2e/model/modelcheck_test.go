@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -162,7 +163,9 @@ func (m *model) checkObject(s snapshot, obj client.Object) error {
 		return errors.Join(adopted, e2e.Unless(len(o.Finalizers) == 1, "it has no finalizer"), reason(v1alpha1.Committed, v1alpha1.ReasonImageCommitted))
 	case *v1alpha1.Machine:
 		secret := s.all["Secret/"+o.Spec.ID]
-		return errors.Join(adopted, e2e.Unless(!o.Pending(), "it has not expired"), e2e.Unless(len(o.Finalizers) == 1, "it has no finalizer"),
+		// A broker whose clock is ahead notes a request in the future, and so puts the expiry off.
+		putOff := o.Status.LastRequestTime != nil && time.Until(o.Status.LastRequestTime.Time) > time.Minute
+		return errors.Join(adopted, e2e.Unless(!o.Pending() || putOff, "it has not expired"), e2e.Unless(len(o.Finalizers) == 1, "it has no finalizer"),
 			e2e.Unless(secret != nil && e2e.Controls(o, secret), "it does not control its key"), reason(v1alpha1.KeyReady, v1alpha1.ReasonKeyPresent))
 	case *v1alpha1.AttestationKey:
 		machine, _ := s.all["Machine/machine-"+o.Spec.UUID].(*v1alpha1.Machine)
