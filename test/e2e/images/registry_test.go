@@ -95,6 +95,13 @@ func TestTheBrokersPodsGetTheOperatorsProxyFromASecret(t *testing.T) {
 		if template = broker.Spec.Template; strings.Contains(fmt.Sprint(e2e.List(e, &appsv1.DeploymentList{})), "hunter") {
 			t.Fatal("a Deployment shows the password")
 		}
+		for _, server := range component.Servers {
+			d := e.Deployment(server.Deployment)
+			e.Await(func() error { return e.Read(d) })
+			if from := d.Spec.Template.Spec.Containers[0].EnvFrom; from != nil && server != component.Broker {
+				t.Errorf("%s has %v", server.Command, from)
+			}
+		}
 		for _, from := range template.Spec.Containers[0].EnvFrom {
 			for name, value := range e2e.Get(e, e.Secret(from.SecretRef.Name)).Data {
 				got = append(got, name+"="+string(value))

@@ -38,7 +38,6 @@ func TestNodeUnlocksThoughOneBrokerHangsAndTheOtherResolvesLate(t *testing.T) {
 	screen := &console{after: func(line string) {
 		if strings.Contains(line, named) {
 			e.ResolveStandby()
-			silent.Close() // one wait is enough
 		}
 	}}
 	var passphrase bytes.Buffer
