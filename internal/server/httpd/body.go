@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"net/http"
 	"time"
 
@@ -53,4 +54,14 @@ func WriteJSON[T any](w http.ResponseWriter, status int, body T) {
 	w.Header().Set("Cache-Control", "no-store")
 	w.WriteHeader(status)
 	_ = json.NewEncoder(w).Encode(body) //nolint:errchkjson // the client has gone
+}
+
+// hearingOut discards what a handler has left of a body. Closing a connection with bytes unread resets it, and the
+// client may then lose the answer. net/http does the same, but only for a connection that is to stay open.
+func hearingOut(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if next.ServeHTTP(w, r); r.Close && r.ContentLength <= MaxBody {
+			_, _ = io.CopyN(io.Discard, r.Body, MaxBody)
+		}
+	})
 }

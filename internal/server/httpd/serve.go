@@ -34,7 +34,7 @@ func Run(ctx context.Context, listener net.Listener, handler http.Handler, certi
 	limited := newLimiter(listener, limits, log)
 	listener = limited
 	server := &http.Server{
-		Handler:        limited.handler(handler),
+		Handler:        hearingOut(limited.handler(handler)),
 		ConnContext:    withSource,
 		ReadTimeout:    requestTimeout,
 		WriteTimeout:   requestTimeout,
