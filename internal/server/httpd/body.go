@@ -57,10 +57,11 @@ func WriteJSON[T any](w http.ResponseWriter, status int, body T) {
 }
 
 // hearingOut discards what a handler has left of a body. Closing a connection with bytes unread resets it, and the
-// client may then lose the answer. net/http does the same, but only for a connection that is to stay open.
+// client may then lose the answer. net/http guards against that only on a connection that was to stay open. A client
+// that waits to be asked for its body sends none.
 func hearingOut(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if next.ServeHTTP(w, r); r.Close && r.ContentLength <= MaxBody {
+		if next.ServeHTTP(w, r); r.Close && r.ContentLength <= MaxBody && r.Header.Get("Expect") == "" {
 			_, _ = io.CopyN(io.Discard, r.Body, MaxBody)
 		}
 	})

@@ -18,20 +18,26 @@ func TestARefusalThatNeedsNoBodyReachesAClientThatIsStillSending(t *testing.T) {
 	go func() {
 		_ = Run(t.Context(), listener, http.NotFoundHandler(), nil, Limits{}, slog.New(slog.DiscardHandler))
 	}()
-	conn := fixture.Must(new(net.Dialer).DialContext(t.Context(), "tcp", listener.Addr().String()))
-	defer conn.Close()
-	for _, part := range []string{"POST / HTTP/1.1\r\nHost: a\r\nConnection: close\r\nContent-Length: 3\r\n\r\n", "a", "b", "c"} {
-		if _, err := fmt.Fprint(conn, part); err != nil {
-			t.Fatal(err)
-		}
-		time.Sleep(50 * time.Millisecond)
-	}
-	answer, err := http.ReadResponse(bufio.NewReader(conn), nil)
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer answer.Body.Close()
-	if answer.StatusCode != http.StatusNotFound {
-		t.Errorf("the answer is %s", answer.Status)
+	const head = "POST / HTTP/1.1\r\nHost: a\r\nConnection: close\r\nContent-Length: 3\r\n"
+	for name, parts := range map[string][]string{"it sends the body late": {head + "\r\n", "a", "b", "c"}, "it waits to be asked": {head + "Expect: 100-continue\r\n\r\n"}} {
+		t.Run(name, func(t *testing.T) {
+			conn := fixture.Must(new(net.Dialer).DialContext(t.Context(), "tcp", listener.Addr().String()))
+			defer conn.Close()
+			_ = conn.SetDeadline(time.Now().Add(requestTimeout - time.Second))
+			for _, part := range parts {
+				if _, err := fmt.Fprint(conn, part); err != nil {
+					t.Fatal(err)
+				}
+				time.Sleep(50 * time.Millisecond)
+			}
+			answer, err := http.ReadResponse(bufio.NewReader(conn), nil)
+			if err != nil {
+				t.Fatal(err)
+			}
+			defer answer.Body.Close()
+			if answer.StatusCode != http.StatusNotFound {
+				t.Errorf("the answer is %s", answer.Status)
+			}
+		})
 	}
 }
