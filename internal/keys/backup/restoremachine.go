@@ -33,6 +33,10 @@ func (p *planner) machine(m *v1alpha1.Machine, secrets []*corev1.Secret, aks []*
 		}
 	}
 	switch {
+	case have == nil && m.Pending() && m.Status.Key == nil && len(secrets) == 0 && p.secrets[m.KeySecret()] == nil:
+		// A new key would be wrong if the node got one after the backup, and with none the Machine would never expire.
+		p.add(Keep, m, "it is left out, since it had no key yet", nil)
+		return
 	case have == nil:
 		p.add(Create, m, "", func(ctx context.Context) error {
 			// It is created in format 1, which every CRD and every pod understands. The operator migrates it.

@@ -5,6 +5,8 @@ import (
 	"net/http"
 	"testing"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
 	"github.com/tecoperator/tec-operator/internal/install/component"
 	"github.com/tecoperator/tec-operator/internal/keys/backup"
@@ -49,6 +51,21 @@ func TestRestoreThatIsCutShortCanBeRepeated(t *testing.T) {
 		t.Fatal("another key")
 	}
 	e.AwaitRefusal(e2e.Node{ID: n.ID, TPM: stranger}, http.StatusUnauthorized)
+}
+
+func TestRestoreLeavesOutAMachineThatHadNoKeyYet(t *testing.T) {
+	e := e2e.NewFleet(t)
+	e.Operator.Kill()
+	m := e.Machine(fixture.Must(harness.EnrolWith(e.Context(), http.DefaultClient, e.IgnitionURL)).ID)
+	b := fixture.Must(backup.Collect(e.Context(), administrator(e)))
+	e.StartOperator()
+	e.Delete(m)
+	e.AwaitGone(m, e.Secret(m.Spec.ID))
+
+	e.Must(backup.Run(e.Context(), fixture.Must(b.Plan(e.Context(), administrator(e)))))
+	if err := e.Read(m); len(b.Machines) != 1 || !apierrors.IsNotFound(err) {
+		t.Fatalf("of %d Machines in the backup, one is back with no key: %v", len(b.Machines), err)
+	}
 }
 
 func TestReplacedTPMGetsTheDiskOnceAnAdministratorBindsIt(t *testing.T) {
