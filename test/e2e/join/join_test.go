@@ -49,7 +49,7 @@ func TestANodeJoinsOnlyAsItselfAndOnSomeonesWord(t *testing.T) {
 	kubelet := s.credential(n, "a")
 	s.enforced(true)
 	s.Contains(e2e.ErrorText(kubelet.Create(s.Context(), nodeNamed("a"))), "registerWithTaints")
-	s.Must(kubelet.Create(s.Context(), nodeNamed("a", startingTaint)))
+	s.Must(kubelet.Create(s.Context(), nodeNamed("a", e2e.StartingTaint)))
 	s.shows(passing)
 	s.refuses(n, "b", "is the Node a")
 	s.credential(n, "a")
@@ -75,7 +75,7 @@ func TestOfMachinesThatClaimOneNameOneGetsIt(t *testing.T) {
 	nodes, granted := []node{s.vouched(), s.vouched(), s.vouched()}, make(chan bool)
 	for _, n := range nodes {
 		go func() {
-			csr, _ := signingRequest("same", nil)
+			csr, _ := e2e.SigningRequest("same", nil)
 			for {
 				_, err := s.ask(n, csr)
 				if err == nil || strings.Contains(err.Error(), "another Machine's") || s.Context().Err() != nil {
@@ -93,7 +93,7 @@ func TestOfMachinesThatClaimOneNameOneGetsIt(t *testing.T) {
 // file has someone ask for a kubelet's certificate.
 func (s *site) file(c client.Client, name, signer string, template *x509.CertificateRequest) *certificatesv1.CertificateSigningRequest {
 	s.Helper()
-	der, _ := signingRequest(name, template)
+	der, _ := e2e.SigningRequest(name, template)
 	usage := certificatesv1.UsageClientAuth
 	if signer == certificatesv1.KubeletServingSignerName {
 		usage = certificatesv1.UsageServerAuth

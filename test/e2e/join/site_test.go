@@ -2,13 +2,7 @@ package join_test
 
 import (
 	"context"
-	"crypto/ecdsa"
-	"crypto/elliptic"
-	"crypto/rand"
 	"crypto/tls"
-	"crypto/x509"
-	"crypto/x509/pkix"
-	"encoding/pem"
 	"fmt"
 	"net/http"
 	"slices"
@@ -132,7 +126,7 @@ func (s *site) refuses(n node, name string, words ...string) {
 	s.Await(func() error {
 		var csr []byte
 		if name != "" {
-			csr, _ = signingRequest(name, nil)
+			csr, _ = e2e.SigningRequest(name, nil)
 		}
 		answer, err := s.ask(n, csr)
 		if answer.Certificate != "" {
@@ -156,20 +150,10 @@ func (s *site) beat(n node) (stop func()) {
 	return stop
 }
 
-func signingRequest(name string, template *x509.CertificateRequest) (der, key []byte) {
-	private := fixture.Must(ecdsa.GenerateKey(elliptic.P256(), rand.Reader))
-	if template == nil {
-		template = &x509.CertificateRequest{}
-	}
-	template.Subject = pkix.Name{CommonName: "system:node:" + name, Organization: []string{"system:nodes"}}
-	return fixture.Must(x509.CreateCertificateRequest(rand.Reader, template, private)),
-		pem.EncodeToMemory(&pem.Block{Type: "EC PRIVATE KEY", Bytes: fixture.Must(x509.MarshalECPrivateKey(private))})
-}
-
 // credential gets the node a certificate, and gives a client that has only that.
 func (s *site) credential(n node, name string) client.Client {
 	s.Helper()
-	csr, key := signingRequest(name, nil)
+	csr, key := e2e.SigningRequest(name, nil)
 	config := rest.AnonymousClientConfig(e2e.Plane.Config)
 	s.Await(func() error {
 		answer, err := s.ask(n, csr)
@@ -190,14 +174,12 @@ func nodeNamed(name string, taints ...corev1.Taint) *corev1.Node {
 	return &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: corev1.NodeSpec{Taints: taints}}
 }
 
-var startingTaint = corev1.Taint{Key: v1alpha1.UnattestedTaint, Effect: corev1.TaintEffectNoSchedule}
-
 // joined is a node that has registered as a kubelet does, and passes.
 func (s *site) joined(name string) (node, client.Client) {
 	s.Helper()
 	n := s.vouched()
 	kubelet := s.credential(n, name)
-	s.Must(kubelet.Create(s.Context(), nodeNamed(name, startingTaint)))
+	s.Must(kubelet.Create(s.Context(), nodeNamed(name, e2e.StartingTaint)))
 	return n, kubelet
 }
 
