@@ -155,17 +155,16 @@ func (m *model) checkObject(s snapshot, obj client.Object) error {
 		if source := s.all["ImageSource/"+o.Labels[v1alpha1.ImageSourceLabel]]; source != nil {
 			adopted = e2e.Unless(e2e.Controls(source, o) && len(o.OwnerReferences) == 1, "its source is not its one owner")
 		}
+		committed := v1alpha1.ReasonImageCommitted
 		if s.active == nil && o.Status.Signature.Refuses() {
-			return nil // it waits for a policy to be verified by
+			committed = v1alpha1.ReasonNotSigned // it waits for a policy to be verified by
 		} else if s.active != nil && (s.active.Spec.Signatures.Repositories == nil) != (o.Status.Signature == nil) {
 			return fmt.Errorf("its signature is %+v", o.Status.Signature)
 		}
-		return errors.Join(adopted, e2e.Unless(len(o.Finalizers) == 1, "it has no finalizer"), reason(v1alpha1.Committed, v1alpha1.ReasonImageCommitted))
+		return errors.Join(adopted, e2e.Unless(len(o.Finalizers) == 1, "it has no finalizer"), reason(v1alpha1.Committed, committed))
 	case *v1alpha1.Machine:
 		secret := s.all["Secret/"+o.Spec.ID]
-		// A broker whose clock is ahead notes a request in the future, and so puts the expiry off.
-		putOff := o.Status.LastRequestTime != nil && time.Until(o.Status.LastRequestTime.Time) > time.Minute
-		return errors.Join(adopted, e2e.Unless(!o.Pending() || putOff, "it has not expired"), e2e.Unless(len(o.Finalizers) == 1, "it has no finalizer"),
+		return errors.Join(adopted, e2e.Unless(!m.isDueToExpire(o), "it has not expired"), e2e.Unless(len(o.Finalizers) == 1, "it has no finalizer"),
 			e2e.Unless(secret != nil && e2e.Controls(o, secret), "it does not control its key"), reason(v1alpha1.KeyReady, v1alpha1.ReasonKeyPresent))
 	case *v1alpha1.AttestationKey:
 		machine, _ := s.all["Machine/machine-"+o.Spec.UUID].(*v1alpha1.Machine)
@@ -188,6 +187,14 @@ func (m *model) checkObject(s snapshot, obj client.Object) error {
 		return e2e.Unless(len(o.OwnerReferences) > 0 || keys.IsRetained(o) || m.orphaned[e2e.NameOf(o)], "it is an orphan")
 	}
 	return nil
+}
+
+// isDueToExpire leaves out a Machine whose expiry is too far off to wait for, as after a late request or one at a broker
+// whose clock is ahead. After a rollback, a broker may also record a release that etcd has forgotten, and that one never expires.
+func (m *model) isDueToExpire(machine *v1alpha1.Machine) bool {
+	last := machine.Status.LastRequestTime
+	putOff := last != nil && time.Until(last.Add(2*machine.RequestLag())) > 30*time.Second
+	return machine.Pending() && !putOff && (!m.rolledBack || machine.Status.LastAttestationTime == nil)
 }
 
 func (s snapshot) checkImagePCRs() error {

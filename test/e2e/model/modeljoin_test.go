@@ -2,11 +2,6 @@ package model_test
 
 import (
 	"context"
-	"crypto/ecdsa"
-	"crypto/elliptic"
-	"crypto/rand"
-	"crypto/x509"
-	"crypto/x509/pkix"
 	"errors"
 	"fmt"
 	"slices"
@@ -61,8 +56,7 @@ func (m *model) deleteDebian() { m.remove(m.Image(debian, ""), m.anyCascade()) }
 func (m *model) ask(broker int, n e2e.Node, volume fixture.Digest, name string, wait time.Duration) error {
 	request := kbs.NodeRequest{Machine: n.ID, VolumeEvents: []string{volume.String()}}
 	if name != "" {
-		template := &x509.CertificateRequest{Subject: pkix.Name{CommonName: kbs.NodeUserPrefix + name, Organization: []string{kbs.NodesGroup}}}
-		request.CSR = fixture.Must(x509.CreateCertificateRequest(rand.Reader, template, fixture.Must(ecdsa.GenerateKey(elliptic.P256(), rand.Reader))))
+		request.CSR, _ = e2e.SigningRequest(name, nil)
 	}
 	ctx, cancel := context.WithTimeout(m.Context(), wait)
 	defer cancel()
@@ -111,8 +105,7 @@ func (m *model) joinAs(vouch, calm bool) {
 		m.Fatalf("%s has a certificate on nobody's word", n.ID)
 	}
 	certified.Add(1)
-	node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name}}
-	node.Spec.Taints = []corev1.Taint{{Key: v1alpha1.UnattestedTaint, Effect: corev1.TaintEffectNoSchedule}}
+	node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: corev1.NodeSpec{Taints: []corev1.Taint{e2e.StartingTaint}}}
 	m.Must(client.IgnoreAlreadyExists(e2e.Plane.Client.Create(m.Context(), node)))
 }
 
@@ -120,6 +113,10 @@ func (m *model) joinAs(vouch, calm bool) {
 func (m *model) checkMembers() (errs error) {
 	if !m.joins {
 		return nil
+	}
+	// An API server that has just started may not know the policies' parameter yet. Until it does, no CSR can be approved.
+	if err := e2e.Plane.Client.Create(m.Context(), &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "probe"}}, client.DryRunAll); err != nil {
+		return err
 	}
 	var nodes corev1.NodeList
 	m.Must(e2e.Plane.Client.List(m.Context(), &nodes))

@@ -3,6 +3,7 @@ package model_test
 import (
 	"encoding/pem"
 	"fmt"
+	"maps"
 	"net/http/httptest"
 	"os"
 	"strings"
@@ -79,12 +80,16 @@ func (m *model) takeSteps(n int) {
 // rollBack takes steps that etcd then forgets. The operator and the servers stay as those left them.
 func (m *model) rollBack(rewind *harness.Rewind, steps int) {
 	m.note("snapshot etcd")
+	before := m.Inventory()
 	rewind.Snapshot(m.T)
 	then := m.clone()
 	m.takeSteps(steps)
 	m.note("put etcd back")
 	rewind.Rollback(m.T)
 	m.history, m.rolledBack = then, true
+	maps.DeleteFunc(m.disks, func(id, _ string) bool { // a Machine that may have had no key yet gets a new one
+		return before["Machine/"+v1alpha1.MachineName(id)] != nil && before["Secret/"+id] == nil
+	})
 }
 
 func (m *model) step() {
