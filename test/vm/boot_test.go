@@ -108,8 +108,7 @@ func testLife(t *testing.T, way chain) {
 	t.Run("emergency shell", func(t *testing.T) {
 		screen := n.boot(t, way.install(updated, change{}), settings{"emergency": "yes"})
 		screen.expect(`(Control-D to continue)`)
-		screen.enter("")
-		screen.expect(`(# )`)
+		screen.enterUntil(`(# )`)
 		screen.enter("ask-again")
 		isRefused(t, screen, v1alpha1.ReasonBootPhase)
 		screen.expectOutcome("guest: asking again exits 1")

@@ -9,6 +9,8 @@ import (
 	"testing"
 	"time"
 
+	"k8s.io/apimachinery/pkg/util/wait"
+
 	"github.com/tecoperator/tec-operator/test/fixture"
 	"github.com/tecoperator/tec-operator/test/harness"
 )
@@ -22,8 +24,8 @@ type console struct {
 	t *testing.T
 }
 
-func startConsole(t *testing.T, dir, program string, args ...string) *console {
-	ctx, cancel := context.WithTimeout(context.Background(), bootLimit)
+func startConsole(t *testing.T, limit time.Duration, dir, program string, args ...string) *console {
+	ctx, cancel := context.WithTimeout(context.Background(), limit)
 	c := &console{fixture.Must(harness.StartConsole(ctx, dir, nil, program, args...)), t}
 	t.Cleanup(func() {
 		c.Stop()
@@ -69,3 +71,12 @@ func (c *console) expectOutcome(prefix string) string {
 }
 
 func (c *console) enter(line string) { fixture.Check(c.Type(line + "\n")) }
+
+// enterUntil presses Enter until a pattern matches. sulogin drops what is typed just as its prompt appears.
+func (c *console) enterUntil(pattern string) {
+	c.t.Helper()
+	ctx, cancel := context.WithCancel(c.t.Context())
+	defer cancel()
+	go wait.UntilWithContext(ctx, func(context.Context) { _ = c.Type("\n") }, 5*time.Second)
+	c.expect(pattern)
+}

@@ -83,7 +83,7 @@ func (n *node) boot(t *testing.T, esp files, given settings) *console {
 	if n.attached != "" {
 		args = append(args, "-drive", "if=none,id=other,format=raw,file="+n.attached, "-device", "virtio-blk-pci,drive=other,serial=other")
 	}
-	return startConsole(t, n.dir, n.qemu, slices.Concat(n.args, args)...)
+	return startConsole(t, bootLimit, n.dir, n.qemu, slices.Concat(n.args, args)...)
 }
 
 func (n *node) writeESP(t *testing.T, esp files) {

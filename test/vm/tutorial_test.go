@@ -15,7 +15,7 @@ import (
 func TestReferenceNode(t *testing.T) {
 	t.Parallel()
 	blocks := regexp.MustCompile("(?s)```sh\n(.*?)```").FindAllStringSubmatch(string(read(fixture.Root(), "docs/tutorial.md")), -1)
-	shell := startConsole(t, fixture.Root(), "sh", "-c", blocks[0][1])
+	shell := startConsole(t, 3*bootLimit, fixture.Root(), "sh", "-c", blocks[0][1]) // it boots three times
 	start := func(commands string) { shell.enter("{ " + commands + "\n}; echo step $((1)) is done") }
 	const done, quitQEMU = `step 1 is done`, "\x01x"
 	shell.enter("set -e")
