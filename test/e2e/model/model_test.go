@@ -206,7 +206,9 @@ func (w *world) run(seed uint64, rewind *harness.Rewind) {
 	m.checkIdleAcrossRestart()
 	m.checkUninstall()
 	m.kill()
-	passed.Add(1)
+	if n := passed.Add(1); n%100 == 0 {
+		w.Logf("%d sequences have passed so far", n)
+	}
 }
 
 func (m *model) note(format string, args ...any) {
