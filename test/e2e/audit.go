@@ -17,16 +17,15 @@ func Writes(a *harness.Audit) []harness.Request {
 	return slices.DeleteFunc(fixture.Must(a.Requests()), func(r harness.Request) bool { return !r.Write() || r.Resource == "leases" })
 }
 
-// Settle waits until the components have tried no write for a while.
+// Settle waits until the components have asked nothing for a while. Reads count, since on a busy machine a pass may read
+// for longer than that before it writes.
 func (e *Env) Settle() {
 	e.Helper()
 	e.Await(func() error {
 		a := e.Audit()
 		time.Sleep(time.Second)
-		if w := Writes(a); len(w) > 0 {
-			return fmt.Errorf("still writing: %v", w)
-		}
-		return nil
+		asked := slices.DeleteFunc(fixture.Must(a.Requests()), func(r harness.Request) bool { return r.Verb == "watch" || r.Resource == "leases" })
+		return Unless(len(asked) == 0, fmt.Sprint("still asking: ", asked))
 	})
 }
 
