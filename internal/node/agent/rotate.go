@@ -206,7 +206,7 @@ func generation(t luks.Token) int32 {
 	return n
 }
 
-// tokens reads the header afresh, and lists this Machine's tokens, the newest key first.
+// tokens reads the header afresh, and lists this Machine's tokens, the newest key first, and each key's by their slots.
 func (r *rotator) tokens(ctx context.Context, device luks.Device) (*luks.Header, []luks.Token, error) {
 	header, err := device.Header(ctx)
 	if err != nil {
@@ -216,7 +216,9 @@ func (r *rotator) tokens(ctx context.Context, device luks.Device) (*luks.Header,
 		id, _, ok := kbs.ParseKeyPath(t.Path)
 		return !ok || id != r.id
 	})
-	slices.SortStableFunc(tokens, func(a, b luks.Token) int { return cmp.Compare(generation(b), generation(a)) })
+	slices.SortStableFunc(tokens, func(a, b luks.Token) int {
+		return cmp.Or(cmp.Compare(generation(b), generation(a)), slices.Compare(a.Slots, b.Slots))
+	})
 	return header, tokens, nil
 }
 
@@ -245,7 +247,7 @@ func (r *rotator) open(ctx context.Context, device luks.Device, wanted func(luks
 	return opening{}, fmt.Errorf("no token opens %s: %w", device, why)
 }
 
-// bind does steps 1 to 4.
+// bind does steps 1 to 4 for the new key, and first for the old one if that needs a lower slot.
 func (r *rotator) bind(ctx context.Context, device luks.Device, old opening, plan pin.Plan) (opening, error) {
 	settings := old.Settings
 	settings.Path, settings.Servers, settings.Network = plan.Path, plan.Servers, r.staticLinks(ctx)
@@ -258,7 +260,7 @@ func (r *rotator) bind(ctx context.Context, device luks.Device, old opening, pla
 		// Whoever made this volume may have made its plan too, and would get the node's real key sealed into it.
 		return opening{}, errors.New("the new key does not succeed this volume's; if the volume is the node's own, upgrade the broker")
 	}
-	header, tokens, err := r.tokens(ctx, device)
+	header, err := device.Header(ctx)
 	if err != nil {
 		return opening{}, err
 	}
@@ -268,10 +270,38 @@ func (r *rotator) bind(ctx context.Context, device luks.Device, old opening, pla
 			return opening{}, fmt.Errorf("slot %s of %s has the cipher %.40q, and only %s is accepted", slot, device, cipher, luks.Cipher)
 		}
 	}
+	// clevis tries slots in order, and must come to the old key first: in one boot every volume opens with the same
+	// key, and the others may not have the new one yet. So where the numbers wrap around, the old key moves down first.
+	if slot, err := header.FreeSlot(old.Slots[0]); err == nil && slot < old.Slots[0] {
+		if old, err = r.addSlot(ctx, device, old, old.Settings, old.key); err != nil {
+			return opening{}, err
+		}
+	}
+	return r.addSlot(ctx, device, old, settings, key)
+}
+
+// drafted is the passphrase in a token that is a draft for that key, and nil for any other.
+func drafted(token luks.Token, key kbs.DiskKey) []byte {
+	if len(token.Slots) > 0 {
+		return nil
+	}
+	passphrase, err := token.Open(key)
+	if err != nil {
+		return nil
+	}
+	return passphrase
+}
+
+// addSlot gives the key a token, and the next free slot after the old one.
+func (r *rotator) addSlot(ctx context.Context, device luks.Device, old opening, settings pin.Settings, key kbs.DiskKey) (opening, error) {
+	header, tokens, err := r.tokens(ctx, device)
+	if err != nil {
+		return opening{}, err
+	}
 	var passphrase []byte
-	for _, draft := range tokens {
-		if drafted, err := draft.Open(key); err == nil && len(draft.Slots) == 0 {
-			passphrase = drafted
+	for _, token := range tokens {
+		if found := drafted(token, key); found != nil {
+			passphrase = found
 		}
 	}
 	resumed := passphrase != nil
@@ -295,8 +325,6 @@ func (r *rotator) bind(ctx context.Context, device luks.Device, old opening, pla
 		}
 	}
 	if !added {
-		// clevis tries slots in order, so the old one is tried first until it is wiped. Where the numbers wrap around
-		// it is not, and the broker's 410 for a staged key that is lost sends clevis on to it.
 		if slot, err = header.FreeSlot(old.Slots[0]); err != nil {
 			return opening{}, fmt.Errorf("%s: %w", device, err)
 		} else if err := device.AddSlot(ctx, slot, old.passphrase, passphrase); err != nil {
@@ -310,7 +338,7 @@ func (r *rotator) bind(ctx context.Context, device luks.Device, old opening, pla
 }
 
 // tidy does step 6. Right after a confirmation it removes every other token. Otherwise it removes only older
-// generations and drafts of this one, since the rest may be an administrator's or a later rotation's.
+// generations and the kept token's draft, since the rest may be an administrator's or a later rotation's.
 func (r *rotator) tidy(ctx context.Context, device luks.Device, kept opening, confirmed bool) error {
 	header, tokens, err := r.tokens(ctx, device)
 	if err != nil {
@@ -320,7 +348,8 @@ func (r *rotator) tidy(ctx context.Context, device luks.Device, kept opening, co
 		return fmt.Errorf("the header of %s has changed since its token was proven, so no slot is wiped", device)
 	}
 	for _, token := range tokens {
-		leftover := generation(token) < generation(kept.Token) || (generation(token) == generation(kept.Token) && len(token.Slots) == 0)
+		draft := drafted(token, kept.key)
+		leftover := generation(token) < generation(kept.Token) || (draft != nil && hmac.Equal(draft, kept.passphrase))
 		if token.ID == kept.ID || (!leftover && !confirmed) {
 			continue
 		}

@@ -84,14 +84,12 @@ func TestRotationWithNoBackupStoresTheRecoveryCopyBeforeItConfirms(t *testing.T)
 	n, m := e.Provisioned()
 	d.Shell(runbook("Make an identity") + runbook("The recovery copy"))
 	bootUntilRescued(d, n)
-	wirePowerCut(e, n, d.File("changes"))
+	wirePowerCut(e, n)
 
 	// The changes are: draft, slot, token, copy; then, once confirmed, the old slot.
 	for _, cut := range []string{"before 4", "after 5"} {
-		d.Shell("rm -f changes; tec rotate --all")
-		e.Await(func() error {
-			return e2e.Unless(strings.Contains(fmt.Sprint(rotateOn(e, n, "CUT="+cut)), "killed"), "it was not cut "+cut)
-		})
+		d.Shell("tec rotate --all")
+		rotateUntilCut(e, *n, cut)
 		if confirmed := e2e.Get(e, m).State().ConfirmedKeyGeneration == m.Spec.KeyGeneration; confirmed != (cut == "after 5") {
 			t.Fatalf("cut %s, confirmed is %t", cut, confirmed)
 		}

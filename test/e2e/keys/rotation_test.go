@@ -35,15 +35,26 @@ echo "$1" >>"$CHANGES"
 [ "after $(wc -l <"$CHANGES")" != "$CUT" ] || kill -9 $PPID
 `
 
-func rotateOn(e *e2e.Env, n *harness.Node, vars ...string) error {
-	_, err := harness.Run(e.Context(), append(vars, n.Env...), nil, filepath.Join(e2e.Installed(), "tec-agent"), "rotate", n.Disk)
+// rotateOn runs the node's agent on its disk, and on any further ones.
+func rotateOn(e *e2e.Env, n *harness.Node, further ...string) error {
+	_, err := harness.Run(e.Context(), n.Env, nil, filepath.Join(e2e.Installed(), "tec-agent"), append([]string{"rotate", n.Disk}, further...)...)
 	return err
 }
 
-// wirePowerCut makes powerCut the node's cryptsetup. It counts its changes in the given file.
-func wirePowerCut(e *e2e.Env, n *harness.Node, changes string) {
+// rotateUntilCut repeats rotateOn until the power is cut. Until the broker has seen the staged key, a run finds nothing to do.
+func rotateUntilCut(e *e2e.Env, n harness.Node, cut string, further ...string) {
+	e.Helper()
+	e.Must(os.RemoveAll(filepath.Join(n.Dir, "changes")))
+	n.Env = append(slices.Clone(n.Env), "CUT="+cut)
+	e.Await(func() error {
+		return e2e.Unless(strings.Contains(fmt.Sprint(rotateOn(e, &n, further...)), "killed"), "it was not cut "+cut)
+	})
+}
+
+// wirePowerCut makes powerCut the node's cryptsetup.
+func wirePowerCut(e *e2e.Env, n *harness.Node) {
 	e.Must(os.WriteFile(filepath.Join(n.Dir, "cryptsetup"), fmt.Appendf(nil, powerCut, fixture.Must(exec.LookPath("cryptsetup"))), 0o700))
-	n.Env = append(n.Env, "CHANGES="+changes)
+	n.Env = append(n.Env, "CHANGES="+filepath.Join(n.Dir, "changes"))
 }
 
 func TestRotationSurvivesAPowerCutAtEachStep(t *testing.T) {
@@ -56,18 +67,15 @@ func TestRotationSurvivesAPowerCutAtEachStep(t *testing.T) {
 	d.Set("DEVICE", n.Disk)
 	const fallback = "http://127.0.0.1:1"
 	e.Patch(e.Cluster, `{"spec":{"fallbackBrokers":[{"url":"`+fallback+`"}]}}`)
-	wirePowerCut(e, n, d.File("changes"))
+	wirePowerCut(e, n)
 
 	// The changes are: draft, slot, token; then, once confirmed: old slot, and two tokens.
 	for i, cut := range []string{"after 1", "after 2", "after 3", "before 4", "after 4", "after 5"} {
 		old := e.Secret(m.KeySecret())
-		d.Shell("rm -f changes; tec rotate " + m.Name)
+		d.Shell("tec rotate " + m.Name)
 		generation := backUpStagedKey(e, m)
 		next := generation.Secret(m.Spec.ID)
-		// Until the broker has seen the staged key, a run finds nothing to do.
-		e.Await(func() error {
-			return e2e.Unless(strings.Contains(fmt.Sprint(rotateOn(e, n, "CUT="+cut)), "killed"), "it was not cut "+cut)
-		})
+		rotateUntilCut(e, *n, cut)
 		if confirmed := e2e.Get(e, m).State().ConfirmedKeyGeneration == generation; confirmed != (i >= 3) {
 			t.Fatalf("cut %s, confirmed is %t", cut, confirmed)
 		} else if confirmed {
@@ -113,40 +121,105 @@ func moveToLastSlot(e *e2e.Env, n *harness.Node, m *v1alpha1.Machine) {
 
 const lastSlot luks.Slot = 31
 
+// A boot that is given two keys stops, so clevis must come to the same one on each volume, however far each has got.
+func TestVolumesOpenWithOneKeyThroughoutARotationFromTheLastSlot(t *testing.T) {
+	e := e2e.NewFleet(t)
+	n, m := e.Provisioned()
+	moveToLastSlot(e, n, m)
+	second := *n
+	second.Disk = filepath.Join(n.Dir, "second.img")
+	e.Must(os.WriteFile(second.Disk, fixture.Must(os.ReadFile(n.Disk)), 0o600))
+	wirePowerCut(e, n)
+	e.Patch(m, `{"spec":{"keyGeneration":1}}`)
+	backUpStagedKey(e, m)
+	// Each volume takes a draft, a slot and a token for the old key, and the same for the new.
+	for made := range 12 {
+		rotateUntilCut(e, *n, "after 1", second.Disk)
+		initramfs := t.TempDir()
+		for _, volume := range []harness.Node{*n, second} {
+			volume.Env = append(slices.Clone(volume.Env), "TEC_INITRD="+initramfs)
+			if err := e.ClevisUnlock(&volume); err != nil {
+				t.Fatalf("after %d changes, %s stays shut: %v", made+1, filepath.Base(volume.Disk), err)
+			}
+		}
+		if _, err := os.Stat(filepath.Join(initramfs, "two-keys")); err == nil {
+			t.Fatalf("after %d changes, the boot has been given two keys", made+1)
+		}
+	}
+	for _, volume := range []*harness.Node{n, &second} {
+		if slots := e.Header(volume).Slots; !slices.Equal(slots, []luks.Slot{0, 1, lastSlot}) {
+			t.Fatalf("the cuts have left the slots %v", slots)
+		}
+	}
+	e.Must(rotateOn(e, n, second.Disk))
+	for _, volume := range []*harness.Node{n, &second} {
+		if h := e.Header(volume); len(h.Slots) != 1 || len(h.Tokens) != 1 || h.Tokens[0].Path != kbs.KeyPath(m.Spec.ID, 1) {
+			t.Fatalf("the header has %+v", h)
+		}
+		e.Must(e.ClevisUnlock(volume))
+	}
+}
+
+func TestAnInterruptedMoveOfTheOldKeyLeavesNoSlotBehind(t *testing.T) {
+	e := e2e.NewFleet(t)
+	n, m := e.Provisioned()
+	moveToLastSlot(e, n, m)
+	wirePowerCut(e, n)
+	e.Patch(m, `{"spec":{"keyGeneration":1}}`)
+	lost := backUpStagedKey(e, m)
+	rotateUntilCut(e, *n, "after 2")
+	e.Delete(e.Secret(lost.Secret(m.Spec.ID)))
+	e.AwaitReason(m, v1alpha1.KeyRotated, v1alpha1.ReasonNextKeyLost)
+	e.Await(func() error { return rotateOn(e, n) }) // with nothing staged, it only tidies
+
+	finishRotation(e, n, m, lost+1)
+}
+
+// finishRotation takes the node to that generation, and ends the test unless one slot and one token are left.
+func finishRotation(e *e2e.Env, n *harness.Node, m *v1alpha1.Machine, to v1alpha1.KeyGeneration) {
+	e.Helper()
+	e.Patch(m, fmt.Sprintf(`{"spec":{"keyGeneration":%d}}`, to))
+	backUpStagedKey(e, m)
+	e.Await(func() error {
+		err := rotateOn(e, n)
+		return e2e.Unless(err == nil && e2e.Get(e, m).State().ConfirmedKeyGeneration == to, fmt.Sprint("not confirmed: ", err))
+	})
+	e.Until(m, "rotated", func() bool { return m.Status.Key.Generation == to })
+	if h := e.Header(n); len(h.Slots) != 1 || len(h.Tokens) != 1 {
+		e.Fatalf("the header has %+v", h)
+	}
+}
+
 func TestNodeThatRetriesForEverBootsThoughItsStagedKeyIsLost(t *testing.T) {
 	e := e2e.NewFleet(t)
 	n, m := e.Provisioned()
 	moveToLastSlot(e, n, m)
-	changes := filepath.Join(n.Dir, "changes")
-	wirePowerCut(e, n, changes)
+	wirePowerCut(e, n)
 	tireless := *n
 	tireless.Env = append(slices.Clone(n.Env), "TEC_ROUNDS=") // so that the token decides
-	// The first time the slots wrap around, so clevis tries the lost key first. The second time they do not.
+	// The first time clevis tries the lost key first, as where the agent of 0.1.0 has wrapped around. The second time it does not.
 	for _, lost := range []v1alpha1.KeyGeneration{1, 3} {
-		e.Must(os.RemoveAll(changes))
+		cut := "after 3"
+		if lost == 1 {
+			cut = "after 6"
+		}
 		e.Patch(m, fmt.Sprintf(`{"spec":{"keyGeneration":%d}}`, lost))
 		backUpStagedKey(e, m)
-		e.Await(func() error {
-			return e2e.Unless(strings.Contains(fmt.Sprint(rotateOn(e, n, "CUT=after 3")), "killed"), "it was not cut")
-		})
-		if slots := e.Header(n).Slots; lost == 1 && !slices.Equal(slots, []luks.Slot{0, lastSlot}) {
-			t.Fatalf("the slots have not wrapped around: %v", slots)
+		rotateUntilCut(e, *n, cut)
+		if lost == 1 {
+			tokens := e.Header(n).Tokens
+			moved := tokens[slices.IndexFunc(tokens, func(t luks.Token) bool { return slices.Contains(t.Slots, 0) })]
+			fixture.Must(harness.Run(e.Context(), nil, nil, "cryptsetup", "luksKillSlot", "--batch-mode", n.Disk, "0"))
+			e.Must(luks.Device(n.Disk).RemoveToken(e.Context(), moved.ID))
+			if slots := e.Header(n).Slots; !slices.Equal(slots, []luks.Slot{1, lastSlot}) {
+				t.Fatalf("the new slot does not come first: %v", slots)
+			}
 		}
 		e.Delete(e.Secret(lost.Secret(m.Spec.ID)))
 		e.AwaitReason(m, v1alpha1.KeyRotated, v1alpha1.ReasonNextKeyLost)
 		e.Settle()
 		e.Must(e.ClevisUnlock(&tireless))
-
-		e.Patch(m, fmt.Sprintf(`{"spec":{"keyGeneration":%d}}`, lost+1))
-		backUpStagedKey(e, m)
-		e.Await(func() error {
-			err := rotateOn(e, n)
-			return e2e.Unless(err == nil && e2e.Get(e, m).State().ConfirmedKeyGeneration == lost+1, fmt.Sprint("not confirmed: ", err))
-		})
-		e.Until(m, "rotated", func() bool { return m.Status.Key.Generation == lost+1 })
-		if h := e.Header(n); len(h.Slots) != 1 || len(h.Tokens) != 1 {
-			t.Fatalf("the header has %+v", h)
-		}
+		finishRotation(e, n, m, lost+1)
 	}
 	e.Must(e.ClevisUnlock(n))
 }
@@ -225,19 +298,16 @@ func TestVolumesRotateTogetherAndEachOnItsOwnKeysWord(t *testing.T) {
 	n.Disk = foreign
 	settings := pin.Settings{Servers: []pin.Server{{URL: otherBroker(e, kbs.KeyPath(m.Spec.ID, 1), func(*pin.Plan) {})}}, Path: kbs.KeyPath(m.Spec.ID, 0)}
 	e.Must(n.Provision(e.Context(), string(fixture.Must(json.Marshal(settings)))))
-	rotate := func(devices ...string) error {
-		_, err := harness.Run(e.Context(), n.Env, nil, filepath.Join(e2e.Installed(), "tec-agent"), append([]string{"rotate"}, devices...)...)
-		return err
-	}
-	e.Contains(fmt.Sprint(rotate(foreign, root)), "different plans")
-	if e.Must(rotate(root, second)); !bytes.Equal(before, fixture.Must(os.ReadFile(root))) {
+	e.Contains(fmt.Sprint(rotateOn(e, n, root)), "different plans")
+	n.Disk = root
+	if e.Must(rotateOn(e, n, second)); !bytes.Equal(before, fixture.Must(os.ReadFile(root))) {
 		t.Fatal("the header changed with no key staged")
 	}
 
 	e.Patch(m, `{"spec":{"keyGeneration":1}}`)
 	backUpStagedKey(e, m)
 	e.Await(func() error {
-		err := rotate(root, second)
+		err := rotateOn(e, n, second)
 		return e2e.Unless(err == nil && e2e.Get(e, m).State().ConfirmedKeyGeneration == 1, fmt.Sprint("not confirmed: ", err))
 	})
 	e.AwaitGone(e.Secret(m.Spec.ID))
@@ -293,7 +363,7 @@ func TestRotationOfOneVolumeUnderTwoNames(t *testing.T) {
 	backUpStagedKey(e, m)
 	var err error
 	e.Await(func() error {
-		_, err = harness.Run(e.Context(), n.Env, nil, filepath.Join(e2e.Installed(), "tec-agent"), "rotate", n.Disk, alias)
+		err = rotateOn(e, n, alias)
 		return e2e.Unless(e2e.Get(e, m).State().ConfirmedKeyGeneration == 1, fmt.Sprint("not confirmed: ", err))
 	})
 	if h := e.Header(n); err != nil || len(h.Slots) != 1 || len(h.Tokens) != 1 {
