@@ -9,6 +9,7 @@ import (
 	"encoding/pem"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
 	"github.com/tecoperator/tec-operator/test/fixture"
@@ -16,6 +17,11 @@ import (
 
 // StartingTaint is the one that a kubelet registers with.
 var StartingTaint = corev1.Taint{Key: v1alpha1.UnattestedTaint, Effect: corev1.TaintEffectNoSchedule}
+
+// NodeNamed is a Node as a kubelet would register it.
+func NodeNamed(name string, taints ...corev1.Taint) *corev1.Node {
+	return &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: corev1.NodeSpec{Taints: taints}}
+}
 
 // SigningRequest is a kubelet's, as the Node of that name. template may be nil.
 func SigningRequest(name string, template *x509.CertificateRequest) (der, key []byte) {

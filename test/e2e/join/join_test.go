@@ -48,8 +48,8 @@ func TestANodeJoinsOnlyAsItselfAndOnSomeonesWord(t *testing.T) {
 
 	kubelet := s.credential(n, "a")
 	s.enforced(true)
-	s.Contains(e2e.ErrorText(kubelet.Create(s.Context(), nodeNamed("a"))), "registerWithTaints")
-	s.Must(kubelet.Create(s.Context(), nodeNamed("a", e2e.StartingTaint)))
+	s.Contains(e2e.ErrorText(kubelet.Create(s.Context(), e2e.NodeNamed("a"))), "registerWithTaints")
+	s.Must(kubelet.Create(s.Context(), e2e.NodeNamed("a", e2e.StartingTaint)))
 	s.shows(passing)
 	s.refuses(n, "b", "is the Node a")
 	s.credential(n, "a")
@@ -58,7 +58,7 @@ func TestANodeJoinsOnlyAsItselfAndOnSomeonesWord(t *testing.T) {
 	other := s.vouched()
 	s.refuses(other, "a", "another Machine's")
 	s.Fails("tec approve --join "+other.machine()+" --node a", "another Machine's")
-	s.Create(nodeNamed("running"))
+	s.Create(e2e.NodeNamed("running"))
 	s.refuses(other, "running", "There is a Node running already")
 	s.shows(passing, "unlinked NoSchedule")
 	s.Shell("tec approve --join " + other.machine() + " --node node/Running")
@@ -113,7 +113,7 @@ func (s *site) signed(csr *certificatesv1.CertificateSigningRequest) {
 func TestNobodyElseApprovesButForTheExemptAndInAnEmergency(t *testing.T) {
 	const clientSigner = certificatesv1.KubeAPIServerClientKubeletSignerName
 	s := newSite(t, `"mode":"Enforce"`)
-	plane := nodeNamed("plane")
+	plane := e2e.NodeNamed("plane")
 	plane.Labels = map[string]string{"node-role.kubernetes.io/control-plane": ""}
 	s.Create(plane)
 	s.Until(s.Cluster, "aware of it", func() bool { return slices.Equal(s.Cluster.Status.Nodes.Exempt, []string{"plane"}) })
@@ -151,7 +151,7 @@ func TestNobodyElseApprovesButForTheExemptAndInAnEmergency(t *testing.T) {
 func TestServingCertificatesAreForTheNodesOwnNames(t *testing.T) {
 	s := newSite(t, `"mode":"Enforce","addressRanges":["192.0.2.0/24"]`)
 	n, kubelet := s.joined("a")
-	neighbour := nodeNamed("b")
+	neighbour := e2e.NodeNamed("b")
 	neighbour.Status.Addresses = []corev1.NodeAddress{{Type: corev1.NodeInternalIP, Address: "192.0.2.2"}}
 	s.Create(neighbour)
 	s.shows(passing, "unlinked NoSchedule")

@@ -13,7 +13,6 @@ import (
 
 	certificatesv1 "k8s.io/api/certificates/v1"
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -170,16 +169,12 @@ func as(user string, groups ...string) client.Client {
 	return fixture.Must(client.New(config, client.Options{}))
 }
 
-func nodeNamed(name string, taints ...corev1.Taint) *corev1.Node {
-	return &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: corev1.NodeSpec{Taints: taints}}
-}
-
 // joined is a node that has registered as a kubelet does, and passes.
 func (s *site) joined(name string) (node, client.Client) {
 	s.Helper()
 	n := s.vouched()
 	kubelet := s.credential(n, name)
-	s.Must(kubelet.Create(s.Context(), nodeNamed(name, e2e.StartingTaint)))
+	s.Must(kubelet.Create(s.Context(), e2e.NodeNamed(name, e2e.StartingTaint)))
 	return n, kubelet
 }
 
@@ -219,7 +214,7 @@ func (s *site) enforced(want bool) {
 	s.Helper()
 	kubelet := as("system:node:probe", "system:nodes")
 	s.Await(func() error {
-		said := e2e.ErrorText(kubelet.Create(s.Context(), nodeNamed("probe"), client.DryRunAll))
+		said := e2e.ErrorText(kubelet.Create(s.Context(), e2e.NodeNamed("probe"), client.DryRunAll))
 		return e2e.Unless(strings.Contains(said, "must start with the taint") == want && (want || said == "no error"), said)
 	})
 }

@@ -93,7 +93,7 @@ func TestSilenceOutlivesARestartAndAnOutageTaintsNobody(t *testing.T) {
 
 func TestItIsOffUntilAskedForAndLeavesNothing(t *testing.T) {
 	s := newSite(t, "")
-	s.Create(nodeNamed("a"), nodeNamed("stock"))
+	s.Create(e2e.NodeNamed("a"), e2e.NodeNamed("stock"))
 	n := s.vouched()
 	_, err := s.ask(n, nil)
 	s.Refused(err, http.StatusNotFound, "spec.nodes.mode")

@@ -192,7 +192,7 @@ func (w *world) run(seed uint64, rewind *harness.Rewind) {
 		m.converge()
 		m.makeToken()
 		m.enrolNode()
-		m.joinAs(true, true)
+		m.joinAs(true)
 	}
 	left := stepsPerSequence
 	if rewind != nil {

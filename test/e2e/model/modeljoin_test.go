@@ -10,7 +10,6 @@ import (
 
 	certificatesv1 "k8s.io/api/certificates/v1"
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
@@ -66,10 +65,10 @@ func (m *model) ask(broker int, n e2e.Node, volume fixture.Digest, name string, 
 	return err
 }
 
-func (m *model) join() { m.joinAs(m.rand.IntN(4) > 0, m.rand.IntN(2) == 0) }
+func (m *model) join() { m.joinAs(m.rand.IntN(2) == 0) }
 
-// joinAs has a node boot Debian and ask to be a Node, after three that must never pass. If it is calm, the operator finishes first.
-func (m *model) joinAs(vouch, calm bool) {
+// joinAs has a node boot Debian and ask to be a Node, after four that must never pass. If it is calm, the operator finishes first.
+func (m *model) joinAs(calm bool) {
 	broker, name := m.rand.IntN(len(m.brokers)), pick(m, "p", "q")
 	n, ok := m.anyNode()
 	if !ok || !m.joins {
@@ -89,11 +88,14 @@ func (m *model) joinAs(vouch, calm bool) {
 	if m.note("boot %s with Debian at broker %d: %v", n.ID, broker, err); err != nil {
 		return
 	}
-	if change, err := admin.ApproveJoin(m.Context(), m.admin, n.ID, ""); vouch && err == nil {
+	own := withInitramfs.booted(n)
+	if !m.vouched[n.ID] && m.ask(broker, own, volume, name, wait) == nil {
+		m.Fatalf("%s has a certificate on nobody's word", n.ID)
+	}
+	if change, err := admin.ApproveJoin(m.Context(), m.admin, n.ID, ""); err == nil {
 		m.vouched[n.ID] = true
 		m.note("vouch for it: %v", change.Apply(m.Context()))
 	}
-	own := withInitramfs.booted(n)
 	if m.ask(broker, withInitramfs.booted(m.thief(n)), volume, "", wait) == nil || m.ask(broker, own, fixture.Sum("another volume"), "", wait) == nil ||
 		m.ask(broker, n.Logged(debianLog().WithArguments("init=/bin/sh")), volume, "", wait) == nil {
 		m.Fatalf("another TPM, disk or boot has passed as %s", n.ID)
@@ -105,8 +107,7 @@ func (m *model) joinAs(vouch, calm bool) {
 		m.Fatalf("%s has a certificate on nobody's word", n.ID)
 	}
 	certified.Add(1)
-	node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: corev1.NodeSpec{Taints: []corev1.Taint{e2e.StartingTaint}}}
-	m.Must(client.IgnoreAlreadyExists(e2e.Plane.Client.Create(m.Context(), node)))
+	m.Must(client.IgnoreAlreadyExists(e2e.Plane.Client.Create(m.Context(), e2e.NodeNamed(name, e2e.StartingTaint))))
 }
 
 // checkMembers says which Node is not yet marked as it must be. One that should pass sends a heartbeat.
@@ -115,7 +116,7 @@ func (m *model) checkMembers() (errs error) {
 		return nil
 	}
 	// An API server that has just started may not know the policies' parameter yet. Until it does, no CSR can be approved.
-	if err := e2e.Plane.Client.Create(m.Context(), &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "probe"}}, client.DryRunAll); err != nil {
+	if err := e2e.Plane.Client.Create(m.Context(), e2e.NodeNamed("probe"), client.DryRunAll); err != nil {
 		return err
 	}
 	var nodes corev1.NodeList
