@@ -47,12 +47,13 @@ lint:
 	go vet -tags vm,interop,cluster,bench ./...
 	lint=$$(hack/setup.sh lint) && GOLANGCI_LINT_CACHE='$(CURDIR)/.cache/lint' "$$lint" run ./...
 
-# By default Go spends up to a minute on shrinking each new input, which with large seeds leaves no time to fuzz.
 FUZZTIME ?= 10s
 FUZZJOBS ?= 2
+# -fuzzminimizetime: by default Go spends up to a minute on shrinking each new input, which with large seeds leaves no time to fuzz.
+# GOMAXPROCS: with more threads, Go 1.26 can take the end of FUZZTIME for a failure (go.dev/issue/75804).
 fuzz: setup ## Run each fuzz target for FUZZTIME, FUZZJOBS at a time
 	@grep -rEo --include='*_test.go' '^func Fuzz\w+' . | sed 's|/[^/]*:func | |' | xargs -L1 -P $(FUZZJOBS) \
-		sh -c 'said=$$(go test $$0 -run "^$$" -fuzz "^$$1$$" -fuzztime $(FUZZTIME) -fuzzminimizetime 20x -parallel 1 2>&1) || { echo "$$said"; exit 1; }; \
+		sh -c 'said=$$(GOMAXPROCS=1 go test $$0 -run "^$$" -fuzz "^$$1$$" -fuzztime $(FUZZTIME) -fuzzminimizetime 20x -parallel 1 2>&1) || { echo "$$said"; exit 1; }; \
 			echo "ok $$0 $$1, $$(echo "$$said" | grep -o "execs: [0-9]*" | tail -1)"'
 
 SEQUENCES ?= 1800
