@@ -80,8 +80,8 @@ func (s *site) beating() (stop func() (sent, failed int)) {
 		for tick := time.Tick(v1alpha1.Nodes{}.Heartbeat() / time.Duration(len(s.nodes))); ctx.Err() == nil; <-tick {
 			n := &s.nodes[int(sent.Add(1))%len(s.nodes)]
 			beats.Go(func() {
-				if s.beat(n) != nil {
-					failed.Add(1)
+				if err := s.beat(n); err != nil && failed.Add(1)%10 == 1 {
+					fmt.Println("  A heartbeat has failed:", err)
 				}
 			})
 		}
