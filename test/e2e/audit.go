@@ -12,19 +12,33 @@ import (
 // Audit starts to record the API requests in this namespace.
 func (e *Env) Audit() *harness.Audit { return fixture.Must(Plane.Audit(e.Namespace)) }
 
-// Writes returns the recorded writes, apart from those of leader election.
-func Writes(a *harness.Audit) []harness.Request {
-	return slices.DeleteFunc(fixture.Must(a.Requests()), func(r harness.Request) bool { return !r.Write() || r.Resource == "leases" })
+// requests returns the recorded ones that count, apart from those of leader election.
+func requests(a *harness.Audit, counts func(harness.Request) bool) []harness.Request {
+	return slices.DeleteFunc(fixture.Must(a.Requests()), func(r harness.Request) bool { return !counts(r) || r.Resource == "leases" })
 }
+
+// Writes returns the recorded writes, apart from those of leader election.
+func Writes(a *harness.Audit) []harness.Request { return requests(a, harness.Request.Write) }
 
 // Settle waits until the components have asked nothing for a while. Reads count, since on a busy machine a pass may read
 // for longer than that before it writes.
 func (e *Env) Settle() {
 	e.Helper()
+	e.awaitNo(func(r harness.Request) bool { return r.Verb != "watch" })
+}
+
+// SettleWrites is Settle for a test that holds a watch. A pass that finds its cache behind may read again for as long as that lasts.
+func (e *Env) SettleWrites() {
+	e.Helper()
+	e.awaitNo(harness.Request.Write)
+}
+
+func (e *Env) awaitNo(counts func(harness.Request) bool) {
+	e.Helper()
 	e.Await(func() error {
 		a := e.Audit()
 		time.Sleep(time.Second)
-		asked := slices.DeleteFunc(fixture.Must(a.Requests()), func(r harness.Request) bool { return r.Verb == "watch" || r.Resource == "leases" })
+		asked := requests(a, counts)
 		return Unless(len(asked) == 0, fmt.Sprint("still asking: ", asked))
 	})
 }

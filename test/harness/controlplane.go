@@ -85,6 +85,8 @@ func StartControlPlane(dir string) (_ *ControlPlane, err error) {
 		Set("service-cluster-ip-range", "10.96.0.0/12").
 		Set("feature-gates", "ImageVolume=true").
 		Set("enable-admission-plugins", ownerPlugin+",NodeRestriction").
+		// All the programs in a test's process share a connection. At its limit of streams, a request can be reset.
+		Set("http2-max-streams-per-connection", "10000").
 		Set("audit-policy-file", policy).Set("audit-log-path", cp.auditLog).Set("audit-log-maxsize", "100000")
 	defer func() {
 		if err != nil {

@@ -72,7 +72,7 @@ func (c *console) expectOutcome(prefix string) string {
 
 func (c *console) enter(line string) { fixture.Check(c.Type(line + "\n")) }
 
-// enterUntil presses Enter until a pattern matches. sulogin drops what is typed just as its prompt appears.
+// enterUntil presses Enter until a pattern matches, since one that is typed just as a prompt appears may be lost.
 func (c *console) enterUntil(pattern string) {
 	c.t.Helper()
 	ctx, cancel := context.WithCancel(c.t.Context())

@@ -56,7 +56,7 @@ func TestRestoreThatIsCutShortCanBeRepeated(t *testing.T) {
 func TestRestoreLeavesOutAMachineThatHadNoKeyYet(t *testing.T) {
 	e := e2e.NewFleet(t)
 	e.Operator.Kill()
-	m := e.Machine(fixture.Must(harness.EnrolWith(e.Context(), http.DefaultClient, e.IgnitionURL)).ID)
+	m := e.Machine(e.Ignite().ID)
 	b := fixture.Must(backup.Collect(e.Context(), administrator(e)))
 	e.StartOperator()
 	e.Delete(m)

@@ -97,7 +97,7 @@ func TestOwnerAndFinalizerComeInOneWriteEvenIfTheCacheLacksTheCluster(t *testing
 	cluster, image := e.NewCluster(), e.Image("a", e2e.Labelled(e2e.GoodBoot))
 	e.Create(cluster, image)
 	versions := history(e, image, &v1alpha1.ApprovedImageList{})
-	e.Settle()
+	e.SettleWrites()
 	release()
 	e.AwaitControlled(cluster, image)
 	if first := versions()[1]; len(first.Finalizers) != 1 || !e2e.Controls(cluster, first) {
