@@ -95,11 +95,11 @@ func backUpStagedKey(e *e2e.Env, m *v1alpha1.Machine) v1alpha1.KeyGeneration {
 	return m.Spec.KeyGeneration
 }
 
-// takeUp boots the node until it has taken up the key that the spec asks for.
-func takeUp(e *e2e.Env, n *harness.Node, m *v1alpha1.Machine) {
+// takeUp boots the node until it has taken up the key that the spec asks for, on its disk and any further ones.
+func takeUp(e *e2e.Env, n *harness.Node, m *v1alpha1.Machine, further ...string) {
 	e.Helper()
 	e.Await(func() error {
-		err := rotateOn(e, n)
+		err := rotateOn(e, n, further...)
 		return cmp.Or(err, e2e.Unless(e2e.Get(e, m).State().ConfirmedKeyGeneration == m.Spec.KeyGeneration, "the key is not confirmed"))
 	})
 	e.Until(m, "rotated", func() bool { return m.Status.Key.Generation == m.Spec.KeyGeneration })

@@ -180,11 +180,7 @@ func finishRotation(e *e2e.Env, n *harness.Node, m *v1alpha1.Machine, to v1alpha
 	e.Helper()
 	e.Patch(m, fmt.Sprintf(`{"spec":{"keyGeneration":%d}}`, to))
 	backUpStagedKey(e, m)
-	e.Await(func() error {
-		err := rotateOn(e, n)
-		return e2e.Unless(err == nil && e2e.Get(e, m).State().ConfirmedKeyGeneration == to, fmt.Sprint("not confirmed: ", err))
-	})
-	e.Until(m, "rotated", func() bool { return m.Status.Key.Generation == to })
+	takeUp(e, n, m)
 	if h := e.Header(n); len(h.Slots) != 1 || len(h.Tokens) != 1 {
 		e.Fatalf("the header has %+v", h)
 	}
@@ -306,10 +302,7 @@ func TestVolumesRotateTogetherAndEachOnItsOwnKeysWord(t *testing.T) {
 
 	e.Patch(m, `{"spec":{"keyGeneration":1}}`)
 	backUpStagedKey(e, m)
-	e.Await(func() error {
-		err := rotateOn(e, n, second)
-		return e2e.Unless(err == nil && e2e.Get(e, m).State().ConfirmedKeyGeneration == 1, fmt.Sprint("not confirmed: ", err))
-	})
+	takeUp(e, n, m, second)
 	e.AwaitGone(e.Secret(m.Spec.ID))
 	for _, n.Disk = range []string{root, second} {
 		e.Must(e.ClevisUnlock(n))
