@@ -27,12 +27,8 @@ const (
 	maxAnswer      = 4 << 20
 )
 
-// Trustee's names for what went wrong. Each stands both for something that is not
-// there and for a fault of its storage.
-const (
-	valueError    kbs.ProblemKind = "RvpsError"
-	resourceError kbs.ProblemKind = "PluginInternalError"
-)
+// resourceError is Trustee's name both for a resource that is not there and for a fault of its storage.
+const resourceError kbs.ProblemKind = "PluginInternalError"
 
 // Endpoint is one Trustee's admin API.
 type Endpoint struct {
@@ -108,12 +104,7 @@ func refusal(status int, body []byte) *RefusedError {
 	return &RefusedError{status, kbs.ProblemKind(problemKind.FindString(kind))}
 }
 
-func refusedAs(err error, kind kbs.ProblemKind) bool {
-	refused, ok := errors.AsType[*RefusedError](err)
-	return ok && refused.Kind == kind
-}
-
-func (c *Conn) call(ctx context.Context, method, route string, body []byte) (_ []byte, err error) {
+func (c *Conn) call(ctx context.Context, method, route string, body []byte) (err error) {
 	defer func() {
 		if err != nil {
 			err = fmt.Errorf("%s %s: %w", method, route, cause(err))
@@ -123,29 +114,29 @@ func (c *Conn) call(ctx context.Context, method, route string, body []byte) (_ [
 	defer cancel()
 	token, err := c.key.token(c.audience, time.Now().Add(adminTokenLifetime))
 	if err != nil {
-		return nil, err
+		return err
 	}
 	req, err := http.NewRequestWithContext(ctx, method, c.base+route, bytes.NewReader(body))
 	if err != nil {
-		return nil, err
+		return err
 	}
 	req.Header.Set("Authorization", "Bearer "+token)
 	resp, err := c.conn.RoundTrip(req)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	defer resp.Body.Close()
 	answer, err := io.ReadAll(io.LimitReader(resp.Body, maxAnswer))
 	if err == nil && resp.StatusCode != http.StatusOK {
-		return nil, refusal(resp.StatusCode, answer)
+		return refusal(resp.StatusCode, answer)
 	}
-	return answer, err
+	return err
 }
 
 func post[T any](ctx context.Context, c *Conn, route string, body T) error {
 	encoded, err := json.Marshal(body)
 	if err == nil {
-		_, err = c.call(ctx, http.MethodPost, route, encoded)
+		err = c.call(ctx, http.MethodPost, route, encoded)
 	}
 	return err
 }
@@ -166,7 +157,8 @@ func (c *Conn) SetResourcePolicy(ctx context.Context, rego string) error {
 	return post(ctx, c, "resource-policy", policyRequest{Policy: base64.RawURLEncoding.EncodeToString([]byte(rego))})
 }
 
-// SetValues replaces the named reference values. None can be deleted.
+// SetValues replaces the named reference values. None can be deleted. We never read one back: in
+// v0.21, a read during an attestation can leave the server waiting on itself for good.
 func (c *Conn) SetValues(ctx context.Context, values map[string]json.RawMessage) error {
 	payload, err := json.Marshal(values)
 	if err != nil {
@@ -179,31 +171,34 @@ func (c *Conn) SetValues(ctx context.Context, values map[string]json.RawMessage)
 	}{"0.1.0", "sample", payload})
 }
 
-// Value reads a reference value. It is nil if Trustee cannot find it.
-func (c *Conn) Value(ctx context.Context, name string) (json.RawMessage, error) {
-	value, err := c.call(ctx, http.MethodGet, "reference-value/"+name, nil)
-	if refusedAs(err, valueError) {
-		return nil, nil
-	}
-	return value, err
-}
-
 // PutKey stores a disk key as a resource.
 func (c *Conn) PutKey(ctx context.Context, resource string, key kbs.DiskKey) error {
-	_, err := c.call(ctx, http.MethodPost, "resource/"+resource, key.Resource())
-	return err
+	return c.call(ctx, http.MethodPost, "resource/"+resource, key.Resource())
+}
+
+// putEmpty stores a resource that holds no secret.
+func (c *Conn) putEmpty(ctx context.Context, resource string) error {
+	return c.call(ctx, http.MethodPost, "resource/"+resource, []byte("{}"))
+}
+
+// take deletes a resource, and reports whether Trustee found it.
+func (c *Conn) take(ctx context.Context, resource string) (found bool, err error) {
+	err = c.call(ctx, http.MethodDelete, "resource/"+resource, nil)
+	if refused, ok := errors.AsType[*RefusedError](err); ok && refused.Kind == resourceError {
+		return false, nil
+	}
+	return err == nil, err
 }
 
 // DeleteKey removes a resource. One that is already absent counts as deleted.
 func (c *Conn) DeleteKey(ctx context.Context, resource string) error {
-	_, err := c.call(ctx, http.MethodDelete, "resource/"+resource, nil)
-	if !refusedAs(err, resourceError) {
+	if found, err := c.take(ctx, resource); found || err != nil {
 		return err
 	}
 	// It is absent, or the storage is failing. Only in the first case can we put
 	// something there and delete that.
-	if _, err = c.call(ctx, http.MethodPost, "resource/"+resource, []byte("{}")); err == nil {
-		_, err = c.call(ctx, http.MethodDelete, "resource/"+resource, nil)
+	if err := c.putEmpty(ctx, resource); err != nil {
+		return err
 	}
-	return err
+	return c.call(ctx, http.MethodDelete, "resource/"+resource, nil)
 }

@@ -1,7 +1,6 @@
 package trustee
 
 import (
-	"bytes"
 	"context"
 	"crypto/rand"
 	"encoding/json"
@@ -11,8 +10,8 @@ import (
 )
 
 const (
-	// markerName is the reference value that says who filled this Trustee. It goes last.
-	markerName = "tec_filled"
+	// MarkerPrefix and a random name make a marker: the resource that says who filled this Trustee. It goes last.
+	MarkerPrefix = "tec/marker/"
 	// maxBatch leaves room for base64 within Trustee's default limit of 2 MiB.
 	maxBatch = 512 << 10
 )
@@ -20,8 +19,8 @@ const (
 // Mirror remembers what one Trustee holds, so that only changes are sent. The zero
 // value knows nothing. It is not safe for concurrent use.
 type Mirror struct {
-	// marker was stored in Trustee after the fill. If Trustee no longer returns it, the other fields are void.
-	marker json.RawMessage
+	// marker was stored in Trustee after the fill. If Trustee no longer has it, the other fields are void.
+	marker string
 	// values and keys have no entry for what is not known. A key's is its checksum,
 	// or "" if it is absent.
 	values shards
@@ -43,13 +42,13 @@ type Outcome struct {
 }
 
 // Sync brings the Trustee at the other end of c to want. If that is so already, it
-// costs one call.
+// costs three calls.
 func (m *Mirror) Sync(ctx context.Context, c *Conn, want *Content) Outcome {
-	marker, err := c.Value(ctx, markerName)
+	known, err := m.recognises(ctx, c)
 	if err != nil {
 		return Outcome{Err: err}
 	}
-	o := Outcome{Refused: map[string]error{}, Filled: marker == nil || !bytes.Equal(marker, m.marker)}
+	o := Outcome{Refused: map[string]error{}, Filled: !known}
 	if o.Filled {
 		*m = Mirror{values: shards{}, keys: map[string]string{}, narrowed: true}
 	} else if m.holds == want {
@@ -60,6 +59,20 @@ func (m *Mirror) Sync(ctx context.Context, c *Conn, want *Content) Outcome {
 		m.holds = want
 	}
 	return o
+}
+
+// recognises reports whether this Trustee still has our marker. An admin cannot read a resource, so we
+// delete it and put it back. That proves nothing unless a second delete finds it gone.
+func (m *Mirror) recognises(ctx context.Context, c *Conn) (bool, error) {
+	if m.marker == "" {
+		return false, nil
+	}
+	for _, want := range []bool{true, false} {
+		if found, err := c.take(ctx, m.marker); err != nil || found != want {
+			return false, err
+		}
+	}
+	return true, c.putEmpty(ctx, m.marker)
 }
 
 func (m *Mirror) send(ctx context.Context, c *Conn, want *Content, o Outcome) error {
@@ -97,11 +110,11 @@ func (m *Mirror) send(ctx context.Context, c *Conn, want *Content, o Outcome) er
 
 	if !o.Filled {
 		return nil
-	} else if err := markReady(ctx, c); err != nil {
+	} else if err := c.putEmpty(ctx, ReadyResource); err != nil {
 		return err
 	}
-	m.marker = json.RawMessage(encode(rand.Text()))
-	return c.SetValues(ctx, map[string]json.RawMessage{markerName: m.marker})
+	m.marker = MarkerPrefix + rand.Text()
+	return c.putEmpty(ctx, m.marker)
 }
 
 // grants leaves out each whose key has not arrived: something older may be at its path.

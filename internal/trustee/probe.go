@@ -1,7 +1,6 @@
 package trustee
 
 import (
-	"context"
 	"crypto"
 	"crypto/ecdsa"
 	"crypto/elliptic"
@@ -12,7 +11,6 @@ import (
 	"encoding/base64"
 	"errors"
 	"math/big"
-	"net/http"
 
 	"github.com/go-jose/go-jose/v4"
 
@@ -25,11 +23,6 @@ const (
 	// ReadyPath answers 200, to the probe's token, only once this very process has been filled.
 	ReadyPath = kbs.BasePath + "/resource/" + ReadyResource
 )
-
-func markReady(ctx context.Context, c *Conn) error {
-	_, err := c.call(ctx, http.MethodPost, "resource/"+ReadyResource, []byte("{}"))
-	return err
-}
 
 // ProbeToken lets the kubelet ask for ReadyPath. auth holds the entries of AuthSecret.
 //

@@ -78,11 +78,23 @@ func TestANewNodeCostsTwoWritesHoweverManyThereAre(t *testing.T) {
 	}
 }
 
+func TestATrusteeThatCannotShowTheMarkerIsFilledAgain(t *testing.T) {
+	r := newRig(t, 1)
+	r.sync(0, 1)
+	if o, _ := r.sync(0, 1); o.Err != nil || o.Filled {
+		t.Fatalf("with its marker: %+v", o)
+	}
+	r.Forgive()
+	if o, _ := r.sync(0, 1); o.Err != nil || !o.Filled {
+		t.Fatalf("when every deletion succeeds: %+v", o)
+	}
+}
+
 func TestNoKeyIsSentUnlessBothPoliciesAreInPlace(t *testing.T) {
 	for _, policy := range []string{"resource-policy", "attestation-policy"} {
 		r := newRig(t, 1)
 		r.Fail(func(call string) bool { return call == "POST "+policy })
-		if o, _ := r.sync(0, 1); o.Err == nil || len(r.State().Resources) > 0 || r.State().Values["tec_filled"] != "" {
+		if o, _ := r.sync(0, 1); o.Err == nil || len(r.State().Resources) > 0 || strings.Contains(strings.Join(r.State().Calls, "\n"), trustee.MarkerPrefix) {
 			t.Errorf("without its %s: %+v, %q", policy, o, r.State().Calls)
 		}
 	}

@@ -16,7 +16,9 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
+	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
@@ -163,12 +165,61 @@ func TestTrusteeJudgesBootsAsOurBrokerDoes(t *testing.T) {
 	judge(true, ours)
 }
 
-func TestTrusteeTrustsNoOtherTokenSigner(t *testing.T) {
-	tpm, key, path := fixture.NewSoftTPM(goodBoot), kbs.NewDiskKey(), kbs.ResourcePath("a")
-	content := &trustee.Content{
+// contentFor grants that TPM a key, on a good boot.
+func contentFor(tpm *fixture.SoftTPM, path string) *trustee.Content {
+	return &trustee.Content{
 		Boots:  trustee.NewBoots(bootpolicy.New([]bootpolicy.Image{{Name: "a", Measurements: must(boot.ParseLabel([]byte(goodBoot.Label("events"))))}}, v1alpha1.BootPolicy{})),
-		Grants: []trustee.Grant{trustee.NewGrant(must(evidence.ParseAKPEM(tpm.PEM())), path)}, Keys: map[string]kbs.DiskKey{path: key},
+		Grants: []trustee.Grant{trustee.NewGrant(must(evidence.ParseAKPEM(tpm.PEM())), path)}, Keys: map[string]kbs.DiskKey{path: kbs.NewDiskKey()},
 	}
+}
+
+func TestTrusteeServesNodesWhileItIsPolledAndWrittenTo(t *testing.T) {
+	tpm, path := fixture.NewSoftTPM(goodBoot), kbs.ResourcePath("a")
+	content, site := contentFor(tpm, path), trusteetest.NewSite(t, host, "test", nil, false)
+	launchKBS(t, site.Config)
+	mirror, conn := new(trustee.Mirror), site.Dial(t)
+	fixture.Check(mirror.Sync(t.Context(), conn, content).Err)
+
+	nodes, ctx := errgroup.WithContext(t.Context())
+	for range 8 {
+		nodes.Go(func() (err error) {
+			for i := 0; i < 50 && err == nil; i++ {
+				c := must(agent.NewClient(pin.Server{URL: site.Endpoint.URL}))
+				_, err = c.Unlock(ctx, tpm, pin.Settings{Path: path})
+				c.Close()
+			}
+			return err
+		})
+	}
+	var admins errgroup.Group
+	repeat := func(call func() error) {
+		admins.Go(func() (err error) {
+			for ctx.Err() == nil && err == nil {
+				err = call()
+			}
+			return err
+		})
+	}
+	repeat(func() error {
+		o := mirror.Sync(t.Context(), conn, content)
+		if o.Filled {
+			return errors.New("it was filled again")
+		}
+		return o.Err
+	})
+	writer := site.Dial(t)
+	repeat(func() error {
+		time.Sleep(50 * time.Millisecond) // a write excludes the polls, too
+		return writer.SetValues(t.Context(), map[string]json.RawMessage{"unused": []byte("[]")})
+	})
+	if err := errors.Join(nodes.Wait(), admins.Wait()); err != nil {
+		t.Fatal(err)
+	}
+}
+
+func TestTrusteeTrustsNoOtherTokenSigner(t *testing.T) {
+	tpm, path := fixture.NewSoftTPM(goodBoot), kbs.ResourcePath("a")
+	content := contentFor(tpm, path)
 	// Two Trustees with one config, each with a signer of its own.
 	sites, tokens := make([]trusteetest.Site, 2), make([]string, 2)
 	for i := range sites {

@@ -103,19 +103,6 @@ func Contract(t *testing.T, launch Launch) {
 
 func checkValues(s subject) {
 	c, ctx := s.Dial(s.T), s.Context()
-	expect := func(name, want string) {
-		s.Helper()
-		if got, err := c.Value(ctx, name); err != nil || string(got) != want {
-			s.Fatalf("%s is %s (%v), want %s", name, got, err, want)
-		}
-	}
-	expect("a", "")
-	succeeds(s.T, c.SetValues(ctx, map[string]json.RawMessage{"a": []byte(`[{"k":"v"}]`), "b_-": []byte(`"text"`)}))
-	expect("a", `[{"k":"v"}]`)
-	succeeds(s.T, c.SetValues(ctx, map[string]json.RawMessage{"a": []byte(`[]`)}))
-	expect("a", `[]`)
-	expect("b_-", `"text"`)
-
 	sized := func(n int) error {
 		return c.SetValues(ctx, map[string]json.RawMessage{"c": []byte(`"` + strings.Repeat("x", n) + `"`)})
 	}
@@ -146,8 +133,7 @@ func checkTokens(s subject) {
 		refused(s.T, c.PutKey(s.Context(), kbs.ResourcePath("a"), kbs.NewDiskKey()), "AdminAuth")
 		refused(s.T, c.DeleteKey(s.Context(), kbs.ResourcePath("a")), "AdminAuth")
 		refused(s.T, c.SetResourcePolicy(s.Context(), "package policy"), "AdminAuth")
-		_, err := c.Value(s.Context(), "a")
-		refused(s.T, err, "AdminAuth")
+		refused(s.T, c.SetValues(s.Context(), map[string]json.RawMessage{"a": []byte("[]")}), "AdminAuth")
 	}
 }
 
@@ -164,7 +150,7 @@ func checkProbe(s subject) {
 	doesNothingElse := func() {
 		s.Helper()
 		for call, body := range map[string]string{
-			"POST /reference-value": value, "POST /reference-value/tec_filled": value, "GET /reference-value/tec_filled": "",
+			"POST /reference-value": value, "POST /reference-value/tec_boots_00": value, "GET /reference-value/tec_boots_00": "",
 			"POST /resource-policy": policy, "POST /attestation-policy": policy,
 			"GET /resource/default/a/root": "", "POST /resource/default/a/root": "{}", "DELETE /resource/default/a/root": "",
 			"POST /resource/" + trustee.ReadyResource: "{}", "PUT /resource/" + trustee.ReadyResource: "{}", "DELETE /resource/" + trustee.ReadyResource: "",
@@ -196,9 +182,9 @@ func checkRestart(s subject) {
 	}
 	sync(true)
 	sync(false)
+	sync(false) // so the marker was put back
 	old := s.Dial(s.T)
-	_, err := old.Value(s.Context(), "a")
-	succeeds(s.T, err)
+	succeeds(s.T, old.DeleteKey(s.Context(), kbs.ResourcePath("b")))
 	s.restart()
 	if old.PutKey(s.Context(), kbs.ResourcePath("a"), kbs.NewDiskKey()) == nil {
 		s.Fatal("a key reached a process that has no policy of ours")

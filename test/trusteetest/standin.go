@@ -35,7 +35,7 @@ const maxBody = 2 << 20
 
 // State is what a stand-in holds.
 type State struct {
-	// Policies, Values and Resources are by name. The probe's resource is left out.
+	// Policies, Values and Resources are by name. The probe's resource and the markers are left out.
 	Policies, Values, Resources map[string]string
 	// Calls lists the requests that it authorised, as "METHOD route".
 	Calls []string
@@ -48,9 +48,9 @@ func (s State) Mentions(text string) bool {
 	return slices.ContainsFunc(slices.Collect(maps.Values(s.Values)), func(v string) bool { return strings.Contains(v, text) })
 }
 
-// Writes are the calls that were not reads.
+// Writes are the calls that were not for a marker.
 func (s State) Writes() []string {
-	return slices.DeleteFunc(slices.Clone(s.Calls), func(call string) bool { return strings.HasPrefix(call, http.MethodGet) })
+	return slices.DeleteFunc(slices.Clone(s.Calls), func(call string) bool { return strings.Contains(call, trustee.MarkerPrefix) })
 }
 
 // StandIn is the admin API of a Trustee that keeps everything in memory. It serves no
@@ -64,6 +64,8 @@ type StandIn struct {
 	mu    sync.Mutex
 	state State
 	fault func(call string) bool
+	// forgiving lets the deletion of an absent resource succeed.
+	forgiving bool
 }
 
 // StartStandIn starts one. Kill it when done.
@@ -93,7 +95,9 @@ func (s *StandIn) State() State {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	c, keys := s.state, maps.Clone(s.state.Resources)
-	delete(keys, trustee.ReadyResource)
+	maps.DeleteFunc(keys, func(name, _ string) bool {
+		return name == trustee.ReadyResource || strings.HasPrefix(name, trustee.MarkerPrefix)
+	})
 	return State{maps.Clone(c.Policies), maps.Clone(c.Values), keys, slices.Clone(c.Calls), slices.Clone(c.Exposed)}
 }
 
@@ -102,6 +106,13 @@ func (s *StandIn) Fail(fault func(call string) bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.fault = fault
+}
+
+// Forgive makes it answer 200 to the deletion of a resource that it does not have, as other storage may.
+func (s *StandIn) Forgive() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.forgiving = true
 }
 
 type claims struct {
@@ -140,18 +151,17 @@ func (s *StandIn) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		w.WriteHeader(http.StatusRequestEntityTooLarge)
 		return
 	}
-	answer, failure := "", kbs.ProblemKind("AdminAuthAccess")
+	failure := kbs.ProblemKind("AdminAuthAccess")
 	if s.authorised(r) {
-		answer, failure = s.handle(r.Method, strings.TrimPrefix(r.URL.Path, kbs.BasePath+"/"), body)
+		failure = s.handle(r.Method, strings.TrimPrefix(r.URL.Path, kbs.BasePath+"/"), body)
 	}
 	if failure != "" {
 		w.WriteHeader(http.StatusUnauthorized)
-		answer = string(fixture.Must(json.Marshal(kbs.NewProblem(failure, "the stand-in refuses"))))
+		_, _ = w.Write(fixture.Must(json.Marshal(kbs.NewProblem(failure, "the stand-in refuses"))))
 	}
-	_, _ = io.WriteString(w, answer)
 }
 
-func (s *StandIn) handle(method, route string, body []byte) (answer string, failure kbs.ProblemKind) {
+func (s *StandIn) handle(method, route string, body []byte) (failure kbs.ProblemKind) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	call := method + " " + route
@@ -161,9 +171,9 @@ func (s *StandIn) handle(method, route string, body []byte) (answer string, fail
 		"resource": "PluginInternalError", "reference-value": "RvpsError", "resource-policy": "ParsePolicyError", "attestation-policy": "AttestationError",
 	}[api]
 	if !known {
-		return "", "PluginNotFound"
+		return "PluginNotFound"
 	} else if s.fault != nil && s.fault(call) {
-		return "", failure
+		return failure
 	}
 	ok := false
 	switch method + " " + api {
@@ -176,9 +186,8 @@ func (s *StandIn) handle(method, route string, body []byte) (answer string, fail
 		}
 	case "DELETE resource":
 		_, ok = s.state.Resources[name]
+		ok = ok || s.forgiving
 		delete(s.state.Resources, name)
-	case "GET reference-value":
-		answer, ok = s.state.Values[name]
 	case "POST reference-value":
 		ok = s.setValues(body)
 	case "POST resource-policy", "POST attestation-policy":
@@ -190,9 +199,9 @@ func (s *StandIn) handle(method, route string, body []byte) (answer string, fail
 		}
 	}
 	if !ok {
-		return "", failure
+		return failure
 	}
-	return answer, ""
+	return ""
 }
 
 func (s *StandIn) setValues(body []byte) bool {

@@ -87,6 +87,9 @@ func awaitWithheld(e *e2e.Env, s *standIn, n e2e.Node) {
 	e.Await(func() error { return e2e.Unless(!granted(s, n) && keyAt(s, n) == "", "Trustee still serves "+n.ID) })
 }
 
+// poll ends each check that a Trustee is still the one that was filled.
+const poll = "POST resource/" + trustee.MarkerPrefix
+
 // awaitRetry waits for two more tries of a call, by when a finalizer would have gone.
 func awaitRetry(e *e2e.Env, s *standIn, call string) {
 	e.Helper()
@@ -178,7 +181,7 @@ func TestTrusteeIsNotReadyUntilRefilledAndAnIdleOperatorWritesNothing(t *testing
 		e.Await(func() error { return e2e.Unless(e.Logs.Count("filled a Trustee") > fills, "no fill") })
 		e.Settle()
 		before := s.State().Writes()
-		if awaitRetry(e, s, "GET reference-value"); len(s.State().Writes()) > len(before) {
+		if awaitRetry(e, s, poll); len(s.State().Writes()) > len(before) {
 			t.Fatal(s.State().Writes()[len(before):])
 		}
 		return e2e.Writes(audit)
@@ -242,7 +245,7 @@ func TestTrusteeGetsAKeyOnlyOnceItCannotExpire(t *testing.T) {
 	before := len(s.State().Writes())
 	e.Must(e.Register(n))
 	e.Await(func() error { return e2e.Unless(refusals.Load() > 0, "the mark was left alone") })
-	awaitRetry(e, s, "GET reference-value")
+	awaitRetry(e, s, poll)
 	if keyAt(s, n) != "" {
 		t.Fatal("the key left while its Machine could expire")
 	}
