@@ -10,7 +10,7 @@ import (
 )
 
 const (
-	// MarkerPrefix and a random name make a marker: the resource that says who filled this Trustee. It goes last.
+	// MarkerPrefix and a random name make a marker: the resource that says that we have filled this process. It goes last.
 	MarkerPrefix = "tec/marker/"
 	// maxBatch leaves room for base64 within Trustee's default limit of 2 MiB.
 	maxBatch = 512 << 10
@@ -27,7 +27,7 @@ type Mirror struct {
 	keys   map[string]string
 	// narrowed is true while a session may rest on something that has been withdrawn.
 	narrowed bool
-	// holds is the content that the last sync left it with, if that had no failure.
+	// holds is the content that the last sync left it with, if that had no failure and was no fill.
 	holds *Content
 }
 
@@ -42,9 +42,10 @@ type Outcome struct {
 }
 
 // Sync brings the Trustee at the other end of c to want. If that is so already, it
-// costs three calls.
+// costs two calls.
 func (m *Mirror) Sync(ctx context.Context, c *Conn, want *Content) Outcome {
-	known, err := m.recognises(ctx, c)
+	// The check is strict before anything is sent, and once after each fill.
+	known, err := m.recognises(ctx, c, m.holds != want)
 	if err != nil {
 		return Outcome{Err: err}
 	}
@@ -55,20 +56,23 @@ func (m *Mirror) Sync(ctx context.Context, c *Conn, want *Content) Outcome {
 		return o
 	}
 	m.holds = nil
-	if o.Err = m.send(ctx, c, want, o); o.Err == nil && len(o.Refused) == 0 {
+	if o.Err = m.send(ctx, c, want, o); o.Err == nil && len(o.Refused) == 0 && !o.Filled {
 		m.holds = want
 	}
 	return o
 }
 
 // recognises reports whether this Trustee still has our marker. An admin cannot read a resource, so we
-// delete it and put it back. That proves nothing unless a second delete finds it gone.
-func (m *Mirror) recognises(ctx context.Context, c *Conn) (bool, error) {
+// delete it and put it back. That proves nothing of storage in which any delete succeeds, so with
+// strict a second one must find it gone. Trustee logs that as an error, so it is not for every poll.
+func (m *Mirror) recognises(ctx context.Context, c *Conn, strict bool) (bool, error) {
 	if m.marker == "" {
 		return false, nil
+	} else if found, err := c.take(ctx, m.marker); !found {
+		return false, err
 	}
-	for _, want := range []bool{true, false} {
-		if found, err := c.take(ctx, m.marker); err != nil || found != want {
+	if strict {
+		if found, err := c.take(ctx, m.marker); found || err != nil {
 			return false, err
 		}
 	}

@@ -79,14 +79,19 @@ func TestANewNodeCostsTwoWritesHoweverManyThereAre(t *testing.T) {
 }
 
 func TestATrusteeThatCannotShowTheMarkerIsFilledAgain(t *testing.T) {
-	r := newRig(t, 1)
+	r, unchanged := newRig(t, 2), &trustee.Content{}
 	r.sync(0, 1)
 	if o, _ := r.sync(0, 1); o.Err != nil || o.Filled {
 		t.Fatalf("with its marker: %+v", o)
 	}
 	r.Forgive()
-	if o, _ := r.sync(0, 1); o.Err != nil || !o.Filled {
-		t.Fatalf("when every deletion succeeds: %+v", o)
+	if o, _ := r.sync(0, 2); o.Err != nil || !o.Filled {
+		t.Fatalf("with a key to send, when every deletion succeeds: %+v", o)
+	}
+	for range 3 {
+		if o := r.mirror.Sync(r.Context(), r.site.Dial(t), unchanged); o.Err != nil || !o.Filled {
+			t.Fatalf("with nothing to send, when every deletion succeeds: %+v", o)
+		}
 	}
 }
 

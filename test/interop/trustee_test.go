@@ -209,7 +209,7 @@ func TestTrusteeServesNodesWhileItIsPolledAndWrittenTo(t *testing.T) {
 	})
 	writer := site.Dial(t)
 	repeat(func() error {
-		time.Sleep(50 * time.Millisecond) // a write excludes the polls, too
+		time.Sleep(50 * time.Millisecond) // attestations wait for each write
 		return writer.SetValues(t.Context(), map[string]json.RawMessage{"unused": []byte("[]")})
 	})
 	if err := errors.Join(nodes.Wait(), admins.Wait()); err != nil {
