@@ -277,6 +277,10 @@ func (r *rotator) bind(ctx context.Context, device luks.Device, old opening, pla
 			return opening{}, err
 		}
 	}
+	// What a move leaves behind goes now, also after a cut: tokens can be large, and the header may have room for only three.
+	if err := r.remove(ctx, device, old, func(t luks.Token) bool { return reflect.DeepEqual(t.Settings, old.Settings) }); err != nil {
+		return opening{}, err
+	}
 	return r.addSlot(ctx, device, old, settings, key)
 }
 
@@ -340,6 +344,14 @@ func (r *rotator) addSlot(ctx context.Context, device luks.Device, old opening, 
 // tidy does step 6. Right after a confirmation it removes every other token. Otherwise it removes only older
 // generations and the kept token's draft, since the rest may be an administrator's or a later rotation's.
 func (r *rotator) tidy(ctx context.Context, device luks.Device, kept opening, confirmed bool) error {
+	return r.remove(ctx, device, kept, func(token luks.Token) bool {
+		draft := drafted(token, kept.key)
+		return confirmed || generation(token) < generation(kept.Token) || (draft != nil && hmac.Equal(draft, kept.passphrase))
+	})
+}
+
+// remove wipes the slots of the unwanted tokens, and then each token. It never touches the kept one.
+func (r *rotator) remove(ctx context.Context, device luks.Device, kept opening, unwanted func(luks.Token) bool) error {
 	header, tokens, err := r.tokens(ctx, device)
 	if err != nil {
 		return err
@@ -348,9 +360,7 @@ func (r *rotator) tidy(ctx context.Context, device luks.Device, kept opening, co
 		return fmt.Errorf("the header of %s has changed since its token was proven, so no slot is wiped", device)
 	}
 	for _, token := range tokens {
-		draft := drafted(token, kept.key)
-		leftover := generation(token) < generation(kept.Token) || (draft != nil && hmac.Equal(draft, kept.passphrase))
-		if token.ID == kept.ID || (!leftover && !confirmed) {
+		if token.ID == kept.ID || !unwanted(token) {
 			continue
 		}
 		for _, slot := range token.Slots {

@@ -110,7 +110,8 @@ func TestRotationSurvivesAPowerCutAtEachStep(t *testing.T) {
 
 // moveToLastSlot leaves the disk as many rotations would, with a token that retries for ever.
 func moveToLastSlot(e *e2e.Env, n *harness.Node, m *v1alpha1.Machine) {
-	key, token, disk := keys.In(e2e.Get(e, e.Secret(m.Spec.ID))), e.Header(n).Tokens[0], luks.Device(n.Disk)
+	key, tokens, disk := keys.In(e2e.Get(e, e.Secret(m.Spec.ID))), e.Header(n).Tokens, luks.Device(n.Disk)
+	token := tokens[slices.IndexFunc(tokens, func(t luks.Token) bool { return t.Path == kbs.KeyPath(m.Spec.ID, 0) })]
 	passphrase, settings := fixture.Must(token.Open(key)), token.Settings
 	e.Must(json.Unmarshal([]byte(`"infinity"`), &settings.Rounds))
 	e.Must(disk.AddSlot(e.Context(), lastSlot, passphrase, passphrase))
@@ -132,14 +133,16 @@ func TestVolumesOpenWithOneKeyThroughoutARotationFromTheLastSlot(t *testing.T) {
 	wirePowerCut(e, n)
 	e.Patch(m, `{"spec":{"keyGeneration":1}}`)
 	backUpStagedKey(e, m)
-	// Each volume takes a draft, a slot and a token for the old key, and the same for the new.
-	for made := range 12 {
+	// Each volume takes a draft, a slot and a token for the old key, loses a slot and two tokens, and takes the same for the new.
+	for made := range 18 {
 		rotateUntilCut(e, *n, "after 1", second.Disk)
 		initramfs := t.TempDir()
 		for _, volume := range []harness.Node{*n, second} {
 			volume.Env = append(slices.Clone(volume.Env), "TEC_INITRD="+initramfs)
 			if err := e.ClevisUnlock(&volume); err != nil {
 				t.Fatalf("after %d changes, %s stays shut: %v", made+1, filepath.Base(volume.Disk), err)
+			} else if tokens := e.Header(&volume).Tokens; len(tokens) > 3 {
+				t.Fatalf("after %d changes, it has %d tokens: a header with room for any other rotation may have none for this", made+1, len(tokens))
 			}
 		}
 		if _, err := os.Stat(filepath.Join(initramfs, "two-keys")); err == nil {
@@ -147,7 +150,7 @@ func TestVolumesOpenWithOneKeyThroughoutARotationFromTheLastSlot(t *testing.T) {
 		}
 	}
 	for _, volume := range []*harness.Node{n, &second} {
-		if slots := e.Header(volume).Slots; !slices.Equal(slots, []luks.Slot{0, 1, lastSlot}) {
+		if slots := e.Header(volume).Slots; !slices.Equal(slots, []luks.Slot{0, 1}) {
 			t.Fatalf("the cuts have left the slots %v", slots)
 		}
 	}
@@ -197,16 +200,13 @@ func TestNodeThatRetriesForEverBootsThoughItsStagedKeyIsLost(t *testing.T) {
 	for _, lost := range []v1alpha1.KeyGeneration{1, 3} {
 		cut := "after 3"
 		if lost == 1 {
-			cut = "after 6"
+			cut = "after 9"
 		}
 		e.Patch(m, fmt.Sprintf(`{"spec":{"keyGeneration":%d}}`, lost))
 		backUpStagedKey(e, m)
 		rotateUntilCut(e, *n, cut)
 		if lost == 1 {
-			tokens := e.Header(n).Tokens
-			moved := tokens[slices.IndexFunc(tokens, func(t luks.Token) bool { return slices.Contains(t.Slots, 0) })]
-			fixture.Must(harness.Run(e.Context(), nil, nil, "cryptsetup", "luksKillSlot", "--batch-mode", n.Disk, "0"))
-			e.Must(luks.Device(n.Disk).RemoveToken(e.Context(), moved.ID))
+			moveToLastSlot(e, n, m)
 			if slots := e.Header(n).Slots; !slices.Equal(slots, []luks.Slot{1, lastSlot}) {
 				t.Fatalf("the new slot does not come first: %v", slots)
 			}
