@@ -14,6 +14,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/wait"
@@ -89,7 +90,9 @@ var editing sync.Mutex
 func edit(ctx context.Context, c *kube.Client, owner *kube.Cluster, change func(Set) (changed bool, _ error)) error {
 	editing.Lock()
 	defer editing.Unlock()
-	return retry.OnError(wait.Backoff{Duration: 10 * time.Millisecond, Jitter: 2, Steps: 50}, kube.Raced, func() error {
+	// An uninstall deletes the ConfigMap, and that is a change like any other.
+	raced := func(err error) bool { return kube.Raced(err) || apierrors.IsNotFound(err) }
+	return retry.OnError(wait.Backoff{Duration: 10 * time.Millisecond, Jitter: 2, Steps: 50}, raced, func() error {
 		cm, err := get(ctx, c)
 		if err != nil {
 			return err

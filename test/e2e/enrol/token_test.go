@@ -11,6 +11,7 @@ import (
 
 	"github.com/tecoperator/tec-operator/api/v1alpha1"
 	"github.com/tecoperator/tec-operator/internal/install/component"
+	"github.com/tecoperator/tec-operator/internal/tokens"
 	"github.com/tecoperator/tec-operator/test/e2e"
 	"github.com/tecoperator/tec-operator/test/fixture"
 	"github.com/tecoperator/tec-operator/test/harness"
@@ -107,4 +108,18 @@ func TestAllMachinesAreCapped(t *testing.T) {
 	e.Unlocks(e.Enrol())
 	_, err := harness.Enrol(e.Context(), e.IgnitionURL)
 	e.Contains(e2e.ErrorText(err), "503", "maxMachines")
+}
+
+func TestATokenIsRevokedThoughAllAreDeletedMeanwhile(t *testing.T) {
+	e, link := e2e.NewEnv(t), harness.NewLink()
+	cluster, c := e.NewCluster(), fixture.Must(e.Target(e2e.Administrator, link).NewClient("test"))
+	e.Create(cluster)
+	id, _, err := tokens.Create(e.Context(), c, cluster, time.Now().Add(time.Hour), 1, nil)
+	e.Must(err)
+
+	paused, revoked := e.Pause(link, http.MethodPatch, component.JoinTokens), make(chan error, 1)
+	go func() { revoked <- tokens.Revoke(e.Context(), c, id) }()
+	paused(func() { e.Delete(e.ConfigMap(component.JoinTokens)) })
+	e.Must(<-revoked)
+	e.AwaitGone(e.ConfigMap(component.JoinTokens))
 }
